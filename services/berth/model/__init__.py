@@ -1,0 +1,1 @@
+"""Frozen types: objects, events, commands and state. Their docstrings document the Avro schemas."""

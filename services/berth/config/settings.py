@@ -1,0 +1,109 @@
+"""Every key of the configuration file, with its default."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=10**9)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
+Positive = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
+Quantity = str | int | float
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
+    """A block of the file. Keys are written in camelCase."""
+
+
+class Sink(Section, frozen=True, kw_only=True):
+    qps: Annotated[float, msgspec.Meta(gt=0, le=10**6)] = 200
+    protected_namespaces: tuple[str, ...] = ("kube-system",)
+
+
+class Preemption(Section, frozen=True, kw_only=True):
+    enabled: bool = True
+    never_break_budgets: bool = False
+
+
+class Placeholders(Section, frozen=True, kw_only=True):
+    image: str = "registry.k8s.io/pause:3.7"
+    run_as_user: Count | None = None
+    run_as_group: Count | None = None
+    fs_group: Count | None = None
+
+
+class Admission(Section, frozen=True, kw_only=True):
+    process_namespaces: str = ""
+    bypass_namespaces: str = "^kube-system$"
+    label_namespaces: str = ""
+    no_label_namespaces: str = ""
+    rename_ignored: bool = False
+    generate_unique_app_id: bool = False
+    bypass_auth: bool = False
+    trust_controllers: bool = True
+    system_users: str = "^system:serviceaccount:kube-system:"
+    external_users: str = ""
+    external_groups: str = ""
+
+
+class NodeGroupSettings(Section, frozen=True, kw_only=True):
+    name: str
+    min: Count = 0
+    max: Count
+    template: dict[str, Any]
+    priority: int = 0
+
+
+class Autoscaler(Section, frozen=True, kw_only=True):
+    expander: Literal["least-waste", "most-pods", "priority"] = "least-waste"
+    max_provision_seconds: Seconds = 900
+    cluster_api: bool = False
+
+
+class ScaleDown(Section, frozen=True, kw_only=True):
+    after_seconds: Seconds = 600
+    utilization: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.5
+    drain_seconds: Seconds = 600
+
+
+class Eviction(Section, frozen=True, kw_only=True):
+    hard: dict[str, Quantity] = {}
+    soft: dict[str, Quantity] = {}
+    soft_grace_period: dict[str, Quantity] = {}
+    minimum_reclaim: dict[str, Quantity] = {}
+    mode: Literal["evict", "advise"] = "evict"
+    use_priority: bool = True
+    disk_ranking: Literal["requests", "priority"] = "requests"
+    max_per_minute: Positive = 10
+    stale_seconds: Seconds = 60
+    poll_seconds: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 10
+    poll_via: Literal["auto", "proxy", "direct"] = "auto"
+
+
+class Simulation(Section, frozen=True, kw_only=True):
+    lag_seconds: Seconds = 0
+    provision_seconds: Seconds = 60
+    device_plugin_seconds: Seconds = 0
+
+
+class Config(Section, frozen=True, kw_only=True):
+    # "*" stands for every name, which is the default for pods read from files.
+    scheduler_names: tuple[str, ...] = ("berth",)
+    topic_prefix: str = "berth"
+    strategy: Literal["spread", "pack"] = "spread"
+    sink: Sink = Sink()
+    preemption: Preemption = Preemption()
+    placeholders: Placeholders = Placeholders()
+    admission: Admission = Admission()
+    queues: dict[str, Any] | None = None
+    node_groups: tuple[NodeGroupSettings, ...] = ()
+    autoscaler: Autoscaler = Autoscaler()
+    scale_down: ScaleDown | None = None
+    eviction: Eviction | None = None
+    simulation: Simulation = Simulation()
+
+    @property
+    def deciders(self) -> tuple[str, ...]:
+        """The deciders that this configuration calls for."""
+        scaling = bool(self.node_groups) or self.autoscaler.cluster_api
+        wanted = {"scheduler": True, "autoscaler": scaling, "evictor": self.eviction is not None}
+        return tuple(service for service, needed in wanted.items() if needed)

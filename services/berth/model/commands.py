@@ -1,0 +1,211 @@
+"""What deciders ask of the cluster. Applying a command twice, or late, does no harm."""
+
+from berth.model.base import Frozen
+
+UNSCHEDULABLE = "Unschedulable"
+SCHEDULING_SKIPPED = "SchedulingSkipped"
+
+PREEMPTION = "Preemption"
+NODE_PRESSURE = "NodePressure"
+SCALE_DOWN = "ScaleDown"
+
+
+class Order(Frozen, frozen=True, kw_only=True):
+    """The fields that every command has."""
+
+    id: str
+    """<service>-<round>-<index>. Its outcome repeats it."""
+    at_ms: int
+    """The time of its round, in milliseconds since 1970."""
+
+
+class PodOrder(Order, frozen=True, kw_only=True):
+    """The fields of a command about an existing pod."""
+
+    uid: str
+    """The pod's UID. Every write is conditional on it."""
+    namespace: str
+    """The pod's namespace."""
+    name: str
+    """The pod's name."""
+
+
+class VolumeBinding(Frozen, frozen=True):
+    """A write that must take effect before the pod is bound."""
+
+    claim: str
+    """The claim's name, in the pod's namespace."""
+    claim_uid: str
+    """The claim's UID."""
+    volume: str = ""
+    """The volume to bind it to, or empty to have one provisioned for the node."""
+    volume_uid: str = ""
+    """The volume's UID."""
+
+
+class Bind(PodOrder, frozen=True, kw_only=True):
+    """Bind a pod to a node. Its room is charged from this record on."""
+
+    node: str
+    """The node's name."""
+    placeholder: bool = False
+    """Whether the pod is a gang's placeholder."""
+    reason: str = "BestScore"
+    """BestScore, Nominated, GangPlan or ReplacesPlaceholder."""
+    volumes: tuple[VolumeBinding, ...] = ()
+    """Claims to settle first."""
+
+
+class Unschedulable(PodOrder, frozen=True, kw_only=True):
+    """Say on a pod why it waits, and which node holds room for it."""
+
+    reason: str
+    """Unschedulable if a node could help, or SchedulingSkipped if it waits for quota or its gang."""
+    message: str
+    """The short explanation."""
+    nominated_node: str = ""
+    """The node where room is held for it while victims leave. Empty ends any such hold."""
+
+
+class Notice(PodOrder, frozen=True, kw_only=True):
+    """Record a Warning event on a pod."""
+
+    reason: str
+    """One word in CamelCase."""
+    message: str
+    """What is wrong."""
+
+
+class CreatePlaceholder(Order, frozen=True, kw_only=True):
+    """Create a pause pod that reserves room for a member of a gang."""
+
+    namespace: str
+    """The pod's namespace."""
+    name: str
+    """Derived from the log, so a repeat creates nothing."""
+    application: str
+    """The gang's application."""
+    task_group: str
+    """The group that it reserves for."""
+    manifest: str
+    """The whole pod, as Kubernetes JSON."""
+
+
+class DeletePlaceholder(PodOrder, frozen=True, kw_only=True):
+    """Delete a placeholder at once."""
+
+    reason: str
+    """Replaced, Timeout, Displaced, MemberTooLarge, NodeLost or Unwanted."""
+    member_uid: str = ""
+    """For Replaced, the member that takes its place."""
+    member_node: str = ""
+    """The node where room is held for that member, which is the placeholder's wherever that suits."""
+
+
+class RankedPod(Frozen, frozen=True):
+    """A pod's place in the ranking behind an eviction under pressure."""
+
+    uid: str
+    """The pod's UID."""
+    pod: str
+    """namespace/name."""
+    priority: int = 0
+    """Its priority."""
+    request: int = 0
+    """Its request of the scarce resource."""
+    usage: int | None = None
+    """Its use of that resource, or null if the sample left it out."""
+    spared: str = ""
+    """Why it was passed over, if it was."""
+
+
+class Evict(PodOrder, frozen=True, kw_only=True):
+    """End a running pod."""
+
+    node: str
+    """The node that it is on."""
+    reason: str
+    """Preemption, NodePressure or ScaleDown."""
+    message: str = ""
+    """The explanation for people."""
+    respect_budgets: bool = True
+    """True uses the Eviction API, which a disruption budget can refuse. False deletes the pod."""
+    grace_seconds: int | None = None
+    """Overrides the pod's own grace period."""
+    expires_ms: int = 0
+    """After this time the command is stale and must not be applied. 0 means never."""
+    preemptor_uid: str = ""
+    """For Preemption, the UID of the pod that it makes way for."""
+    preemptor: str = ""
+    """That pod's namespace/name."""
+    signal: str = ""
+    """For NodePressure, the signal that crossed its threshold."""
+    ranking: tuple[RankedPod, ...] = ()
+    """For NodePressure, the node's pods, first victim first."""
+
+
+class FailPod(PodOrder, frozen=True, kw_only=True):
+    """Set an unbound pod's phase to Failed."""
+
+    reason: str
+    """ResourceReservationTimeout or ApplicationRejected."""
+    message: str = ""
+    """The explanation for people."""
+
+
+class ScaleGroup(Order, frozen=True, kw_only=True):
+    """Set a node group's size. A provider refuses a command older than the last that it applied."""
+
+    group: str
+    """The group's name."""
+    size: int
+    """The size wanted, never a difference."""
+    reason: str = "ScaleUp"
+    """ScaleUp, ScaleDown or ProvisionTimeout."""
+    message: str = ""
+    """The explanation for people."""
+    provider: str = "local"
+    """local or clusterapi."""
+    group_uid: str = ""
+    """The UID of the provider's object, where one is known."""
+    remove: tuple[str, ...] = ()
+    """When shrinking, the nodes that must go."""
+
+
+class TaintNode(Order, frozen=True, kw_only=True):
+    """Put on a node, or take off, the taint that keeps pods away while it is drained."""
+
+    node: str
+    """The node's name."""
+    uid: str
+    """The node's UID."""
+    tainted: bool
+    """Whether the taint should be there."""
+    message: str = ""
+    """The explanation for people."""
+
+
+DRAIN_TAINT = "ToBeDeletedByClusterAutoscaler"
+
+Command = (
+    Bind
+    | Unschedulable
+    | Notice
+    | CreatePlaceholder
+    | DeletePlaceholder
+    | Evict
+    | FailPod
+    | ScaleGroup
+    | TaintNode
+)
+
+
+def target_of(command: Command) -> str:
+    """What the command's outcome names as its target."""
+    if isinstance(command, ScaleGroup):
+        return command.group
+    if isinstance(command, TaintNode):
+        return command.node
+    if isinstance(command, CreatePlaceholder):
+        return f"{command.namespace}/{command.name}"
+    return command.uid

@@ -1,0 +1,43 @@
+"""Nodes, as far as scheduling needs them."""
+
+from berth.model.base import EMPTY, Frozen, Map
+
+HOSTNAME_LABEL = "kubernetes.io/hostname"
+ZONE_LABEL = "topology.kubernetes.io/zone"
+NODE_GROUP_LABEL = "berth/node-group"
+
+
+class Taint(Frozen, frozen=True):
+    """Repels pods that do not tolerate it."""
+
+    key: str
+    """The taint's key."""
+    value: str = ""
+    """The taint's value."""
+    effect: str = "NoSchedule"
+    """NoSchedule, NoExecute or PreferNoSchedule."""
+
+
+class Node(Frozen, frozen=True):
+    """A machine that pods can be bound to."""
+
+    name: str
+    """The node's identity: pods name it, and a node that returns under it inherits them."""
+    uid: str
+    """metadata.uid. Must not be empty."""
+    allocatable: Map[int] = EMPTY
+    """Room for pods: cpu in thousandths, all else in whole units. An unlisted resource, even pods, is 0."""
+    labels: Map[str] = EMPTY
+    """All labels."""
+    annotations: Map[str] = EMPTY
+    """Only the annotations that Berth reads."""
+    taints: tuple[Taint, ...] = ()
+    """spec.taints."""
+    unschedulable: bool = False
+    """Whether the node is cordoned."""
+    ready: bool = True
+    """The Ready condition. Placement goes by taints; autoscaling reads this."""
+    pressure: tuple[str, ...] = ()
+    """Which of MemoryPressure, DiskPressure and PIDPressure the kubelet reports."""
+    created_ms: int = 0
+    """Creation time, in milliseconds since 1970."""

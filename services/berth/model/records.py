@@ -1,0 +1,13 @@
+"""Every kind of record that a topic can hold."""
+
+from berth.model.applications import Application
+from berth.model.commands import Command
+from berth.model.events import Event
+from berth.model.rounds import Configured, Round
+from berth.model.state import PlaceholderRequest, WorldRecord
+
+# A memo is a decider's note to its later self. It is logged like a command, and the sink passes over it.
+Memo = Application
+Decision = Command | Memo
+StateRecord = WorldRecord | PlaceholderRequest | Memo
+Record = Event | Decision | Round | Configured

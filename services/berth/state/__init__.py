@@ -1,0 +1,1 @@
+"""The fold over the log that all deciders share: objects, pods and the assume cache."""
