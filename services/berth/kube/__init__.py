@@ -1,0 +1,1 @@
+"""Kubernetes: its JSON as the model, and the calls that read and write it."""

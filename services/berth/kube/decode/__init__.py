@@ -1,0 +1,1 @@
+"""Kubernetes JSON to model. Each module declares only the fields that Berth reads."""

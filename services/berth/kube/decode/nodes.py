@@ -1,0 +1,57 @@
+"""Nodes."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import field
+
+from berth.kube.decode.manifest import Quantities, Shape, convert
+from berth.kube.decode.metadata import Condition, Manifest, parse_time_ms
+from berth.model.base import Map
+from berth.model.nodes import Node, Taint
+from berth.model.quantities import parse_resources
+
+_PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
+
+
+class TaintShape(Shape):
+    key: str
+    value: str = ""
+    effect: Literal["NoSchedule", "NoExecute", "PreferNoSchedule"] = "NoSchedule"
+
+
+class Spec(Shape):
+    taints: list[TaintShape] = []
+    unschedulable: bool = False
+
+
+class Status(Shape):
+    allocatable: Quantities = {}
+    capacity: Quantities = {}
+    conditions: list[Condition] = []
+
+
+class NodeManifest(Manifest):
+    spec: Spec = field(default_factory=Spec)
+    status: Status = field(default_factory=Status)
+
+
+def decode_node(manifest: Mapping[str, object]) -> Node:
+    return build_node(convert(manifest, NodeManifest), False)
+
+
+def build_node(manifest: NodeManifest, offline: bool) -> Node:
+    metadata, status = manifest.metadata, manifest.status
+    conditions = {condition.type: condition.holds for condition in status.conditions}
+    return Node(
+        name=metadata.name,
+        uid=metadata.uid,
+        allocatable=parse_resources(status.allocatable or status.capacity),
+        labels=Map(metadata.labels),
+        annotations=metadata.read_annotations(),
+        taints=tuple(Taint(taint.key, taint.value, taint.effect) for taint in manifest.spec.taints),
+        unschedulable=manifest.spec.unschedulable,
+        ready=conditions.get("Ready", True),
+        pressure=tuple(name for name in _PRESSURES if conditions.get(name)),
+        created_ms=parse_time_ms(metadata.creation_timestamp),
+    )

@@ -1,0 +1,120 @@
+"""Decodes an object of any kind, from plain data or straight from the API server's bytes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from berth.kube.decode import nodes, pods, storage, workloads
+from berth.kube.decode.manifest import Shape, convert
+from berth.kube.decode.metadata import Manifest
+from berth.model.errors import InputError
+from berth.model.events import NodeSeen, ObjectGone, ObjectSeen, PodSeen
+from berth.model.nodes import Node
+from berth.model.objects import KINDS, Object, object_key
+from berth.model.pods import Pod
+
+Item = Pod | Node | Object
+
+_BUILDERS: dict[str, tuple[type[Manifest], Callable[[Any, bool], Item]]] = {
+    "Pod": (pods.PodManifest, pods.build_pod),
+    "Node": (nodes.NodeManifest, nodes.build_node),
+    "Namespace": (Manifest, workloads.build_namespace),
+    "PodDisruptionBudget": (workloads.BudgetManifest, workloads.build_budget),
+    "DaemonSet": (workloads.DaemonSetManifest, workloads.build_daemon_set),
+    "PersistentVolumeClaim": (storage.ClaimManifest, storage.build_claim),
+    "PersistentVolume": (storage.VolumeManifest, storage.build_volume),
+    "StorageClass": (storage.ClassManifest, storage.build_class),
+    "CSINode": (storage.CsiNodeManifest, storage.build_attach_limits),
+    "CSIDriver": (storage.DriverManifest, storage.build_driver),
+    "CSIStorageCapacity": (storage.CapacityManifest, storage.build_capacity),
+}
+DECODED_KINDS = tuple(_BUILDERS)
+_DECODERS = {kind: msgspec.json.Decoder(shape) for kind, (shape, _) in _BUILDERS.items()}
+
+
+class _Whereabouts(Shape):
+    node_name: str = ""
+    scheduler_name: str = ""
+
+
+class _Remains(Manifest):
+    """What can still be read of a pod whose spec cannot."""
+
+    spec: _Whereabouts = msgspec.field(default_factory=_Whereabouts)
+    status: storage.Phase = msgspec.field(default_factory=storage.Phase)
+
+
+def decode_object(kind: str, manifest: Mapping[str, object], *, offline: bool = False) -> Item:
+    """`offline` fills in what an API server would have, for a manifest that none has stored."""
+    shape, build = _BUILDERS[kind]
+    try:
+        return build(convert(manifest, shape), offline)
+    except InputError as error:
+        raise InputError(f"{describe(kind, manifest)}: {error}") from None
+
+
+def describe(kind: str, manifest: object) -> str:
+    """Names an object in a message, however malformed it is."""
+    metadata = manifest.get("metadata") if isinstance(manifest, Mapping) else None
+    if not isinstance(metadata, Mapping) or not metadata.get("name"):
+        return kind
+    return f"{kind} {object_key(str(metadata.get('namespace') or ''), str(metadata['name'])):.320}"
+
+
+def decode_raw(kind: str, raw: bytes | msgspec.Raw) -> Item:
+    return decode_versioned(kind, raw)[0]
+
+
+def decode_versioned(kind: str, raw: bytes | msgspec.Raw) -> tuple[Item, str]:
+    """A stored object and its resourceVersion. A pod that cannot be read is refused, not lost."""
+    shape, build = _BUILDERS[kind]
+    try:
+        manifest = _DECODERS[kind].decode(raw)
+        return build(manifest, False), manifest.metadata.resource_version
+    except (msgspec.DecodeError, InputError, UnicodeError, RecursionError):
+        plain = parse_json(raw)
+    try:
+        manifest = convert(plain, shape)
+        return build(manifest, False), manifest.metadata.resource_version
+    except InputError as error:
+        if kind != "Pod":
+            raise InputError(f"{describe(kind, plain)}: {error}") from None
+        remains = convert(plain, _Remains)
+        return _refused_pod(remains, str(error)), remains.metadata.resource_version
+
+
+def parse_json(raw: bytes | msgspec.Raw) -> object:
+    try:
+        return msgspec.json.decode(raw)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"not JSON: {error}") from None
+
+
+def _refused_pod(remains: _Remains, cause: str) -> Pod:
+    spec = pods.Spec(node_name=remains.spec.node_name, scheduler_name=remains.spec.scheduler_name)
+    pod = pods.build_pod(pods.PodManifest(remains.metadata, spec, pods.Status(remains.status.phase)), False)
+    refused = msgspec.structs.replace(pod.spec, unsupported=(f"an unreadable field ({cause:.200})",))
+    return msgspec.structs.replace(pod, spec=refused)
+
+
+def seen_event(
+    item: Item, at_ms: int = 0, producer: str = "", epoch: int = 0
+) -> PodSeen | NodeSeen | ObjectSeen:
+    if isinstance(item, Pod):
+        return PodSeen(at_ms=at_ms, producer=producer, epoch=epoch, pod=item)
+    if isinstance(item, Node):
+        return NodeSeen(at_ms=at_ms, producer=producer, epoch=epoch, node=item)
+    return ObjectSeen(at_ms=at_ms, producer=producer, epoch=epoch, object=item)
+
+
+def gone_event(item: Item, at_ms: int = 0, producer: str = "", epoch: int = 0) -> ObjectGone:
+    return ObjectGone(
+        at_ms=at_ms,
+        producer=producer,
+        epoch=epoch,
+        kind=KINDS[type(item)],
+        uid=item.uid,
+        name=item.name,
+        namespace=getattr(item, "namespace", ""),
+    )
