@@ -9,6 +9,8 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 Positive = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 Quantity = str | int | float
 
+ANY_SCHEDULER = "*"
+
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
     """A block of the file. Keys are written in camelCase."""

@@ -1,0 +1,98 @@
+"""Values that the configuration shares with Go programs: durations, regular expressions and vcore."""
+
+import difflib
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from fractions import Fraction
+from functools import lru_cache
+from math import ceil
+
+from berth.model.errors import InputError
+from berth.model.quantities import CPU
+
+_MAX_DURATION_MS = 10**12
+_NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_NANOSECONDS = {
+    "ns": 1,
+    "us": 10**3,
+    "µs": 10**3,
+    "ms": 10**6,
+    "s": 10**9,
+    "m": 60 * 10**9,
+    "h": 3600 * 10**9,
+}
+_DURATION_PART = re.compile(f"({_NUMBER})({'|'.join(_NANOSECONDS)})")
+# What Go's syntax has and Python's spells otherwise.
+_GO_SYNTAX = {
+    "[:alnum:]": "a-zA-Z0-9",
+    "[:alpha:]": "a-zA-Z",
+    "[:digit:]": "0-9",
+    "[:lower:]": "a-z",
+    "[:upper:]": "A-Z",
+    "[:word:]": r"\w",
+    "[:xdigit:]": "0-9a-fA-F",
+    r"\z": r"\Z",
+}
+
+
+@contextmanager
+def at_key(key: str) -> Iterator[None]:
+    """Puts the key in front of any complaint about its value."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
+
+
+def near_miss(word: str, known: Iterable[str], cutoff: float = 0.7) -> str:
+    """The known word that was probably meant, or nothing."""
+    spelling = {candidate.lower(): candidate for candidate in known}
+    matches = difflib.get_close_matches(word.lower()[:100], spelling, 1, cutoff)
+    return spelling[matches[0]] if matches else ""
+
+
+def choices_hint(word: str, known: Iterable[str]) -> str:
+    known = tuple(known)
+    meant = near_miss(word, known)
+    return f"did you mean {meant}?" if meant else f"choose from {', '.join(known)}"
+
+
+def parse_duration(value: object) -> int:
+    """Milliseconds of a Go duration such as 1m30s. A bare number counts seconds."""
+    text = str(value).strip()
+    if len(text) <= 64 and re.fullmatch(_NUMBER, text):
+        text += "s"
+    if not 0 < len(text) <= 64 or _DURATION_PART.sub("", text):
+        raise InputError(f"{value!r:.40} is not a duration (write 30s, 1m30s or 2h)")
+    total = sum(Fraction(number) * _NANOSECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+    return min(ceil(Fraction(total, 10**6)), _MAX_DURATION_MS)
+
+
+def parse_pattern(text: str) -> re.Pattern[str]:
+    translated = text
+    for go, python in _GO_SYNTAX.items():
+        translated = translated.replace(go, python)
+    try:
+        with warnings.catch_warnings(action="error"):
+            return re.compile(translated, re.ASCII)
+    except (re.error, Warning, OverflowError, RecursionError, ValueError) as error:
+        raise InputError(f"{text!r:.60} is not a regular expression ({error})") from None
+
+
+@lru_cache(maxsize=64)
+def parse_patterns(text: str) -> tuple[re.Pattern[str], ...]:
+    """A list of expressions, separated by commas."""
+    return tuple(parse_pattern(part.strip()) for part in text.split(",") if part.strip())
+
+
+def matches_any(patterns: str, text: str) -> bool:
+    return any(pattern.search(text) for pattern in parse_patterns(patterns))
+
+
+def with_cpu(quantities: Mapping[str, object]) -> dict[str, object]:
+    """YuniKorn calls the cpu resource vcore."""
+    if "vcore" in quantities and CPU in quantities:
+        raise InputError("cpu and vcore are one resource; give only one of them")
+    return {CPU if resource == "vcore" else resource: value for resource, value in quantities.items()}

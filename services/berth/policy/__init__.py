@@ -1,0 +1,1 @@
+"""What pods and settings mean: whose a pod is, its application, its gang, its queue, and node pressure."""

@@ -1,0 +1,74 @@
+"""Which application a pod belongs to, and what it says about its queue and its gang."""
+
+from collections.abc import Mapping
+
+from berth.model.names import MAX_LABEL_VALUE
+from berth.model.pods import Pod
+from berth.policy import keys
+from berth.policy.ownership import is_placeholder, parse_bool
+
+_SHARED_SUFFIX = "-autogen"
+_UNIQUE_SUFFIX = "-uniqueautogen"
+
+
+def declared_id(annotations: Mapping[str, str], labels: Mapping[str, str]) -> str:
+    return (
+        labels.get(keys.APP_ID)
+        or annotations.get(keys.APP_ID)
+        or labels.get(keys.OLD_APP_ID_LABEL)
+        or labels.get(keys.SPARK_APP_ID_LABEL, "")
+    )
+
+
+def declared_queue(annotations: Mapping[str, str], labels: Mapping[str, str]) -> str:
+    return labels.get(keys.QUEUE) or annotations.get(keys.QUEUE) or labels.get(keys.OLD_QUEUE_LABEL, "")
+
+
+def shared_id(namespace: str) -> str:
+    """The id of a namespace's pods that declare none. The cut must leave a valid label value."""
+    return f"yunikorn-{namespace}{_SHARED_SUFFIX}"[:MAX_LABEL_VALUE].rstrip("-")
+
+
+def unique_id(namespace: str, uid: str) -> str:
+    """An id for one pod alone. Admission sees no UID yet, and leaves a suffix that stands for it."""
+    return (namespace[:26] + (f"-{uid}" if uid else _UNIQUE_SUFFIX))[:MAX_LABEL_VALUE].rstrip("-")
+
+
+def application_id(pod: Pod) -> str:
+    declared = declared_id(pod.annotations, pod.labels)
+    if declared.endswith(_UNIQUE_SUFFIX):
+        return f"{declared.removesuffix(_UNIQUE_SUFFIX)}-{pod.uid}"
+    return declared or shared_id(pod.namespace)
+
+
+def application_key(pod: Pod) -> str:
+    """The id, but unrelated pods that share a generated one share neither a queue nor a gang."""
+    identifier = application_id(pod)
+    if not identifier.endswith(_SHARED_SUFFIX) and identifier != shared_id(pod.namespace):
+        return identifier
+    if task_groups_text(pod) or task_group_name(pod) or is_placeholder(pod):
+        return f"{identifier}/gang"
+    queue = requested_queue(pod)
+    # Queue names ignore case, so this spelling means the same queue and cannot be taken for the gang.
+    return f"{identifier}/{'Gang' if queue == 'gang' else queue}"
+
+
+def requested_queue(pod: Pod) -> str:
+    return declared_queue(pod.annotations, pod.labels)
+
+
+def task_group_name(pod: Pod) -> str:
+    return pod.annotations.get(keys.TASK_GROUP_NAME, "")
+
+
+def task_groups_text(pod: Pod) -> str:
+    return pod.annotations.get(keys.TASK_GROUPS, "")
+
+
+def parameters_text(pod: Pod) -> str:
+    return pod.annotations.get(keys.PARAMETERS, "")
+
+
+def allows_preemption(pod: Pod) -> bool:
+    """False asks that the pod be preempted last. It is a preference, not immunity."""
+    return parse_bool(pod.annotations.get(keys.ALLOW_PREEMPTION)) is not False

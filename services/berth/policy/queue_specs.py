@@ -1,0 +1,79 @@
+"""A queue's limits and policies, once inheritance and namespace annotations are applied."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import msgspec
+
+from berth.config import queues
+from berth.config.queues import Terms
+from berth.config.values import parse_duration, with_cpu
+from berth.model.base import EMPTY, Frozen, Map
+from berth.model.errors import InputError
+from berth.model.objects import Namespace
+from berth.model.quantities import parse_resources
+from berth.policy import keys
+
+
+class QueueSpec(Frozen, frozen=True, kw_only=True):
+    path: str
+    guaranteed: Map[int] = EMPTY
+    max: Map[int] = EMPTY
+    """An unlisted resource is unlimited, and 0 forbids it."""
+    max_applications: int = 0
+    """0 means no limit."""
+    fair: bool = False
+    """Whether its applications go by their share, and not first in, first out."""
+    sort_by_priority: bool = True
+    priority_offset: int = 0
+    priority_fence: bool = False
+    preemption_fence: bool = False
+    preemption_disabled: bool = False
+    preemption_delay_ms: int = 30_000
+
+
+def spec_of(path: str, terms: Terms, inherited: Mapping[str, str]) -> QueueSpec:
+    properties = {**inherited, **terms.properties}
+    return QueueSpec(
+        path=path,
+        guaranteed=terms.guaranteed,
+        max=terms.max,
+        max_applications=terms.max_applications,
+        fair=properties.get(queues.SORT_POLICY) == "fair",
+        sort_by_priority=properties.get(queues.SORT_PRIORITY) != "disabled",
+        priority_offset=int(properties.get(queues.PRIORITY_OFFSET, 0)),
+        priority_fence=properties.get(queues.PRIORITY_POLICY) == "fence",
+        preemption_fence=properties.get(queues.PREEMPTION_POLICY) == "fence",
+        preemption_disabled=properties.get(queues.PREEMPTION_POLICY) == "disabled",
+        preemption_delay_ms=parse_duration(properties.get(queues.PREEMPTION_DELAY, "30s")),
+    )
+
+
+def heritable(properties: Mapping[str, str]) -> dict[str, str]:
+    """A fence or an offset belongs to the one queue that sets it."""
+    return {
+        name: value
+        for name, value in properties.items()
+        if name != queues.PRIORITY_OFFSET and value != "fence"
+    }
+
+
+def with_namespace_limits(terms: Terms, namespace: Namespace) -> Terms:
+    """An annotation that does not parse leaves the template's limit in place."""
+    annotations = namespace.annotations
+    count = annotations.get(keys.NAMESPACE_MAX_APPLICATIONS, "").strip()
+    most = int(count) if count.isascii() and count.isdigit() and len(count) < 19 else 0
+    return Terms(
+        guaranteed=_resources(annotations.get(keys.NAMESPACE_GUARANTEED, "")) or terms.guaranteed,
+        max=_resources(annotations.get(keys.NAMESPACE_QUOTA, "")) or terms.max,
+        max_applications=most or terms.max_applications,
+        properties=terms.properties,
+    )
+
+
+@lru_cache(maxsize=1024)
+def _resources(text: str) -> Map[int]:
+    try:
+        return parse_resources(with_cpu(msgspec.json.decode(text, type=dict[str, str | int | float])))
+    except (msgspec.DecodeError, UnicodeError, InputError):
+        return EMPTY

@@ -1,0 +1,174 @@
+"""The queue hierarchy: which queue takes a pod, and on what terms. It keeps no state of use."""
+
+from functools import lru_cache
+
+import msgspec
+
+from berth.config.placement_rules import (
+    NAMESPACE_TAG,
+    PARENT_QUEUE_TAG,
+    QUEUE_NAME,
+    QUEUE_NAME_RULE,
+    ROOT,
+    Rule,
+    User,
+)
+from berth.config.queues import Partition, Queue, Terms, parse_queues
+from berth.config.settings import Config
+from berth.model.base import Frozen
+from berth.model.objects import Namespace
+from berth.model.pods import Pod
+from berth.policy import keys
+from berth.policy.applications import allows_preemption, requested_queue
+from berth.policy.queue_specs import QueueSpec, heritable, spec_of, with_namespace_limits
+from berth.policy.users import user_of
+
+__all__ = [
+    "RECOVERY_QUEUE",
+    "Placement",
+    "QueueSpec",
+    "QueueTree",
+    "allows_preemption",
+    "ancestors",
+    "queue_tree",
+]
+
+# Holds applications that were found running and that no rule places. It has no limits.
+RECOVERY_QUEUE = "root.@recovery@"
+MAX_DEPTH = 64
+_FALLBACK = Rule(name="fixed", value="root.default")
+
+
+class Placement(Frozen, frozen=True):
+    """Exactly one of the two is set."""
+
+    queue: str = ""
+    rejection: str = ""
+
+
+class _Request(Frozen, frozen=True):
+    """All that the rules read of a pod."""
+
+    queue: str
+    user: User
+    namespace: str
+    parent_queue: str
+
+
+def ancestors(path: str) -> tuple[str, ...]:
+    """The path itself, then each parent up to the root."""
+    names = path.split(".")
+    return tuple(".".join(names[:length]) for length in range(len(names), 0, -1))
+
+
+class QueueTree:
+    def __init__(self, partition: Partition) -> None:
+        self.preemption_enabled = partition.preemption_enabled
+        self.node_strategy = "pack" if partition.binpacking else None
+        self._rules = partition.rules
+        self._queues = {queue.path: queue for queue in partition.root.walk()}
+        self._placement = lru_cache(maxsize=4096)(self._place)
+        self._spec = lru_cache(maxsize=16384)(self._build_spec)
+
+    def configured(self) -> tuple[str, ...]:
+        """Every configured queue, parents before their children."""
+        return tuple(self._queues)
+
+    def place(self, pod: Pod, namespace: Namespace | None) -> Placement:
+        parent_queue = namespace.annotations.get(keys.NAMESPACE_PARENT_QUEUE, "") if namespace else ""
+        return self._placement(_Request(requested_queue(pod), user_of(pod), pod.namespace, parent_queue))
+
+    def accepts(self, path: str) -> bool:
+        """Whether the path is a configured leaf, or one that a rule could create."""
+        creatable = any(rule.create for rule in self._rules)
+        return (creatable or path in self._queues) and not self._why_no_leaf(path)
+
+    def spec(self, path: str, namespace: Namespace | None, leaf: bool = True) -> QueueSpec:
+        """Child templates and namespace annotations apply to created leaves, not to created parents."""
+        return self._spec(path, None if path in self._queues else namespace, leaf)
+
+    def specs(self, path: str, namespace: Namespace | None) -> tuple[QueueSpec, ...]:
+        """A leaf's spec, then that of each parent up to the root."""
+        return tuple(self.spec(above, namespace, leaf=above == path) for above in ancestors(path))
+
+    def _build_spec(self, path: str, namespace: Namespace | None, leaf: bool) -> QueueSpec:
+        if path == RECOVERY_QUEUE:
+            return QueueSpec(path=path)
+        inherited: dict[str, str] = {}
+        template = Terms()
+        for queue in reversed(self._lineage(path)):
+            if queue.path == path:
+                return spec_of(path, queue.terms, inherited)
+            inherited = heritable(inherited | queue.terms.properties)
+            if queue.template != Terms():
+                template = queue.template
+        if not leaf:
+            return spec_of(path, Terms(), inherited)
+        return spec_of(path, with_namespace_limits(template, namespace) if namespace else template, inherited)
+
+    def _lineage(self, path: str) -> list[Queue]:
+        """The configured queues on the path, nearest first."""
+        return [self._queues[above] for above in ancestors(path) if above in self._queues]
+
+    def _place(self, request: _Request) -> Placement:
+        reasons = []
+        for rule in (*self._rules, _FALLBACK):
+            found = self._apply(rule, request)
+            reason = (
+                found.rejection
+                or self._why_no_leaf(found.queue)
+                or self._why_denied(found.queue, request.user)
+            )
+            if not reason:
+                return found
+            reasons.append(f"{'fallback' if rule is _FALLBACK else rule.name}: {reason}")
+        return Placement(rejection=f"no placement rule gives a usable queue ({'; '.join(reasons)})")
+
+    def _apply(self, rule: Rule, request: _Request) -> Placement:
+        if rule.people.include(request.user) != rule.allow:
+            return Placement(rejection=f"its filter excludes user {request.user.name:.100}")
+        name = _name_from(rule, request)
+        if not name:
+            return Placement(rejection=f"the pod has no {rule.value or 'queue label'}")
+        if not name.startswith(f"{ROOT}.") and (rule.name, name) != ("fixed", ROOT):
+            parent = self._apply(rule.parent, request) if rule.parent else Placement(ROOT)
+            if parent.rejection:
+                return parent
+            name = f"{parent.queue}.{name if rule.name == 'fixed' else name.replace('.', '_dot_')}"
+        if not rule.create and name not in self._queues:
+            return Placement(rejection=f"queue {name:.200} does not exist")
+        return Placement(name)
+
+    def _why_no_leaf(self, path: str) -> str:
+        names = path.split(".")
+        if names[0] != ROOT or len(names) > MAX_DEPTH or not all(map(QUEUE_NAME.fullmatch, names)):
+            return f"{path:.200} is not a path of up to {MAX_DEPTH} names, each of {QUEUE_NAME_RULE}"
+        if RECOVERY_QUEUE in ancestors(path):
+            return f"queue {RECOVERY_QUEUE} is reserved"
+        nearest = self._lineage(path)[0]
+        if nearest.path == path:
+            return "" if nearest.leaf else f"queue {path} is not a leaf"
+        return f"queue {path} cannot be created under the leaf {nearest.path}" if nearest.leaf else ""
+
+    def _why_denied(self, path: str, user: User) -> str:
+        allowed = any(acl.include(user) for queue in self._lineage(path) for acl in queue.submitters)
+        return "" if allowed else f"user {user.name:.100} may not submit to {path}"
+
+
+def _name_from(rule: Rule, request: _Request) -> str:
+    if rule.name == "user":
+        # Replaced here, so that a user named root.a cannot pick a queue by name.
+        return request.user.name.lower().replace(".", "_dot_")
+    if rule.name == "tag":
+        tags = {NAMESPACE_TAG: request.namespace, PARENT_QUEUE_TAG: request.parent_queue}
+        return tags.get(rule.value, "").lower()
+    return request.queue.lower() if rule.name == "provided" else rule.value
+
+
+def queue_tree(config: Config) -> QueueTree | None:
+    return None if config.queues is None else _tree(msgspec.json.encode(config.queues))
+
+
+@lru_cache(maxsize=8)
+def _tree(document: bytes) -> QueueTree:
+    return QueueTree(parse_queues(msgspec.json.decode(document)))
