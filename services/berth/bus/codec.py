@@ -1,0 +1,154 @@
+"""Avro single-object encoding: C3 01, the schema's 8-byte fingerprint, then the record."""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from io import BytesIO
+from operator import attrgetter
+from typing import Any
+
+from fastavro import parse_schema, schemaless_reader, schemaless_writer
+
+from berth.bus.convert import struct_from_datum, struct_to_datum
+from berth.bus.records import RECORD_TYPES, Encodable, Logged, Unreadable
+from berth.bus.schemas import Schema, current_file, read_schema, schema_index
+from berth.model.errors import InputError
+from berth.model.events import PodSeen
+from berth.model.pods import PodSpec
+from berth.model.state import PodState
+
+MARKER = b"\xc3\x01"
+HEADER_BYTES = 10
+# Above what etcd stores of any object, so that nothing from a cluster is too large.
+MAX_RECORD_BYTES = 2 * 1024 * 1024
+
+# These end in a pod's spec, which is most of the work and which replicas share.
+_END_IN_SPEC = (PodSeen, PodState)
+_SPEC_PATH = ("pod", "spec")
+_SHARED_SPECS = 4096
+_MAX_SHARED_SPEC_BYTES = 16 * 1024
+
+
+def encode(record: Logged) -> bytes:
+    if isinstance(record, Unreadable):
+        return record.data
+    encoder = _encoder(type(record))
+    try:
+        data = encoder(record)
+    except (ValueError, TypeError, OverflowError, KeyError, AttributeError) as error:
+        raise InputError(f"a {type(record).__name__} record cannot be encoded: {error}") from error
+    if len(data) > MAX_RECORD_BYTES:
+        raise InputError(f"a {type(record).__name__} record is too large: {_excess(data)}")
+    return data
+
+
+def decode(data: bytes) -> Encodable:
+    if len(data) > MAX_RECORD_BYTES:
+        raise InputError(f"too large: {_excess(data)}")
+    if len(data) < HEADER_BYTES or not data.startswith(MARKER):
+        raise InputError("not in Avro single-object encoding, which begins with C3 01 and a fingerprint")
+    key = data[len(MARKER) : HEADER_BYTES]
+    file = schema_index().files.get(key)
+    if file is None:
+        raise InputError(f"no schema has the fingerprint {key.hex()}")
+    decoder = _decoder(file)
+    stream = BytesIO(data)
+    stream.seek(HEADER_BYTES)
+    try:
+        record = decoder(stream)
+    except Exception as error:  # fastavro's failures have no common base.
+        raise InputError(f"the body does not follow {file} ({type(error).__name__})") from error
+    if stream.tell() != len(data):
+        raise InputError(f"bytes are left over after the body of {file}")
+    return record
+
+
+def decode_or_keep(data: bytes, declared_format: int) -> Logged:
+    try:
+        return decode(data)
+    except InputError as error:
+        return Unreadable(cause=str(error), data=data, format=declared_format)
+
+
+def format_of(record: Logged) -> int:
+    """The format to declare beside a record's bytes."""
+    return record.format if isinstance(record, Unreadable) else schema_index().format
+
+
+def _excess(data: bytes) -> str:
+    return f"{len(data):,} bytes, and the limit is {MAX_RECORD_BYTES:,}"
+
+
+@cache
+def _encoder(struct: type) -> Callable[[Any], bytes]:
+    file = current_file(struct.__name__)
+    header = MARKER + next(key for key, known in schema_index().files.items() if known == file)
+    if struct not in _END_IN_SPEC:
+        return _writer(read_schema(file), struct_to_datum(struct), header)
+    head, tail = _split_spec(read_schema(file))
+    write_head = _writer(head, struct_to_datum(struct, _SPEC_PATH), header)
+    write_spec = lru_cache(maxsize=_SHARED_SPECS)(_writer(tail, struct_to_datum(PodSpec), b""))
+    spec_of = attrgetter(".".join(_SPEC_PATH))
+    return lambda record: write_head(record) + write_spec(spec_of(record))
+
+
+def _writer(schema: Schema, to_datum: Callable[[Any], Any], header: bytes) -> Callable[[Any], bytes]:
+    parsed = parse_schema(schema)
+
+    def write(value: Any) -> bytes:
+        stream = BytesIO()
+        stream.write(header)
+        schemaless_writer(stream, parsed, to_datum(value))
+        return stream.getvalue()
+
+    return write
+
+
+@cache
+def _decoder(file: str) -> Callable[[BytesIO], Encodable]:
+    written = read_schema(file)
+    struct = RECORD_TYPES[written["name"]]
+    current = current_file(struct.__name__)
+    if file != current:
+        return _reader(written, struct_from_datum(struct), read_schema(current))
+    if struct not in _END_IN_SPEC:
+        return _reader(written, struct_from_datum(struct))
+    head = parse_schema(_split_spec(written)[0])
+    from_datum = struct_from_datum(struct, _SPEC_PATH)
+
+    def read_with_spec(stream: BytesIO) -> Any:
+        datum: Any = schemaless_reader(stream, head, None, True)
+        tail = stream.read()
+        datum["pod"]["spec"] = _shared_spec(tail) if len(tail) <= _MAX_SHARED_SPEC_BYTES else _spec(tail)
+        return from_datum(datum)
+
+    return read_with_spec
+
+
+def _reader(
+    written: Schema, from_datum: Callable[[Any], Any], wanted: Schema | None = None
+) -> Callable[[BytesIO], Any]:
+    parsed = parse_schema(written)
+    resolved = None if wanted is None else parse_schema(wanted)
+    return lambda stream: from_datum(schemaless_reader(stream, parsed, resolved, True))
+
+
+def _split_spec(schema: Schema) -> tuple[Schema, Schema]:
+    """A record's bytes are those of the first schema followed by those of the second."""
+    spec = schema["fields"][-1]["type"]["fields"].pop()
+    return schema, spec["type"]
+
+
+@cache
+def _spec_reader() -> Callable[[BytesIO], PodSpec]:
+    return _reader(_split_spec(read_schema(current_file("PodSeen")))[1], struct_from_datum(PodSpec))
+
+
+def _spec(data: bytes) -> PodSpec:
+    stream = BytesIO(data)
+    spec = _spec_reader()(stream)
+    if stream.tell() != len(data):
+        raise ValueError("bytes are left over")
+    return spec
+
+
+_shared_spec = lru_cache(maxsize=_SHARED_SPECS)(_spec)

@@ -1,0 +1,234 @@
+"""The round loop of one decider on a log. The caller brings the time, so no clock is read here.
+
+After any failure the state in memory may be ahead of the log: drop the leader and recover a new one.
+"""
+
+from collections.abc import Coroutine, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from berth import __version__
+from berth.bus import snapshots
+from berth.bus.cursor import Cursor, RoundCursor
+from berth.bus.history import LATEST, History, find_start
+from berth.bus.inputs import Inputs
+from berth.bus.log import (
+    DEAD_LETTERS,
+    EVENTS,
+    SCHEDULER,
+    Committer,
+    Log,
+    commands_topic,
+    missing,
+    snapshots_topic,
+)
+from berth.bus.machine import Build, Checkpoint, Machine, Setup, Step, before_first_round, make_decider
+from berth.bus.records import Barrier, Logged
+from berth.config.settings import Config
+from berth.model.records import StateRecord
+from berth.model.rounds import Round
+from berth.model.state import Progress
+from berth.state.protocol import Decider
+
+ROUND_LIMIT = 2000
+MAX_INPUTS = 20_000
+SNAPSHOT_EVERY = 20_000
+# A quiet cluster needs snapshots too, or nothing could ever be trimmed.
+SNAPSHOT_AGE_MS = 3_600_000
+
+
+class _Tenure(NamedTuple):
+    committer: Committer
+    inputs: Inputs
+    leading: Cursor
+
+
+class Leader:
+    def __init__(
+        self,
+        log: Log,
+        service: str,
+        config: Config,
+        *,
+        name: str | None = None,
+        build: Build = make_decider,
+        limit: int = ROUND_LIMIT,
+        max_inputs: int = MAX_INPUTS,
+        snapshot_every: int = SNAPSHOT_EVERY,
+    ) -> None:
+        """`name` picks the topics that it writes, and is the service's unless it is a shadow."""
+        self.name = name or service
+        self.machine = Machine(service, build)
+        self._log = log
+        self._service = service
+        self._setup = Setup.of(service, config)
+        self._limit = limit
+        self._max_inputs = max_inputs
+        self._snapshot_every = snapshot_every
+        self._committer: Committer | None = None
+        self._inputs: Inputs | None = None
+        self._tenure: _Tenure | None = None
+        self._after = 0
+        # Input before this offset is read before anything more is decided.
+        self._backlog_end = 0
+        self._since_snapshot = self._snapshot_size = 0
+        self._snapshot_ms: int | None = None
+
+    @property
+    def decider(self) -> Decider:
+        return self.machine.decider
+
+    @property
+    def _held(self) -> _Tenure:
+        if self._tenure is None:
+            raise RuntimeError("the leader has not recovered")
+        return self._tenure
+
+    async def recover(self) -> None:
+        """Fences earlier leaders, commits a barrier, and folds all that came before it."""
+        committer = self._committer = await self._log.fence(self.name)
+        topic = commands_topic(self.name)
+        ends = await committer.commit({topic: [Barrier(service=self._service, version=__version__)]})
+        start = await self._starting_point(committer, ends[topic])
+        history = History(self._log, self.name, start, ends[topic])
+        self._inputs = history.inputs
+        try:
+            if start is not None:
+                self.machine.restore(start)
+                self._snapshot_size, self._snapshot_ms = len(start.records), start.manifest.round.now_ms
+            async for step in history:
+                self.machine.fold(step)
+                self._count(step)
+        finally:
+            await history.rounds.cursor.aclose()
+        self._after = history.rounds.after
+        self.machine.configure(self._setup)
+        leading = history.inputs.leading(self.decider.follows_scheduler)
+        events = await self._log.bounds(EVENTS)
+        if self.machine.round.events_offset > events.end:
+            raise missing(EVENTS, self.machine.round.events_offset - 1, events)
+        self._backlog_end = (await self._log.bounds(leading.topic)).end
+        self._tenure = _Tenure(committer, history.inputs, leading)
+
+    async def _starting_point(self, committer: Committer, end: int) -> Checkpoint | None:
+        if self.name != SCHEDULER and await self._has_no_past(end):
+            world = await self._scheduler_snapshot()
+            if world is not None:
+                return await self._begin_with(committer, world)
+        return await find_start(self._log, self.name, LATEST)
+
+    async def _has_no_past(self, end: int) -> bool:
+        topic = commands_topic(self.name)
+        if (await self._log.bounds(topic)).start or await snapshots.list_snapshots(self._log, self.name):
+            return False
+        rounds = RoundCursor(self._log, self.name, 0, None)
+        try:
+            return await rounds.next_before(end) is None
+        finally:
+            await rounds.cursor.aclose()
+
+    async def _scheduler_snapshot(self) -> Checkpoint | None:
+        listed = await snapshots.list_snapshots(self._log, SCHEDULER)
+        return await find_start(self._log, SCHEDULER, LATEST) if listed else None
+
+    async def _begin_with(self, committer: Committer, world: Checkpoint) -> Checkpoint:
+        """A decider switched on later takes the scheduler's state, and logs it as its own beginning."""
+        self.machine.configure(self._setup)
+        round = msgspec.structs.replace(
+            before_first_round(self._service),
+            now_ms=world.manifest.round.now_ms,
+            events_offset=world.manifest.round.events_offset,
+            scheduler_offset=world.manifest.commands_offset if self.decider.follows_scheduler else 0,
+            version=__version__,
+        )
+        records = [
+            msgspec.structs.replace(record, round=0) if isinstance(record, Progress) else record
+            for record in world.records
+        ]
+        manifest = await snapshots.write_chunks(self._log, self.name, records, round, self._setup.record, 0)
+        await committer.commit({snapshots_topic(self.name): [manifest]})
+        return Checkpoint(manifest, records)
+
+    def next_deadline(self) -> int | None:
+        """When a round is due even without input."""
+        last = self.machine.round
+        if not last.limit or last.config_digest != self._setup.record.digest:
+            return last.now_ms
+        return self.decider.next_deadline()
+
+    async def wait_for_input(self, seconds: float) -> None:
+        leading = self._held.leading
+        if not leading.pending:
+            await leading.fetch(seconds)
+
+    @property
+    def lag(self) -> int:
+        """How many offsets of its input it has yet to take."""
+        leading = self._held.leading
+        return max(0, leading.reader.end - leading.reader.position) + len(leading.pending)
+
+    async def step(self, now_ms: int, *, force: bool = False) -> Step | None:
+        """Commits one round, unless there is no input and no deadline is due."""
+        committer, inputs, leading = self._held
+        intake = await inputs.arrived(self.decider.follows_scheduler, self._max_inputs)
+        behind = self._behind(leading)
+        if behind and not intake:
+            return None
+        if not (intake or force):
+            deadline = self.next_deadline()
+            if deadline is None or deadline > max(now_ms, self.machine.round.now_ms):
+                return None
+        step = self.machine.decide(self._setup, intake, now_ms, 0 if behind else self._limit)
+        records: dict[str, Sequence[Logged]] = {}
+        if step.rejected and self.name == SCHEDULER:
+            records[DEAD_LETTERS] = step.rejected
+        topic = commands_topic(self.name)
+        records[topic] = step.records()
+        self._after = (await committer.commit(records))[topic]
+        self._count(step)
+        return step
+
+    def _behind(self, leading: Cursor) -> bool:
+        """Whether to go on reading. The goal stays put meanwhile, so steady input cannot starve deciding."""
+        if self.machine.round.limit:
+            self._backlog_end = max(self._backlog_end, leading.reader.end)
+        return (leading.pending[0].offset if leading.pending else leading.reader.position) < self._backlog_end
+
+    def _count(self, step: Step) -> None:
+        self._since_snapshot += len(step.inputs) + len(step.rejected) + len(step.decisions) + 1
+        if self._snapshot_ms is None:
+            self._snapshot_ms = step.round.now_ms
+
+    @property
+    def snapshot_due(self) -> bool:
+        """Snapshots cost a share of the work that is the same for any size of cluster."""
+        if self._snapshot_ms is None or not self._since_snapshot:
+            return False
+        old = self.machine.round.now_ms - self._snapshot_ms >= SNAPSHOT_AGE_MS
+        return old or self._since_snapshot >= max(self._snapshot_every, self._snapshot_size // 2)
+
+    def snapshot(self) -> Coroutine[Any, Any, None]:
+        """Takes the state now. Rounds may go on while the coroutine writes it."""
+        round = self.machine.round
+        if round.config_digest != self._setup.record.digest:
+            return _nothing()
+        records = list(self.decider.snapshot())
+        self._since_snapshot, self._snapshot_size, self._snapshot_ms = 0, len(records), round.now_ms
+        return self._write(records, round, self._after)
+
+    async def _write(self, records: list[StateRecord], round: Round, after: int) -> None:
+        manifest = await snapshots.write_chunks(
+            self._log, self.name, records, round, self._setup.record, after
+        )
+        await self._held.committer.commit({snapshots_topic(self.name): [manifest]})
+
+    async def close(self) -> None:
+        if self._committer is not None:
+            await self._committer.close()
+        if self._inputs is not None:
+            await self._inputs.close()
+
+
+async def _nothing() -> None:
+    """The state already follows a configuration that no round has logged, so it cannot be kept yet."""

@@ -1,0 +1,138 @@
+"""The port through which every service reaches the log, and the names of its topics.
+
+Each topic is one ordered sequence. Names here are short: Kafka puts the topic prefix in front.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple, Protocol
+
+from berth.bus.records import Logged
+from berth.model.errors import BerthError, UnavailableError
+
+EVENTS = "events"
+DEAD_LETTERS = "dead-letters"
+SCHEDULER = "scheduler"
+DECIDERS = (SCHEDULER, "autoscaler", "evictor")
+# The scheduler under another name. No sink reads its topic, so its commands cannot take effect.
+SHADOW = "shadow"
+DECIDER_NAMES = (*DECIDERS, SHADOW)
+SINK = "sink"
+
+
+def commands_topic(name: str) -> str:
+    return f"commands.{name}"
+
+
+def snapshots_topic(name: str) -> str:
+    return f"snapshots.{name}"
+
+
+def chunks_topic(name: str) -> str:
+    return f"chunks.{name}"
+
+
+def topics_of(name: str) -> tuple[str, ...]:
+    """The topics that one decider alone writes."""
+    return commands_topic(name), chunks_topic(name), snapshots_topic(name)
+
+
+TOPICS = (EVENTS, DEAD_LETTERS, *(topic for name in DECIDER_NAMES for topic in topics_of(name)))
+
+
+def service_of(name: str) -> str:
+    return SCHEDULER if name == SHADOW else name
+
+
+def epoch_of(claim_offset: int) -> int:
+    """Counted from 1, as 0 stands for a producer that makes no claim."""
+    return claim_offset + 1
+
+
+class FencedError(UnavailableError):
+    """Another process has taken over as this decider."""
+
+
+class DamagedLogError(BerthError):
+    """Records cannot be read, so no state can be trusted past them."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem}. To start afresh from the cluster, stop Berth and run `berth log reset`")
+
+
+class GapError(DamagedLogError):
+    """Records that are needed are missing."""
+
+
+class NewerFormatError(BerthError):
+    """A later version of Berth wrote a record that this one cannot read."""
+
+
+class Entry(NamedTuple):
+    offset: int
+    record: Logged
+
+
+class Bounds(NamedTuple):
+    start: int
+    end: int
+
+
+class Reader(Protocol):
+    position: int
+    """The next offset. It steps over offsets that hold no record, so loop while it is below a bound."""
+    end: int
+    """The topic's end when last heard of. Below it, `read` allows the records a moment to come."""
+
+    async def read(self, wait_seconds: float = 0) -> list[Entry]:
+        """The next committed records, as soon as there are any, or none when the wait is over."""
+
+    async def close(self) -> None: ...
+
+
+class Committer(Protocol):
+    async def commit(self, records: Mapping[str, Sequence[Logged]]) -> dict[str, int]:
+        """Writes all or nothing, and returns the offset after each topic's last record.
+
+        After any failure only the log can say what was written, and the committer is of no more use.
+        """
+
+    async def close(self) -> None: ...
+
+
+class Term(Protocol):
+    async def ended(self) -> None:
+        """Returns when another process has been elected."""
+
+
+class Log(Protocol):
+    async def append(self, topic: str, records: Sequence[Logged]) -> int:
+        """Writes durably and in order, and returns the first record's offset."""
+
+    async def bounds(self, topic: str) -> Bounds:
+        """A topic that does not exist is empty."""
+
+    def reader(self, topic: str, offset: int) -> Reader: ...
+
+    async def fence(self, name: str) -> Committer:
+        """Makes every earlier committer of this name fail, and undoes what it had not committed."""
+
+    def leadership(self, name: str) -> AbstractAsyncContextManager[Term]:
+        """Entering waits until this process is elected, and leaving hands over."""
+
+    async def load_offsets(self, service: str) -> dict[str, int]: ...
+
+    async def save_offsets(self, service: str, offsets: Mapping[str, int]) -> None: ...
+
+    async def trim(self, topic: str, offset: int) -> None:
+        """Removes records before the offset, though perhaps not the last few of them."""
+
+    async def reset(self) -> None:
+        """Removes every topic and saved offset."""
+
+
+def missing(topic: str, offset: int, bounds: Bounds) -> GapError:
+    return GapError(
+        f"the log has a gap: offset {offset} of {topic} is needed, "
+        f"but the topic runs from {bounds.start} to {bounds.end}"
+    )

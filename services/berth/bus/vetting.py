@@ -1,0 +1,76 @@
+"""Which events deciders pass over. It goes by the record alone, so every reading agrees."""
+
+from collections.abc import Mapping
+from typing import get_args
+
+from berth.bus.records import Logged, Unreadable
+from berth.model.events import Event, NodeSeen, ObjectGone, ObjectSeen, PodSeen, UsageSampled
+from berth.model.nodes import Node
+from berth.model.objects import KINDS, DaemonSet, NodeGroup, Object
+from berth.model.pods import Pod
+from berth.model.storage import AttachLimits, Claim, Volume
+from berth.model.usage import Usage
+
+_EVENT_TYPES = frozenset(get_args(Event))
+
+
+def objection(record: Logged) -> str:
+    """What is wrong with it as an event, or nothing."""
+    match record:
+        case PodSeen():
+            return _unnamed("Pod", record.pod) or _pod_amounts(record.pod)
+        case NodeSeen():
+            return _unnamed("Node", record.node) or _node_amounts(record.node)
+        case ObjectSeen():
+            return _unnamed(KINDS[type(record.object)], record.object) or _object_amounts(record.object)
+        case ObjectGone() if not record.uid:
+            return f"deleted {record.kind:.40} {record.name:.300} has an empty UID"
+        case UsageSampled():
+            return _usage_amounts(record.usage)
+        case Unreadable():
+            return record.cause
+    return "" if type(record) in _EVENT_TYPES else f"a {type(record).__name__} record is not an event"
+
+
+def _unnamed(kind: str, item: Pod | Node | Object) -> str:
+    if not item.uid:
+        return f"{kind} {item.name:.300} has an empty UID"
+    return "" if item.name else f"{kind} {item.uid:.300} has an empty name"
+
+
+def _negative(kind: str, name: str, amounts: Mapping[str, int]) -> str:
+    for resource, amount in amounts.items():
+        if amount < 0:
+            return f"{kind} {name:.300} has a negative amount of {resource:.300}"
+    return ""
+
+
+def _pod_amounts(pod: Pod) -> str:
+    return _negative("Pod", pod.name, pod.spec.requests) or _negative("Pod", pod.name, pod.spec.unrequested)
+
+
+def _node_amounts(node: Node) -> str:
+    return _negative("Node", node.name, node.allocatable)
+
+
+def _object_amounts(item: Object) -> str:
+    kind = KINDS[type(item)]
+    match item:
+        case DaemonSet():
+            return _pod_amounts(item.template)
+        case NodeGroup():
+            sizes = {"nodes": min(item.size, item.min_size, item.max_size)}
+            return _negative(kind, item.name, sizes) or (
+                _node_amounts(item.template) if item.template else ""
+            )
+        case Claim() | Volume():
+            return _negative(kind, item.name, {"storage": item.size})
+        case AttachLimits():
+            return _negative(kind, item.name, item.limits)
+    return ""
+
+
+def _usage_amounts(usage: Usage) -> str:
+    # What is available is left alone: a node can use more than it has.
+    capacities = {reading.signal: reading.capacity for reading in usage.readings}
+    return _negative("the sample of", usage.node, capacities)
