@@ -9,10 +9,9 @@ from typing import Self
 from berth.kube import local_groups
 from berth.localstack.api import Api, write_kubeconfig
 from berth.localstack.certificates import issue_certificate, write_secret, write_signing_key
+from berth.localstack.kubelets import READY_LINE
 from berth.localstack.process import LOOPBACK, Process, accepts_connections, free_port
 from berth.localstack.tools import conda_tool
-
-KUBELETS_READY = "kubelets ready"
 
 
 class ControlPlane:
@@ -76,7 +75,7 @@ class ControlPlane:
         if kubelets := self.kubelets:
             self.api.ensure({"kind": "Namespace", "metadata": {"name": local_groups.NAMESPACE}})
             kubelets.log_path.unlink(missing_ok=True)
-            kubelets.start().wait_ready(lambda: KUBELETS_READY in kubelets.log_text())
+            kubelets.start().wait_ready(lambda: READY_LINE in kubelets.log_text())
         if self.controllers:
             self.controllers.wait_ready(lambda: self.api.get("ServiceAccount", "default"))
 
