@@ -43,8 +43,6 @@ class PodState(Frozen, frozen=True, kw_only=True):
     """The reason of its last Unschedulable."""
     reported_message: str = ""
     """The message of its last Unschedulable."""
-    reported_id: str = ""
-    """The id of its last Unschedulable."""
     noticed: bool = False
     """Whether a Notice has been issued for it."""
     failures: int = 0

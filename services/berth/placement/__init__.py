@@ -1,0 +1,1 @@
+"""Where pods can go: nodes as columns, the rules, the scores and the one fit function."""

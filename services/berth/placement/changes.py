@@ -1,0 +1,12 @@
+"""Kinds of change that can help a rejected pod. Plain bits, because enum flags are slow."""
+
+from typing import Final
+
+NODES: Final = 1
+ROOM_FREED: Final = 2
+POD_PLACED: Final = 4
+STORAGE: Final = 8
+NAMESPACES: Final = 16
+BUDGETS: Final = 32
+VICTIMS: Final = 64
+ANY: Final = 127

@@ -1,0 +1,139 @@
+"""Everything that decides whether a pod fits, with throwaway overlays for trying things out."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from berth.model.base import Map
+from berth.model.commands import VolumeBinding
+from berth.model.nodes import Node
+from berth.model.pods import Pod
+from berth.placement import changes
+from berth.placement.census import Census
+from berth.placement.hosts import NOMINATED, Host, Occupant
+from berth.placement.nodes import NodeTable
+from berth.placement.storage import Storage, StorageObject
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.nodes = NodeTable()
+        self.census = Census(self.nodes)
+        self.storage = Storage(self.nodes)
+        self.occupants: dict[str, Occupant] = {}
+        self.pressured: dict[str, None] = {}
+        # What has happened since the backlog last looked.
+        self.changes = 0
+        self.freed: dict[str, None] = {}
+        # Equal versions mean equal contents.
+        self.version = 0
+        self._clock = 0
+        self._undo: list[Callable[[], None]] | None = None
+        self._stamps_before: dict[str, int] = {}
+
+    def note(self, change: int) -> None:
+        self.changes |= change
+        self.version = self._clock = self._clock + 1
+
+    def set_node(self, name: str, node: Node | None) -> None:
+        host = self.nodes.host(name)
+        if self._undo is not None:
+            self._undo.append(partial(self.set_node, name, host.node))
+        self.nodes.set_node(host, node)
+        self._stamp(host, changes.NODES)
+        self.nodes.discard_if_unused(host)
+
+    def set_pressure(self, name: str, pressured: bool) -> None:
+        if pressured != (name in self.pressured):
+            if pressured:
+                self.pressured[name] = None
+            else:
+                del self.pressured[name]
+            self.nodes.layout += 1
+            self.note(changes.NODES)
+
+    def set_namespace(self, name: str, labels: Map[str] | None) -> None:
+        if self.census.namespaces.get(name) != labels:
+            if labels is None:
+                del self.census.namespaces[name]
+            else:
+                self.census.namespaces[name] = labels
+            self.census.drop_tallies()
+        self.note(changes.NAMESPACES)
+
+    def set_storage(self, item: StorageObject, present: bool) -> None:
+        self.storage.put(item, present)
+        self.note(changes.STORAGE)
+
+    def place(self, pod: Pod, node: str, volumes: tuple[VolumeBinding, ...] = ()) -> None:
+        self.set_occupant(pod.uid, Occupant(pod, node, pod.spec.requests, volumes=volumes))
+
+    def remove(self, uid: str) -> None:
+        self.set_occupant(uid, None)
+
+    def set_occupant(self, uid: str, new: Occupant | None) -> None:
+        old = self.occupants.get(uid)
+        if old is None and new is None:
+            return
+        if self._undo is not None:
+            self._undo.append(partial(self.set_occupant, uid, old))
+        if old and new and _same_charge(old, new):
+            host = self.nodes.hosts[new.node]
+            self.occupants[uid] = host.occupants[uid] = new
+            self._stamp(host, 0)
+            return
+        if old:
+            host = self.nodes.hosts[old.node]
+            del self.occupants[uid], host.occupants[uid]
+            settling = new is not None and old.presence == NOMINATED and _same_room(old, new)
+            self._count(host, old, -1, changes.POD_PLACED if settling else changes.ROOM_FREED)
+            if not settling and self._undo is None:
+                self.freed[old.node] = None
+            self.nodes.discard_if_unused(host)
+        if new:
+            host = self.nodes.host(new.node)
+            self.occupants[uid] = host.occupants[uid] = new
+            self._count(host, new, 1, changes.POD_PLACED)
+
+    @contextmanager
+    def overlay(self) -> Iterator[None]:
+        """Undoes every change to nodes and occupants made inside it. Overlays nest."""
+        outer = (self._undo, self._stamps_before, self.changes, self.version)
+        steps: list[Callable[[], None]] = []
+        self._undo = steps
+        self._stamps_before = {}
+        try:
+            yield
+        finally:
+            self._undo = []
+            for step in reversed(steps):
+                step()
+            for name, stamp in self._stamps_before.items():
+                if host := self.nodes.hosts.get(name):
+                    host.stamp = stamp
+            self._undo, self._stamps_before, self.changes, self.version = outer
+
+    def _count(self, host: Host, occupant: Occupant, sign: int, change: int) -> None:
+        host.charge(occupant, sign)
+        self.nodes.touch(host.row)
+        self.census.count(occupant, host.row, sign)
+        if occupant.volumes:
+            self.storage.count_promises(occupant, sign)
+            change |= changes.STORAGE
+        self._stamp(host, change)
+
+    def _stamp(self, host: Host, change: int) -> None:
+        if self._undo is not None:
+            self._stamps_before.setdefault(host.name, host.stamp)
+        self.changes |= change
+        host.stamp = self.version = self._clock = self._clock + 1
+
+
+def _same_room(old: Occupant, new: Occupant) -> bool:
+    a, b = old.pod, new.pod
+    same_pod = a is b or (a.spec == b.spec and a.labels == b.labels and a.owner == b.owner)
+    return same_pod and old.node == new.node and old.requests == new.requests
+
+
+def _same_charge(old: Occupant, new: Occupant) -> bool:
+    return old.presence == new.presence and old.volumes == new.volumes and _same_room(old, new)

@@ -1,0 +1,58 @@
+"""One attribute of every node, held as small integers so that tests of it are array operations."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+Numbers = NDArray[Any]
+V = TypeVar("V", bound=Hashable)
+
+
+class Column(Generic[V]):
+    """Rows with one value form a domain. Code 0 means that the node lacks the attribute."""
+
+    def __init__(self, capacity: int) -> None:
+        self.codes: Numbers = np.zeros(capacity, np.intp)
+        self.values: list[V] = []
+        self._code_of: dict[V, int] = {}
+        self._distinct: bool | None = None
+
+    def set(self, row: int, value: V | None) -> None:
+        code = 0 if value is None else self._code_of.get(value)
+        if code is None and value is not None:
+            self.values.append(value)
+            code = self._code_of[value] = len(self.values)
+        self.codes[row] = code
+        self._distinct = None
+
+    @property
+    def size(self) -> int:
+        return len(self.values) + 1
+
+    def present(self) -> Mask:
+        return self.codes > 0
+
+    def among(self, values: Iterable[V]) -> Mask:
+        chosen = np.zeros(self.size, np.bool_)
+        chosen[[self._code_of[value] for value in values if value in self._code_of]] = True
+        return chosen.take(self.codes)
+
+    def where(self, test: Callable[[V], bool]) -> Mask:
+        return self.among(filter(test, self.values))
+
+    def by_domain(self, per_node: Numbers) -> Numbers:
+        """Sums for each code. Nodes without the attribute count nowhere."""
+        sums: Numbers = np.bincount(self.codes, per_node, self.size)
+        sums[0] = 0
+        return sums
+
+    def shared(self, per_node: Numbers) -> Numbers:
+        """For each node, the sum over its domain."""
+        if self._distinct is None:
+            self._distinct = bool(np.bincount(self.codes, minlength=2)[1:].max() <= 1)
+        if self._distinct:
+            return per_node * self.present()
+        return self.by_domain(per_node).take(self.codes)

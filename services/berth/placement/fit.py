@@ -1,0 +1,222 @@
+"""The one fit function. Binding, preemption, gangs, scaling and explanations all ask it."""
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from berth.model.commands import VolumeBinding
+from berth.model.pods import CRITICAL_PRIORITY, Pod, PodSpec
+from berth.placement import changes
+from berth.placement.census import replica_controller
+from berth.placement.cluster import Cluster
+from berth.placement.columns import Mask, Numbers
+from berth.placement.lru import Lru
+from berth.placement.rules.base import Rejection, Rule
+from berth.placement.rules.node_selection import NodeSelection
+from berth.placement.rules.pod_affinity import OthersAntiAffinity, PodAffinity, PodAntiAffinity
+from berth.placement.rules.ports import HostPorts
+from berth.placement.rules.pressure import Pressure
+from berth.placement.rules.refusals import Refusals
+from berth.placement.rules.resources import Resources, has_room, needs_of, with_room
+from berth.placement.rules.spread import TopologySpread
+from berth.placement.rules.taints import Cordon, Taints
+from berth.placement.rules.volume_binding import ClaimBinding
+from berth.placement.rules.volume_conflicts import VolumeConflicts
+from berth.placement.rules.volume_limits import VolumeLimits
+from berth.placement.rules.volume_zones import VolumeZones
+from berth.placement.scores.preferences import PREFERENCES
+from berth.placement.scores.resources import FULL
+from berth.placement.standing import NO_ROOM, RANK_BITS, Standing
+
+# Rules that read only nodes. Their joint verdict is cached by `_node_rules_key`.
+NODE_RULES: tuple[type[Rule], ...] = (Refusals, Cordon, Taints, Pressure, NodeSelection)
+# Rules that read other pods or storage. A node's reason comes from the first rule that it fails.
+OCCUPANCY_RULES: tuple[type[Rule], ...] = (
+    HostPorts,
+    Resources,
+    VolumeConflicts,
+    VolumeLimits,
+    ClaimBinding,
+    VolumeZones,
+    TopologySpread,
+    PodAffinity,
+    PodAntiAffinity,
+    OthersAntiAffinity,
+)
+_CACHED_SHAPES = 256
+
+
+def shape_of(pod: Pod) -> Hashable:
+    """Pods of one shape fit the same nodes equally well."""
+    owns_claims = pod.spec.claims and any(use.ephemeral for use in pod.spec.claims)
+    return (pod.spec, pod.namespace, pod.labels, replica_controller(pod), pod.uid if owns_claims else "")
+
+
+def _node_rules_key(spec: PodSpec) -> Hashable:
+    critical = spec.priority >= CRITICAL_PRIORITY
+    return (spec.node_selector, spec.node_affinity, spec.tolerations, spec.gates, spec.unsupported, critical)
+
+
+class Fitter:
+    """Hands out a `Fit` for any pod. All that it keeps is cache."""
+
+    def __init__(self, cluster: Cluster, strategy: str = "spread") -> None:
+        self.cluster = cluster
+        self.strategy = strategy
+        self._layout = -1
+        self._fits: Lru[Hashable, Fit] = Lru(_CACHED_SHAPES)
+        self._suited: Lru[Hashable, Mask] = Lru(_CACHED_SHAPES)
+        self._standings: Lru[PodSpec, Standing] = Lru(_CACHED_SHAPES)
+
+    def __call__(self, pod: Pod) -> "Fit":
+        """The result follows pods as they come and go, but ask again once a node has changed."""
+        if self._layout != self.cluster.nodes.layout:
+            self._layout = self.cluster.nodes.layout
+            for cache in (self._fits, self._suited, self._standings):
+                cache.clear()
+        shape = shape_of(pod)
+        fit = self._fits.get(shape)
+        if fit is None:
+            fit = Fit(self, pod, self._suited_to(pod))
+            self._fits.put(shape, fit)
+        return fit
+
+    def standing(self, spec: PodSpec, suited: Mask) -> Standing:
+        standing = self._standings.get(spec)
+        if standing is None:
+            standing = Standing(self.cluster.nodes, spec, suited, self.strategy)
+            self._standings.put(spec, standing)
+        return standing
+
+    def _suited_to(self, pod: Pod) -> Mask:
+        key = _node_rules_key(pod.spec)
+        suited = self._suited.get(key)
+        if suited is None:
+            suited = self.cluster.nodes.present.copy()
+            for rule in NODE_RULES:
+                for rejection in rule(self.cluster, pod).rejections():
+                    suited &= ~rejection.nodes
+            self._suited.put(key, suited)
+        return suited
+
+
+class Fit:
+    """How one shape of pod fits the cluster as it is now. The pod itself must not be an occupant."""
+
+    def __init__(self, fitter: Fitter, pod: Pod, suited: Mask) -> None:
+        self.pod = pod
+        self.needs = needs_of(pod.spec.requests)
+        # The nodes that pass every rule which reads only nodes.
+        self.suited = suited
+        self._fitter = fitter
+        self._cluster = cluster = fitter.cluster
+        self._rules = [rule(cluster, pod) for rule in OCCUPANCY_RULES if rule.applies(cluster, pod)]
+        self._beyond_resources = [rule for rule in self._rules if not isinstance(rule, Resources)]
+        self._preferences = [preference(cluster, pod) for preference in PREFERENCES]
+        self._standing: Standing | None = None
+
+    @property
+    def only_needs_room(self) -> bool:
+        """Whether, on a suited node, free resources alone decide."""
+        if len(self._beyond_resources) > 1:
+            return False
+        return all(mark.weight for mark in self._cluster.census.terms_about(self.pod))
+
+    @property
+    def wake_on(self) -> int:
+        """The changes after which a pod that fits nowhere may fit."""
+        wake_on = changes.NODES
+        if self.big_enough().any():
+            for rule in self._rules:
+                wake_on |= rule.wake_on
+        return wake_on
+
+    def big_enough(self) -> Mask:
+        """Suited nodes that would have room if they were empty."""
+        big = self.suited.copy()
+        for resource, amount in self.needs:
+            big &= self._cluster.nodes.allocatable(resource) >= amount
+        return big
+
+    def roomy(self) -> Mask:
+        """Suited nodes that have room now."""
+        return with_room(self._cluster.nodes, self.needs, self.suited)
+
+    def feasible(self) -> Mask:
+        refused = self._refused()
+        return self.roomy() if refused is None else self.roomy() & ~refused
+
+    def admits(self, node: str) -> bool:
+        host = self._cluster.nodes.hosts.get(node)
+        if host is None or host.node is None or not self.suited[host.row]:
+            return False
+        if not has_room(self.needs, host.free):
+            return False
+        refused = self._refused()
+        return refused is None or not refused[host.row]
+
+    def best(self, among: Mask | None = None) -> str | None:
+        """The feasible node with the highest score, and of those the first by name."""
+        keys = self._keys(among)
+        row = int(keys.argmax())
+        return None if keys.item(row) == NO_ROOM else self._cluster.nodes.at(row).name
+
+    def ranking(self, most: int) -> list[tuple[str, dict[str, float]]]:
+        """The best nodes in order, each with its points by score, on kube-scheduler's scale."""
+        keys = self._keys(None)
+        feasible = keys != NO_ROOM
+        if not feasible.any():
+            return []
+        parts = {self._fitter.strategy: self._room_keys() >> RANK_BITS, **dict(self._preferred(feasible))}
+        rows = [row for row in np.argsort(-keys)[:most].tolist() if feasible[row]]
+        return [
+            (self._cluster.nodes.at(row).name, {name: int(p[row]) * 100 / FULL for name, p in parts.items()})
+            for row in rows
+        ]
+
+    def volumes(self, node: str) -> tuple[VolumeBinding, ...]:
+        """The writes that must precede a bind to this feasible node."""
+        for rule in self._beyond_resources if self.pod.spec.claims else ():
+            if isinstance(rule, ClaimBinding):
+                return rule.bindings(self._cluster.nodes.hosts[node].row)
+        return ()
+
+    def rejections(self) -> Iterator[tuple[Rule, Rejection]]:
+        """Everything that is wrong with each node, rule by rule."""
+        present = self._cluster.nodes.present
+        for rule in (*(rule(self._cluster, self.pod) for rule in NODE_RULES), *self._rules):
+            for rejection in rule.rejections():
+                if (nodes := rejection.nodes & present).any():
+                    yield rule, rejection._replace(nodes=nodes)
+
+    def _room_keys(self) -> Numbers:
+        if self._standing is None:
+            self._standing = self._fitter.standing(self.pod.spec, self.suited)
+        return self._standing.keys()
+
+    def _refused(self) -> Mask | None:
+        refused = None
+        for rule in self._beyond_resources:
+            for rejection in rule.rejections():
+                refused = rejection.nodes if refused is None else refused | rejection.nodes
+        return refused
+
+    def _keys(self, among: Mask | None) -> Numbers:
+        keys = self._room_keys()
+        if (refused := self._refused()) is not None:
+            keys = np.where(refused, NO_ROOM, keys)
+        if among is not None:
+            keys = np.where(among, keys, NO_ROOM)
+        for preference in self._preferences:
+            if preference.has_say():
+                feasible = keys != NO_ROOM
+                if feasible.any():
+                    keys = keys + (sum(points for _, points in self._preferred(feasible)) << RANK_BITS)
+                break
+        return keys
+
+    def _preferred(self, feasible: Mask) -> Iterator[tuple[str, Numbers]]:
+        for preference in self._preferences:
+            if preference.has_say():
+                points = (preference.scores(feasible) * feasible).astype(np.int64)
+                yield preference.name, points * preference.weight

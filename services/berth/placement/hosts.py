@@ -1,0 +1,91 @@
+"""One node's account: who occupies it and what is left."""
+
+from functools import lru_cache
+
+from berth.model.base import Frozen, Map
+from berth.model.commands import VolumeBinding
+from berth.model.nodes import Node
+from berth.model.pods import Pod
+from berth.model.quantities import CPU, MEMORY, PODS, is_extended
+
+SETTLED, TERMINATING, NOMINATED = range(3)
+_ACCELERATOR_WORDS = ("gpu", "tpu", "npu", "/mig-", "neuron", "gaudi")
+
+# Shares in use of cpu, memory, both again with scoring's defaults added, and accelerators; then the
+# share that one unit of cpu, memory and accelerator makes up.
+Load = tuple[float, float, float, float, float, float, float, float]
+
+
+class Occupant(Frozen, frozen=True):
+    """A pod that takes room on a node, whether it is bound, assumed or only has the room held."""
+
+    pod: Pod
+    node: str
+    requests: Map[int]
+    presence: int = SETTLED
+    volumes: tuple[VolumeBinding, ...] = ()
+
+
+@lru_cache(maxsize=1024)
+def is_accelerator(resource: str) -> bool:
+    name = resource.lower()
+    return is_extended(name) and "mem" not in name and any(word in name for word in _ACCELERATOR_WORDS)
+
+
+class Host:
+    """Outlives its node while pods still name it, so that a node which returns inherits them."""
+
+    __slots__ = ("_accelerators", "_unrequested", "free", "name", "node", "occupants", "row", "stamp")
+
+    def __init__(self, name: str, row: int) -> None:
+        self.name = name
+        self.row = row
+        self.node: Node | None = None
+        # Its order depends on history, so sort before deciding anything by it.
+        self.occupants: dict[str, Occupant] = {}
+        self.free: dict[str, int] = {PODS: 0}
+        # Equal stamps mean equal contents.
+        self.stamp = 0
+        self._unrequested = [0, 0]
+        self._accelerators: tuple[str, ...] = ()
+
+    def set_node(self, node: Node | None) -> None:
+        for sign, source in ((-1, self.node), (1, node)):
+            for resource, amount in source.allocatable.items() if source else ():
+                self.free[resource] = self.free.get(resource, 0) + sign * amount
+        self.node = node
+        self._accelerators = tuple(filter(is_accelerator, node.allocatable)) if node else ()
+
+    def charge(self, occupant: Occupant, sign: int) -> None:
+        free = self.free
+        for resource, amount in occupant.requests.items():
+            if resource != PODS:
+                free[resource] = free.get(resource, 0) - sign * amount
+        free[PODS] -= sign
+        if unrequested := occupant.pod.spec.unrequested:
+            self._unrequested[0] += sign * unrequested.get(CPU, 0)
+            self._unrequested[1] += sign * unrequested.get(MEMORY, 0)
+
+    def load(self) -> Load:
+        if self.node is None:
+            return (0.0,) * 8
+        allocatable, free = self.node.allocatable, self.free
+        cpu, memory = allocatable.get(CPU, 0), allocatable.get(MEMORY, 0)
+        cpu_used, memory_used = cpu - free.get(CPU, 0), memory - free.get(MEMORY, 0)
+        devices = devices_used = 0
+        for resource in self._accelerators:
+            devices += allocatable[resource]
+            devices_used += allocatable[resource] - free[resource]
+        cpu_unit = 1 / cpu if cpu else 0.0
+        memory_unit = 1 / memory if memory else 0.0
+        device_unit = 1 / devices if devices else 0.0
+        return (
+            cpu_used * cpu_unit,
+            memory_used * memory_unit,
+            (cpu_used + self._unrequested[0]) * cpu_unit,
+            (memory_used + self._unrequested[1]) * memory_unit,
+            devices_used * device_unit,
+            cpu_unit,
+            memory_unit,
+            device_unit,
+        )

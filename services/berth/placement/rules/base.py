@@ -1,0 +1,37 @@
+"""What a hard rule is."""
+
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+from berth.model.pods import Pod
+from berth.placement.cluster import Cluster
+from berth.placement.columns import Mask
+
+
+class Rejection(NamedTuple):
+    """Nodes that fail for one reason, worded as kube-scheduler words it."""
+
+    reason: str
+    nodes: Mask
+    eviction_helps: bool = False
+    # The resource that is short, if that is the reason.
+    resource: str = ""
+
+
+class Rule:
+    """One rule as it applies to one shape of pod. It reads the cluster afresh on each call."""
+
+    name: ClassVar[str]
+    # The changes, besides those to nodes, after which a pod that it rejected is worth another try.
+    wake_on: ClassVar[int] = 0
+
+    def __init__(self, cluster: Cluster, pod: Pod) -> None:
+        self.cluster = cluster
+        self.pod = pod
+
+    @staticmethod
+    def applies(cluster: Cluster, pod: Pod) -> bool:
+        return True
+
+    def rejections(self) -> Iterator[Rejection]:
+        raise NotImplementedError

@@ -1,0 +1,28 @@
+"""Host ports."""
+
+from collections.abc import Iterator
+
+from berth.model.pods import Pod
+from berth.placement import changes
+from berth.placement.cluster import Cluster
+from berth.placement.marks import port_mark
+from berth.placement.rules.base import Rejection, Rule
+
+_EVERY_ADDRESS = "0.0.0.0"
+
+
+class HostPorts(Rule):
+    name = "NodePorts"
+    wake_on = changes.ROOM_FREED
+
+    @staticmethod
+    def applies(cluster: Cluster, pod: Pod) -> bool:
+        return bool(pod.spec.host_ports)
+
+    def rejections(self) -> Iterator[Rejection]:
+        census, taken = self.cluster.census, self.cluster.nodes.nowhere()
+        for port in self.pod.spec.host_ports:
+            for ip in ("",) if port.ip == _EVERY_ADDRESS else (port.ip, _EVERY_ADDRESS):
+                if census.is_marked(mark := port_mark(port.protocol, port.port, ip)):
+                    taken |= census.tally(mark).per_node() > 0
+        yield Rejection("node(s) didn't have free ports for the requested pod ports", taken, True)

@@ -1,0 +1,43 @@
+"""Requests against what a node has left."""
+
+from collections.abc import Iterator, Mapping
+
+from berth.model.quantities import PODS
+from berth.placement import changes
+from berth.placement.columns import Mask
+from berth.placement.nodes import NodeTable
+from berth.placement.rules.base import Rejection, Rule
+
+Needs = tuple[tuple[str, int], ...]
+
+
+def needs_of(requests: Mapping[str, int]) -> Needs:
+    """A request of zero passes even on an overcommitted node, so it is left out."""
+    return ((PODS, 1), *((name, amount) for name, amount in requests.items() if amount and name != PODS))
+
+
+def has_room(needs: Needs, free: Mapping[str, int]) -> bool:
+    for resource, amount in needs:  # noqa: SIM110 - a generator would double the cost of the hottest check
+        if amount > free.get(resource, 0):
+            return False
+    return True
+
+
+def with_room(nodes: NodeTable, needs: Needs, among: Mask) -> Mask:
+    roomy = among.copy()
+    for resource, amount in needs:
+        roomy &= nodes.free(resource) >= amount
+    return roomy
+
+
+class Resources(Rule):
+    name = "NodeResourcesFit"
+    wake_on = changes.ROOM_FREED
+
+    def rejections(self) -> Iterator[Rejection]:
+        nodes = self.cluster.nodes
+        for resource, amount in needs_of(self.pod.spec.requests):
+            reason = "Too many pods" if resource == PODS else f"Insufficient {resource}"
+            too_small = nodes.allocatable(resource) < amount
+            yield Rejection(reason, too_small, False, resource)
+            yield Rejection(reason, (nodes.free(resource) < amount) & ~too_small, True, resource)

@@ -1,0 +1,35 @@
+"""Volumes that pods cannot share: ReadWriteOncePod claims and in-tree network disks."""
+
+from collections.abc import Iterator
+
+from berth.model.pods import Pod
+from berth.placement import changes
+from berth.placement.cluster import Cluster
+from berth.placement.marks import claim_mark, disk_mark
+from berth.placement.rules.base import Rejection, Rule
+
+_CLAIM_IN_USE = (
+    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode"
+    " already in-use by another pod"
+)
+
+
+class VolumeConflicts(Rule):
+    name = "VolumeRestrictions"
+    wake_on = changes.ROOM_FREED | changes.STORAGE
+
+    @staticmethod
+    def applies(cluster: Cluster, pod: Pod) -> bool:
+        return bool(pod.spec.claims or pod.spec.disks)
+
+    def rejections(self) -> Iterator[Rejection]:
+        census, namespace = self.cluster.census, self.pod.namespace
+        for disk in self.pod.spec.disks:
+            for shareable in (False,) if disk.shareable else (False, True):
+                if disk.exclusive and census.is_marked(mark := disk_mark(disk.id, shareable)):
+                    yield Rejection("node(s) had no available disk", census.tally(mark).per_node() > 0, True)
+        for use in self.pod.spec.claims:
+            claim = self.cluster.storage.claims.get(f"{namespace}/{use.name}")
+            single = claim is not None and "ReadWriteOncePod" in claim.access_modes
+            if single and census.is_marked(claim_mark(namespace, use.name)):
+                yield Rejection(_CLAIM_IN_USE, self.cluster.nodes.present, True)

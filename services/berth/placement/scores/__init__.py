@@ -1,0 +1,1 @@
+"""What makes one feasible node better than another."""

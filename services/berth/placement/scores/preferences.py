@@ -1,0 +1,144 @@
+"""Soft rules, with kube-scheduler's weights. Each is scaled over the nodes that are feasible."""
+
+from math import log
+from typing import ClassVar
+
+import numpy as np
+
+from berth.model.nodes import HOSTNAME_LABEL, ZONE_LABEL
+from berth.model.pods import Pod, SpreadConstraint
+from berth.placement.census import replica_controller
+from berth.placement.cluster import Cluster
+from berth.placement.columns import Mask, Numbers
+from berth.placement.marks import Mark
+from berth.placement.queries import Query, controller_selector, term_query
+from berth.placement.rules.spread import Spread, with_keys
+from berth.placement.rules.taints import untolerated
+from berth.placement.scores.resources import FULL
+
+_DEFAULT_SKEWS = ((HOSTNAME_LABEL, 3), (ZONE_LABEL, 5))
+
+
+class Preference:
+    """One soft rule as it applies to one shape of pod."""
+
+    name: ClassVar[str]
+    weight: ClassVar[int]
+
+    def __init__(self, cluster: Cluster, pod: Pod) -> None:
+        self.cluster = cluster
+        self.pod = pod
+        self.prepare()
+
+    def prepare(self) -> None:
+        """Works out whatever stays true until a node changes."""
+
+    def has_say(self) -> bool:
+        raise NotImplementedError
+
+    def scores(self, feasible: Mask) -> Numbers:
+        """From 0 to FULL on feasible nodes, of which there is at least one."""
+        raise NotImplementedError
+
+
+class SoftTaints(Preference):
+    name = "TaintToleration"
+    weight = 3
+
+    def prepare(self) -> None:
+        column = self.cluster.nodes.taints
+        counts = [len(untolerated(self.pod.spec, taints, ("PreferNoSchedule",))) for taints in column.values]
+        self._counts = np.array([0, *counts]).take(column.codes) if any(counts) else None
+
+    def has_say(self) -> bool:
+        return self._counts is not None and bool(self._counts.any())
+
+    def scores(self, feasible: Mask) -> Numbers:
+        return FULL - _share_of_largest(np.asarray(self._counts), feasible)
+
+
+class PreferredNodes(Preference):
+    name = "NodeAffinity"
+    weight = 2
+
+    def prepare(self) -> None:
+        nodes = self.cluster.nodes
+        self._sums = sum(nodes.matching((p.term,)) * p.weight for p in self.pod.spec.preferred_nodes)
+
+    def has_say(self) -> bool:
+        return bool(self.pod.spec.preferred_nodes)
+
+    def scores(self, feasible: Mask) -> Numbers:
+        return _share_of_largest(np.asarray(self._sums), feasible)
+
+
+class PreferredPods(Preference):
+    """The pod's own preferred terms, and the occupants' terms that it matches."""
+
+    name = "InterPodAffinity"
+    weight = 2
+
+    def prepare(self) -> None:
+        terms = self.pod.spec.preferred_pods
+        self._own = [(term_query(self.pod.namespace, t), t.topology_key, t.weight) for t in terms]
+
+    def has_say(self) -> bool:
+        return bool(self._own) or any(mark.weight for mark in self.cluster.census.terms_about(self.pod))
+
+    def scores(self, feasible: Mask) -> Numbers:
+        nodes, census = self.cluster.nodes, self.cluster.census
+        terms: list[tuple[Query | Mark, str, int]] = [*self._own]
+        terms += [(mark, mark.topology_key, mark.weight) for mark in census.terms_about(self.pod)]
+        # Whole numbers, so the order of the sum cannot show.
+        sums = np.zeros(nodes.capacity)
+        for subject, key, weight in terms:
+            if weight:
+                sums += nodes.label(key).shared(census.tally(subject).per_node(nominated=False)) * weight
+        return _share_of_largest(sums - sums[feasible].min(), feasible)
+
+
+class SoftSpread(Preference):
+    """ScheduleAnyway constraints. A controller's replicas that have no constraint get default ones."""
+
+    name = "PodTopologySpread"
+    weight = 2
+
+    def prepare(self) -> None:
+        nodes, spec = self.cluster.nodes, self.pod.spec
+        constraints = [constraint for constraint in spec.spread if not constraint.hard]
+        self._keyed = with_keys(nodes, constraints) if constraints else nodes.present
+        if not spec.spread and (controller := replica_controller(self.pod)):
+            selector = controller_selector(controller)
+            constraints = [SpreadConstraint(key, skew, False, selector) for key, skew in _DEFAULT_SKEWS]
+        self._spreads = [Spread(self.cluster, self.pod, c, self._keyed) for c in constraints]
+
+    def has_say(self) -> bool:
+        return bool(self._spreads)
+
+    def scores(self, feasible: Mask) -> Numbers:
+        scored = feasible & self._keyed
+        crowding = np.zeros(len(scored))
+        if not scored.any():
+            return crowding
+        for spread in self._spreads:
+            column, constraint = spread.column, spread.constraint
+            pods = self.cluster.census.tally(spread.query).per_node(terminating=False, nominated=False)
+            per_host = constraint.topology_key == HOSTNAME_LABEL
+            domains = np.count_nonzero(scored if per_host else column.by_domain(scored))
+            # Rounded, so that the last digit of a platform's logarithm cannot change a result.
+            crowding += column.shared(pods * spread.eligible) * round(log(domains + 2), 6)
+            crowding += column.present() * (constraint.max_skew - 1)
+        crowding = crowding.round()
+        among_scored = crowding[scored]
+        least, most = among_scored.min(), among_scored.max()
+        scores: Numbers = scored * ((most + least - crowding) * (FULL / most) if most else FULL)
+        return scores
+
+
+def _share_of_largest(values: Numbers, feasible: Mask) -> Numbers:
+    largest = values[feasible].max()
+    shares: Numbers = values * (FULL / largest if largest else 0)
+    return shares
+
+
+PREFERENCES = (SoftTaints, PreferredNodes, SoftSpread, PreferredPods)

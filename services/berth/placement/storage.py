@@ -1,0 +1,92 @@
+"""The cluster's storage objects, and the volumes promised to pods that are being bound."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from berth.model.objects import key_of
+from berth.model.selectors import NodeTerm
+from berth.model.storage import AttachLimits, Claim, StorageCapacity, StorageClass, StorageDriver, Volume
+from berth.placement.columns import Numbers
+from berth.placement.hosts import Occupant
+from berth.placement.nodes import NodeTable
+
+StorageObject = Claim | Volume | StorageClass | AttachLimits | StorageDriver | StorageCapacity
+NO_LIMIT = 2**62
+
+
+class Storage:
+    def __init__(self, nodes: NodeTable) -> None:
+        self.claims: dict[str, Claim] = {}
+        self.volumes: dict[str, Volume] = {}
+        self.classes: dict[str, StorageClass] = {}
+        self.drivers: dict[str, StorageDriver] = {}
+        self.capacities: dict[str, StorageCapacity] = {}
+        self._limits: dict[str, AttachLimits] = {}
+        self._tables: dict[type, dict[str, Any]] = {
+            Claim: self.claims,
+            Volume: self.volumes,
+            StorageClass: self.classes,
+            StorageDriver: self.drivers,
+            StorageCapacity: self.capacities,
+            AttachLimits: self._limits,
+        }
+        self._nodes = nodes
+        self._promised_volumes: Counter[str] = Counter()
+        # By claim UID: the volume promised, or the node that one will be provisioned for.
+        self._promises: dict[str, Counter[tuple[str, str]]] = {}
+        self._layout = -1
+        self._reach: dict[tuple[NodeTerm, ...] | None, Numbers] = {}
+        self._limit_columns: dict[str, Numbers] = {}
+
+    def put(self, item: StorageObject, present: bool) -> None:
+        if present:
+            self._tables[type(item)][key_of(item)] = item
+        else:
+            del self._tables[type(item)][key_of(item)]
+        if isinstance(item, AttachLimits):
+            self._limit_columns.clear()
+
+    def count_promises(self, occupant: Occupant, sign: int) -> None:
+        for binding in occupant.volumes:
+            promise = (binding.volume, "") if binding.volume else ("", occupant.node)
+            promises = self._promises.setdefault(binding.claim_uid, Counter())
+            promises[promise] += sign
+            if not promises[promise]:
+                del promises[promise]
+            if not promises:
+                del self._promises[binding.claim_uid]
+            self._promised_volumes[binding.volume] += sign
+            if not self._promised_volumes[binding.volume]:
+                del self._promised_volumes[binding.volume]
+
+    def promise_to(self, claim: Claim) -> tuple[str, str]:
+        """The volume, or else the node, that the claim is already committed to."""
+        promises = self._promises.get(claim.uid)
+        return min(promises) if promises and not claim.selected_node else ("", claim.selected_node)
+
+    def is_promised(self, volume: Volume) -> bool:
+        return volume.name in self._promised_volumes
+
+    def reach(self, volume: Volume) -> Numbers:
+        """The rows of the nodes that can use the volume."""
+        self._follow_nodes()
+        if volume.node_affinity not in self._reach:
+            self._reach[volume.node_affinity] = np.flatnonzero(self._nodes.matching(volume.node_affinity))
+        return self._reach[volume.node_affinity]
+
+    def attach_limits(self, driver: str) -> Numbers:
+        self._follow_nodes()
+        if driver not in self._limit_columns:
+            column = self._limit_columns[driver] = np.full(self._nodes.capacity, NO_LIMIT)
+            for name, limits in self._limits.items():
+                if driver in limits.limits and self._nodes.node(name):
+                    column[self._nodes.hosts[name].row] = limits.limits[driver]
+        return self._limit_columns[driver]
+
+    def _follow_nodes(self) -> None:
+        if self._layout != self._nodes.layout or len(self._reach) > 2 * len(self.volumes) + 16:
+            self._layout = self._nodes.layout
+            self._reach.clear()
+            self._limit_columns.clear()

@@ -1,0 +1,110 @@
+"""What the three deciders have in common: a world, a round's outbox, and replay."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from berth.config.settings import Config
+from berth.model.commands import Order, PodOrder
+from berth.model.pods import Pod
+from berth.model.records import Decision, Record, StateRecord
+from berth.model.rounds import Round
+from berth.model.state import Progress
+from berth.state.world import World
+
+C = TypeVar("C", bound=Order)
+P = TypeVar("P", bound=PodOrder)
+
+
+class Outbox:
+    """One round's decisions. Each is applied as it is added, so the next one sees its effect."""
+
+    def __init__(self, decider: "WorldDecider", now_ms: int, limit: int) -> None:
+        self.now_ms = now_ms
+        self.decisions: list[Decision] = []
+        self._limit = limit
+        self._apply = decider.apply
+        self._id_prefix = f"{decider.service}-{decider.round + 1}-"
+
+    @property
+    def full(self) -> bool:
+        return len(self.decisions) >= self._limit
+
+    def add(self, decision: Decision) -> None:
+        self.decisions.append(decision)
+        self._apply(decision)
+
+    def command(self, kind: type[C], **fields: Any) -> C:
+        command: Any = kind(id=f"{self._id_prefix}{len(self.decisions)}", at_ms=self.now_ms, **fields)
+        self.add(command)
+        return command  # type: ignore[no-any-return]
+
+    def about(self, pod: Pod, kind: type[P], **fields: Any) -> P:
+        return self.command(kind, uid=pod.uid, namespace=pod.namespace, name=pod.name, **fields)
+
+
+class WorldDecider:
+    """Implements `Decider`. Whatever a subclass's `apply` changes for a decision must be journalled."""
+
+    service: str
+    follows_scheduler = False
+
+    def __init__(self, config: Config) -> None:
+        self.world = World(config)
+        self.round = 0
+        self.decided_ms = 0
+
+    def plan(self, outbox: Outbox) -> None:
+        """Adds this round's decisions. It is not called while a list is awaited."""
+        raise NotImplementedError
+
+    def forget_caches(self) -> None:
+        """Called when a round was taken back, and anything concluded in it may no longer hold."""
+
+    def configure(self, config: Config) -> None:
+        self.world.configure(config)
+
+    def apply(self, record: Record) -> None:
+        if not isinstance(record, Round):
+            self.world.apply(record)
+        elif record.service == self.service:
+            self.round, self.world.now_ms = record.number, record.now_ms
+            if record.limit:
+                self.decided_ms, self.world.nodes_changed = record.now_ms, False
+
+    def decide(self, now_ms: int, limit: int) -> list[Decision]:
+        outbox = Outbox(self, now_ms, limit)
+        if limit and not self.world.producers.awaited:
+            self.plan(outbox)
+        return outbox.decisions
+
+    def redecide(self, now_ms: int, limit: int, recorded: Sequence[Decision]) -> list[Decision]:
+        journal = self.world.journal
+        journal.begin()
+        decisions = self.decide(now_ms, limit)
+        if decisions == list(recorded):
+            journal.keep()
+            return decisions
+        journal.roll_back()
+        self.forget_caches()
+        for decision in recorded:
+            self.apply(decision)
+        return decisions
+
+    def snapshot(self) -> Iterator[StateRecord]:
+        world = self.world
+        yield Progress(
+            round=self.round,
+            now_ms=world.now_ms,
+            arrivals=world.pods.arrivals,
+            decided_ms=self.decided_ms,
+            nodes_changed=world.nodes_changed,
+        )
+        yield from world.snapshot()
+
+    def restore(self, record: StateRecord) -> None:
+        if not isinstance(record, Progress):
+            self.world.restore(record)
+            return
+        self.round, self.decided_ms = record.round, record.decided_ms
+        self.world.now_ms, self.world.nodes_changed = record.now_ms, record.nodes_changed
+        self.world.pods.arrivals = record.arrivals

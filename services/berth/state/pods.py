@@ -1,0 +1,239 @@
+"""The assume cache: every live pod by UID, and the room that each is charged."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from berth.model import events
+from berth.model.commands import Bind, DeletePlaceholder, Evict, FailPod, Notice, PodOrder, Unschedulable
+from berth.model.events import CommandDeferred, Outcome
+from berth.model.pods import Pod
+from berth.model.state import Origin, PodState, Tombstone
+from berth.placement import changes
+from berth.placement.cluster import Cluster
+from berth.placement.hosts import NOMINATED, SETTLED, TERMINATING, Occupant
+from berth.state.budgets import Budgets
+from berth.state.journal import Journal
+
+# Told of each change: the old and new state, then the old and new occupant.
+Observer = Callable[[PodState | None, PodState | None, Occupant | None, Occupant | None], None]
+
+MAX_TOMBSTONES = 10_000
+_FIRST_BIND_RETRY_MS = 1_000
+_FIRST_ENDING_RETRY_MS = 5_000
+_MAX_DOUBLINGS = 6
+
+
+class Pods:
+    def __init__(self, cluster: Cluster, budgets: Budgets, journal: Journal) -> None:
+        # In order of arrival.
+        self.by_uid: dict[str, PodState] = {}
+        self.arrivals = 0
+        self.observer: Observer | None = None
+        self._uid_by_key: dict[str, str] = {}
+        self._tombstones: OrderedDict[str, int] = OrderedDict()
+        self._cluster = cluster
+        self._budgets = budgets
+        self._journal = journal
+
+    def named(self, key: str) -> PodState | None:
+        return self.by_uid.get(self._uid_by_key.get(key, ""))
+
+    def seen(self, pod: Pod, origin: Origin, at_ms: int, ours: bool) -> None:
+        state = self.by_uid.get(pod.uid)
+        if state is not None:
+            self._seen_again(state, pod, origin, at_ms, ours)
+            return
+        if pod.created_ms <= self._tombstones.get(pod.uid, pod.created_ms - 1):
+            return
+        if (namesake := self.named(pod.key)) is not None:
+            # A list is the truth of the moment, whatever the creation times say.
+            if pod.created_ms < namesake.pod.created_ms and origin == namesake.origin:
+                return
+            self.remove(namesake.pod.uid)
+        if not pod.finished:
+            self.arrivals += 1
+            waiting = ours and not pod.node and not pod.terminating
+            self.restore(
+                PodState(
+                    origin=origin,
+                    arrival=self.arrivals,
+                    node=pod.node,
+                    bound_ms=min(pod.started_ms or at_ms, at_ms) if pod.node else 0,
+                    held_node=pod.nominated_node if waiting else "",
+                    pod=pod,
+                )
+            )
+
+    def _seen_again(self, state: PodState, pod: Pod, origin: Origin, at_ms: int, ours: bool) -> None:
+        old = state.pod
+        if pod.finished:
+            self.remove(pod.uid)
+            return
+        # Neither a binding nor a deletion can be taken back, and a UID keeps its address.
+        node, terminating = pod.node or old.node, pod.terminating or old.terminating
+        if (node, terminating, old.name, old.namespace) != (
+            pod.node,
+            pod.terminating,
+            pod.name,
+            pod.namespace,
+        ):
+            pod = replace(pod, node=node, terminating=terminating, name=old.name, namespace=old.namespace)
+        if not state.node and (node or terminating or not ours):
+            state = self._without_hold(state)
+        if node and not old.node:
+            state = replace(state, bound_ms=at_ms, bind_id="", bind_queued=False)
+            if state.partner_uid:
+                state = replace(state, partner_uid="")
+                self._cluster.note(changes.VICTIMS)
+        if pod.annotations != old.annotations or pod.labels != old.labels:
+            self._cluster.note(changes.VICTIMS)
+        self._put(pod.uid, replace(state, pod=pod, origin=origin, node=node or state.node))
+
+    def remove(self, uid: str) -> None:
+        state = self.by_uid.get(uid)
+        if state is None:
+            return
+        if not state.node:
+            self._without_hold(state)
+        self._put(uid, None)
+        del self._uid_by_key[state.pod.key]
+        self.bury(Tombstone(uid, state.pod.created_ms))
+
+    def bury(self, tombstone: Tombstone) -> None:
+        self._tombstones[tombstone.uid] = tombstone.created_ms
+        if len(self._tombstones) > MAX_TOMBSTONES:
+            self._tombstones.popitem(last=False)
+
+    def ordered(self, command: PodOrder) -> None:
+        state = self.by_uid.get(command.uid)
+        if state is None:
+            return
+        if isinstance(command, Bind):
+            if state.pod.node:
+                return
+            state = replace(
+                state,
+                node=command.node,
+                bind_id=command.id,
+                bind_queued=True,
+                volumes=command.volumes,
+                held_node="",
+                reported_reason="",
+                reported_message="",
+            )
+        elif isinstance(command, Unschedulable):
+            if not state.node:
+                state = replace(self._without_hold(state), held_node=command.nominated_node)
+            state = replace(state, reported_reason=command.reason, reported_message=command.message)
+        elif isinstance(command, Notice):
+            state = replace(state, noticed=True)
+        elif isinstance(command, DeletePlaceholder):
+            self._replace(state, command)
+            return
+        elif isinstance(command, Evict):
+            self._budgets.spend(state.pod)
+            state = replace(state, ending_id=command.id)
+        elif isinstance(command, FailPod):
+            state = replace(state if state.node else self._without_hold(state), ending_id=command.id)
+        self._put(command.uid, state)
+
+    def deferred(self, notice: CommandDeferred) -> None:
+        state = self.by_uid.get(notice.target)
+        if state is not None and state.bind_id == notice.command_id:
+            self._put(notice.target, replace(state, bind_queued=False))
+
+    def settled(self, outcome: Outcome, at_ms: int) -> None:
+        """Only the outcome of the very command that a pod waits on can change it."""
+        state = self.by_uid.get(outcome.target)
+        if state is None or not outcome.command_id:
+            return
+        if outcome.command_id == state.bind_id:
+            if outcome.applied or (outcome.reason == events.BOUND_ELSEWHERE and outcome.node):
+                state = replace(
+                    state, bind_queued=False, node=state.node if outcome.applied else outcome.node
+                )
+            else:
+                state = replace(state, node="", bind_id="", bind_queued=False, volumes=(), partner_uid="")
+                state = _backed_off(state, at_ms, _FIRST_BIND_RETRY_MS)
+        elif outcome.command_id == state.ending_id and not outcome.applied and outcome.reason != events.GONE:
+            self._budgets.refund(state.pod)
+            self._cluster.note(changes.VICTIMS)
+            self._drop_claims_on(state)
+            state = _backed_off(replace(state, ending_id="", partner_uid=""), at_ms, _FIRST_ENDING_RETRY_MS)
+        else:
+            return
+        self._put(outcome.target, state)
+
+    def records(self) -> Iterator[PodState | Tombstone]:
+        yield from self.by_uid.values()
+        yield from (Tombstone(uid, created_ms) for uid, created_ms in self._tombstones.items())
+
+    def restore(self, state: PodState) -> None:
+        self._uid_by_key[state.pod.key] = state.pod.uid
+        self._put(state.pod.uid, state)
+
+    def _replace(self, placeholder: PodState, command: DeletePlaceholder) -> None:
+        member = self.by_uid.get(command.member_uid)
+        in_place = False
+        if member is not None and not member.node:
+            in_place = bool(placeholder.node) and command.member_node == placeholder.node
+            self._put(
+                command.member_uid, replace(member, held_node=command.member_node, partner_uid=command.uid)
+            )
+        partner = command.member_uid if in_place else ""
+        self._put(command.uid, replace(placeholder, ending_id=command.id, partner_uid=partner))
+
+    def _drop_claims_on(self, placeholder: PodState) -> None:
+        member = self.by_uid.get(placeholder.partner_uid)
+        if member is not None and not member.node:
+            self._put(member.pod.uid, replace(member, held_node="", partner_uid=""))
+
+    def _without_hold(self, state: PodState) -> PodState:
+        """A placeholder that the pod was replacing is charged again until it has gone."""
+        if not state.held_node and not state.partner_uid:
+            return state
+        placeholder = self.by_uid.get(state.partner_uid)
+        if placeholder is not None and placeholder.partner_uid == state.pod.uid:
+            self._put(state.partner_uid, replace(placeholder, partner_uid=""))
+        return replace(state, held_node="", partner_uid="")
+
+    def _put(self, uid: str, new: PodState | None) -> None:
+        old = self.by_uid.get(uid)
+        self._journal.remember(self._put, uid, old)
+        if new is None:
+            del self.by_uid[uid]
+        else:
+            self.by_uid[uid] = new
+        self._charge(uid, old, new)
+        partner_uid = (new and new.partner_uid) or (old and old.partner_uid)
+        if partner_uid and (partner := self.by_uid.get(partner_uid)) is not None:
+            self._charge(partner_uid, partner, partner)
+
+    def _charge(self, uid: str, old: PodState | None, new: PodState | None) -> None:
+        before = self._cluster.occupants.get(uid)
+        after = None if new is None else self._occupant(new)
+        self._cluster.set_occupant(uid, after)
+        if self.observer is not None:
+            self.observer(old, new, before, after)
+
+    def _occupant(self, state: PodState) -> Occupant | None:
+        pod = state.pod
+        partner = self.by_uid.get(state.partner_uid) if state.partner_uid else None
+        paired = partner is not None and partner.partner_uid == pod.uid
+        # A member stands in for its placeholder from the decision on, at the placeholder's size.
+        if partner is not None and paired and state.node and not partner.node:
+            return None
+        if state.node:
+            presence = TERMINATING if pod.terminating else SETTLED
+            return Occupant(pod, state.node, pod.spec.requests, presence, state.volumes)
+        if not state.held_node:
+            return None
+        requests = partner.pod.spec.requests if partner is not None and paired else pod.spec.requests
+        return Occupant(pod, state.held_node, requests, SETTLED if state.partner_uid else NOMINATED)
+
+
+def _backed_off(state: PodState, at_ms: int, first_ms: int) -> PodState:
+    delay = first_ms << min(state.failures, _MAX_DOUBLINGS)
+    return replace(state, failures=state.failures + 1, retry_ms=at_ms + delay)

@@ -1,0 +1,217 @@
+"""The cluster as the log tells it: events, and commands about pods, folded in order."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from berth.config.settings import Config
+from berth.model.commands import PodOrder
+from berth.model.events import (
+    CommandDeferred,
+    Fact,
+    ListEnded,
+    ListStarted,
+    NodeSeen,
+    ObjectGone,
+    ObjectSeen,
+    Outcome,
+    PodSeen,
+    ProducerClaimed,
+    UsageSampled,
+)
+from berth.model.nodes import Node
+from berth.model.objects import KINDS, Budget, Namespace, Object, key_of, object_key
+from berth.model.pods import Pod
+from berth.model.records import Record, StateRecord
+from berth.model.state import (
+    BudgetSpent,
+    NodePressure,
+    ObjectState,
+    PodState,
+    ProducerState,
+    Tombstone,
+    WorldRecord,
+)
+from berth.model.usage import Usage
+from berth.placement import changes
+from berth.placement.cluster import Cluster
+from berth.placement.fit import Fit, Fitter
+from berth.placement.storage import StorageObject
+from berth.policy.ownership import is_ours
+from berth.policy.queues import queue_tree
+from berth.policy.thresholds import pressed_signals
+from berth.state.budgets import Budgets
+from berth.state.journal import Journal, Table
+from berth.state.pods import Pods
+from berth.state.producers import Producers
+
+T = TypeVar("T", bound=Node | Object)
+_POD, _NODE = KINDS[Pod], KINDS[Node]
+
+
+class World:
+    def __init__(self, config: Config) -> None:
+        self.journal = Journal()
+        self.cluster = Cluster()
+        self.budgets = Budgets(self.journal)
+        self.pods = Pods(self.cluster, self.budgets, self.journal)
+        self.producers = Producers()
+        self.pressure: Table[NodePressure] = Table(self.journal)
+        # The time of the last round. It stands in for an event's own where that is earlier or missing.
+        self.now_ms = 0
+        self.nodes_changed = False
+        self._objects: dict[str, dict[str, ObjectState]] = {k: {} for k in KINDS.values() if k != _POD}
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self.config = config
+        tree = queue_tree(config)
+        self.fit = Fitter(self.cluster, (tree and tree.node_strategy) or config.strategy)
+        for pressure in self.pressure:
+            self._set_pressure(pressure.node, pressure)
+
+    def get(self, kind: type[T], key: str) -> T | None:
+        state = self._objects[KINDS[kind]].get(key)
+        return state.object if state is not None and isinstance(state.object, kind) else None
+
+    def all(self, kind: type[T]) -> list[T]:
+        """In order of namespace and name."""
+        table = self._objects[KINDS[kind]]
+        return [item for key in sorted(table) if isinstance(item := table[key].object, kind)]
+
+    def pods_on(self, node: str) -> list[PodState]:
+        """Those bound, assumed or holding room there, in order of arrival."""
+        host = self.cluster.nodes.hosts.get(node)
+        states = [self.pods.by_uid[uid] for uid in host.occupants if uid in self.pods.by_uid] if host else []
+        return sorted(states, key=lambda state: state.arrival)
+
+    @contextmanager
+    def judging(self, pod: Pod) -> Iterator[Fit]:
+        """The pod's fit, with whatever room it already takes set aside."""
+        with self.cluster.overlay():
+            self.cluster.remove(pod.uid)
+            yield self.fit(pod)
+
+    def apply(self, record: Record) -> None:
+        if isinstance(record, PodOrder):
+            self.pods.ordered(record)
+        elif isinstance(record, ProducerClaimed):
+            self.producers.claim(record)
+        elif isinstance(record, Fact) and not self.producers.is_stale(record):
+            self._observe(record)
+
+    def time_of(self, fact: Fact) -> int:
+        return max(fact.at_ms, self.now_ms)
+
+    def snapshot(self) -> Iterator[WorldRecord]:
+        yield from self.producers.records()
+        for table in self._objects.values():
+            yield from (table[key] for key in sorted(table))
+        yield from self.pods.records()
+        yield from self.budgets.records()
+        yield from self.pressure
+
+    def restore(self, record: StateRecord) -> None:
+        match record:
+            case PodState():
+                self.pods.restore(record)
+            case ObjectState():
+                self._store(record)
+            case ProducerState():
+                self.producers.restore(record)
+            case Tombstone():
+                self.pods.bury(record)
+            case BudgetSpent():
+                self.budgets.restore(record)
+            case NodePressure():
+                self._set_pressure(record.node, record)
+
+    def _observe(self, fact: Fact) -> None:
+        match fact:
+            case PodSeen(pod=pod):
+                origin = self.producers.origin(fact.producer, _POD)
+                self.pods.seen(pod, origin, self.time_of(fact), is_ours(pod, self.config))
+            case Outcome():
+                self.pods.settled(fact, self.time_of(fact))
+            case ObjectGone():
+                self._gone(fact)
+            case NodeSeen(node=item) | ObjectSeen(object=item):
+                origin = self.producers.origin(fact.producer, KINDS[type(item)])
+                self.nodes_changed |= (
+                    self._store(ObjectState(origin=origin, object=item)) and type(item) is Node
+                )
+            case CommandDeferred():
+                self.pods.deferred(fact)
+            case UsageSampled():
+                self._sampled(fact.usage)
+            case ListStarted() if fact.kind:
+                self.producers.start_list(fact.producer, fact.kind)
+            case ListEnded() if fact.kind:
+                self._drop_unlisted(fact)
+
+    def _gone(self, gone: ObjectGone) -> None:
+        if gone.kind == _POD:
+            self.pods.remove(gone.uid)
+            return
+        state = self._objects.get(gone.kind, {}).get(object_key(gone.namespace, gone.name))
+        if state is not None and state.object.uid == gone.uid:
+            self._discard(state.object)
+
+    def _drop_unlisted(self, ended: ListEnded) -> None:
+        listed = self.producers.end_list(ended.producer, ended.kind)
+
+        def unlisted(state: PodState | ObjectState) -> bool:
+            return state.origin.producer == listed.producer and state.origin.listing < listed.listing
+
+        if ended.kind == _POD:
+            for pod_state in list(filter(unlisted, self.pods.by_uid.values())):
+                self.pods.remove(pod_state.pod.uid)
+        for state in list(filter(unlisted, self._objects.get(ended.kind, {}).values())):
+            self._discard(state.object)
+
+    def _store(self, state: ObjectState) -> bool:
+        """Returns whether the object has changed."""
+        item = state.object
+        table = self._objects[KINDS[type(item)]]
+        old = table.get(key_of(item))
+        table[key_of(item)] = state
+        if old is not None and old.object == item:
+            return False
+        if old is not None and isinstance(item, Node) and old.object.uid != item.uid:
+            self._set_pressure(item.name, None)
+        self._index(item, True)
+        return True
+
+    def _discard(self, item: Node | Object) -> None:
+        del self._objects[KINDS[type(item)]][key_of(item)]
+        self._index(item, False)
+        if isinstance(item, Node):
+            self.nodes_changed = True
+            self._set_pressure(item.name, None)
+
+    def _index(self, item: Node | Object, present: bool) -> None:
+        if isinstance(item, Node):
+            self.cluster.set_node(item.name, item if present else None)
+        elif isinstance(item, Namespace):
+            self.cluster.set_namespace(item.name, item.labels if present else None)
+        elif isinstance(item, StorageObject):
+            self.cluster.set_storage(item, present)
+        elif isinstance(item, Budget):
+            if present:
+                self.budgets.put(item, self.pods.by_uid)
+            else:
+                self.budgets.remove(item)
+            self.cluster.note(changes.BUDGETS)
+
+    def _sampled(self, usage: Usage) -> None:
+        last = self.pressure.get(usage.node)
+        known = usage.node in self._objects[_NODE]
+        if self.config.eviction is not None and known and (last is None or usage.taken_ms >= last.taken_ms):
+            signals = pressed_signals(self.config.eviction, usage, last.signals if last else ())
+            self._set_pressure(usage.node, NodePressure(usage.node, usage.taken_ms, signals))
+
+    def _set_pressure(self, node: str, pressure: NodePressure | None) -> None:
+        self.pressure.put(node, pressure)
+        # Advice must touch nothing, and that includes placement.
+        acting = self.config.eviction is not None and self.config.eviction.mode == "evict"
+        self.cluster.set_pressure(node, acting and pressure is not None and bool(pressure.signals))
