@@ -20,14 +20,19 @@ admission: {{bypassNamespaces: "^kube-, ^[[:digit:]]"}}
 queues:
   partitions:
   - name: default
-    placementrules: [{{name: user, create: true, parent: {{name: fixed, value: a}}, filter: {{users: [a.*]}}}}]
+    placementrules:
+    - {{name: user, create: true, parent: {{name: fixed, value: a}}, filter: {{users: [a.*]}}}}
     queues:
     - name: root
       submitacl: '*'
-      queues: [{{name: a, parent: true, resources: {{max: {{vcore: 2}}}}, properties: {{preemption.delay: 5s}}}}]
+      queues:
+      - {{name: a, parent: true, resources: {{max: {{vcore: 2}}}}, properties: {{preemption.delay: 5s}}}}
 nodeGroups: [{{name: workers, min: 0, max: 10, template: {TEMPLATE}}}]
 scaleDown: {{afterSeconds: 600}}
-eviction: {{hard: {{nodefs.available: 10%}}, soft: {{memory.available: 1Gi}}, softGracePeriod: {{memory.available: 1m}}}}
+eviction:
+  hard: {{nodefs.available: 10%}}
+  soft: {{memory.available: 1Gi}}
+  softGracePeriod: {{memory.available: 1m}}
 """
 
 
@@ -51,7 +56,8 @@ def test_the_file_overrides_documents_key_by_key(tmp_path):
     (tmp_path / "c.yaml").write_text(
         "eviction: {mode: advise, hard: {pid.available: 5}}\nscaleDown: null\nsink:"
     )
-    base = "kind: BerthConfig\nstrategy: pack\nscaleDown: {}\neviction: {usePriority: false, hard: {nodefs.available: 1}}"
+    base = "kind: BerthConfig\nstrategy: pack\nscaleDown: {}\n"
+    base += "eviction: {usePriority: false, hard: {nodefs.available: 1}}"
     config = load(base, tmp_path / "c.yaml")
     assert (config.strategy, config.scale_down, config.sink.qps) == ("pack", None, 200)
     eviction = config.eviction
@@ -77,7 +83,7 @@ REFUSED = {
     "schedulerNames: give at least one": "schedulerNames: []",
     "topicPrefix": "topicPrefix: a b",
     "admission.processNamespaces: '(' is not a regular expression": "admission: {processNamespaces: 'a,('}",
-    "eviction.hard.memory.avail: unknown signal; did you mean memory.available?": "eviction: {hard: {memory.avail: 1}}",
+    "hard.memory.avail: unknown signal; did you mean memory.available?": "eviction: {hard: {memory.avail: 1}}",
     "eviction.hard.memory.available: '1GB' is not a quantity": "eviction: {hard: {memory.available: 1GB}}",
     "eviction.hard.memory: {'available'": "eviction: {hard: {memory: {available: 1}}}",
     "'120%' is not a percentage": "eviction: {hard: {nodefs.available: 120%}}",
@@ -85,6 +91,8 @@ REFUSED = {
     "'soon' is not a duration": "eviction: {softGracePeriod: {pid.available: soon}}",
     "nodeGroups[0].max is missing": f"nodeGroups: [{{name: a, template: {TEMPLATE}}}]",
     "nodeGroups[0].min: 2 is more": f"nodeGroups: [{{name: a, min: 2, max: 1, template: {TEMPLATE}}}]",
+    "template: status.allocatable is missing": "nodeGroups: [{name: a, max: 1, template: {}}]",
+    "nodeGroups[0].template: cpu: 'many'": FULL.replace("cpu: 4", "cpu: many"),
     "2 groups have the name a": f"nodeGroups: [&g {{name: a, max: 1, template: {TEMPLATE}}}, *g]",
     "one partition named default": "queues: {partitions: [{name: other}]}",
     "queues[a.b].name must be 1 to 64": queues("{name: a.b}"),
@@ -97,10 +105,12 @@ REFUSED = {
         "{name: a, resources: {guaranteed: {vcore: 2}, max: {vcore: 1}}}"
     ),
     "queues[c].resources.max has memory 2Gi, more than the max of a parent (1Gi)": queues(
-        "{name: a, resources: {max: {memory: 1Gi}}, queues: [{name: b, queues: [{name: c, resources: {max: {memory: 2Gi}}}]}]}"
+        "{name: a, resources: {max: {memory: 1Gi}}, "
+        "queues: [{name: b, queues: [{name: c, resources: {max: {memory: 2Gi}}}]}]}"
     ),
     "children's resources.guaranteed has vcore 2, more than its own guaranteed (1)": queues(
-        "{name: a, resources: &r {guaranteed: {vcore: 1}}, queues: [{name: b, resources: *r}, {name: c, resources: *r}]}"
+        "{name: a, resources: &r {guaranteed: {vcore: 1}}, "
+        "queues: [{name: b, resources: *r}, {name: c, resources: *r}]}"
     ),
     "queues[a].maxapplications must be from 1 to its parent's 2": queues("{name: a}", "maxapplications: 2,"),
     "queues[a].submitacl must be": queues("{name: a, submitacl: 'a b c'}"),

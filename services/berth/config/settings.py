@@ -42,7 +42,7 @@ class Admission(Section, frozen=True, kw_only=True):
     generate_unique_app_id: bool = False
     bypass_auth: bool = False
     trust_controllers: bool = True
-    system_users: str = "^system:serviceaccount:kube-system:"
+    system_users: str = "^system:serviceaccount:kube-system:,^system:kube-controller-manager$"
     external_users: str = ""
     external_groups: str = ""
 

@@ -12,6 +12,7 @@ from berth.config.eviction import thresholds
 from berth.config.queues import parse_queues
 from berth.config.settings import ANY_SCHEDULER, Config, NodeGroupSettings
 from berth.config.values import at_key, choices_hint, near_miss, parse_patterns
+from berth.kube.decode.nodes import decode_node
 from berth.model.errors import InputError
 from berth.model.names import is_label_value
 from berth.model.nodes import NODE_GROUP_LABEL
@@ -159,3 +160,6 @@ def _check_group(group: NodeGroupSettings, key: str) -> None:
         raise InputError(f"{key}.min: {group.min} is more than its max of {group.max}")
     if group.template.get("kind", "Node") != "Node":
         raise InputError(f"{key}.template: must be a Node manifest")
+    with at_key(f"{key}.template"):
+        if not decode_node(group.template).allocatable:
+            raise InputError("status.allocatable is missing, so no pod could ever fit")

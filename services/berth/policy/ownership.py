@@ -23,7 +23,11 @@ def is_ours(pod: Pod, config: Config) -> bool:
 
 
 def is_ignored(pod: Pod) -> bool:
-    return parse_bool(pod.annotations.get(keys.IGNORE)) is True
+    return marks_ignored(pod.annotations)
+
+
+def marks_ignored(annotations: Mapping[str, str]) -> bool:
+    return parse_bool(annotations.get(keys.IGNORE)) is True
 
 
 def is_placeholder(pod: Pod) -> bool:

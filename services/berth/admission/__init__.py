@@ -1,0 +1,1 @@
+"""The mutating webhook that decides, namespace by namespace, which pods are Berth's."""

@@ -1,0 +1,145 @@
+"""The webhook's answer to a request. It is a pure function, shared by the service and `berth admit`."""
+
+import base64
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from berth.admission import identity
+from berth.admission.patch import patch_for
+from berth.admission.request import REVIEW_KIND, PodView, Request, Review, pod_at
+from berth.config.settings import ANY_SCHEDULER, Admission, Config
+from berth.config.values import matches_any
+from berth.model.base import EMPTY
+from berth.model.errors import InputError
+from berth.policy import keys
+from berth.policy.applications import declared_id, shared_id, unique_id
+from berth.policy.ownership import marks_ignored, parse_bool
+
+DEFAULT_SCHEDULER = "default-scheduler"
+_OWN_NAME = "berth"
+# A scheduler that had to place its own pods, or its broker's, could never start.
+_SCHEDULER_LABELS = (("app.kubernetes.io/part-of", "berth"), ("app", "berth"), ("app", "yunikorn"))
+_MIRROR = "kubernetes.io/config.mirror"
+
+
+class Surroundings(msgspec.Struct, frozen=True):
+    """The annotations of the request's namespace and of the pod's PriorityClass. Empty if unknown."""
+
+    namespace: Mapping[str, str] = EMPTY
+    priority_class: Mapping[str, str] = EMPTY
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    patch: tuple[dict[str, Any], ...] = ()
+    denial: str = ""
+    warning: str = ""
+
+
+def priority_class_of(request: Request) -> str:
+    """The class whose annotations `judge` needs, or nothing."""
+    try:
+        return pod_at(request.object, ()).priority_class if request.pod_path == () else ""
+    except InputError:
+        return ""
+
+
+def judge(request: Request, config: Config, surroundings: Surroundings) -> Verdict:
+    path, settings = request.pod_path, config.admission
+    if path is None:
+        return Verdict()
+    try:
+        pod = pod_at(request.object, path)
+        old = pod_at(request.old_object, path) if request.operation == "UPDATE" else None
+    except InputError as error:
+        return Verdict(
+            warning=f"Berth left this {request.object_kind} unchanged, as it cannot read it: {error}"
+        )
+    if denial := identity.denial(request, pod, old, settings):
+        return Verdict(denial=denial)
+    if _is_exempt(pod) or not _is_processed(request.namespace, settings, surroundings):
+        return Verdict()
+    annotations = identity.stamp(request, pod, old, settings)
+    wanted: dict[str, Any] = {}
+    if request.object_kind == "Pod" and old is None:
+        wanted = _for_new_pod(pod, request.namespace, config, surroundings, annotations)
+    elif annotations:
+        wanted = {"metadata": {"annotations": annotations}}
+    for key in reversed(path):
+        wanted = {key: wanted}
+    return Verdict(patch=tuple(patch_for(request.object, wanted)))
+
+
+def answer(review: Review, verdict: Verdict) -> dict[str, Any]:
+    response: dict[str, Any] = {"uid": review.request.uid, "allowed": not verdict.denial}
+    if verdict.denial:
+        response["status"] = {"code": 403, "reason": "Forbidden", "message": verdict.denial}
+    if verdict.warning:
+        response["warnings"] = [verdict.warning]
+    if verdict.patch:
+        response["patchType"] = "JSONPatch"
+        response["patch"] = base64.b64encode(msgspec.json.encode(verdict.patch)).decode()
+    return {"apiVersion": review.api_version, "kind": REVIEW_KIND, "response": response}
+
+
+def _is_exempt(pod: PodView) -> bool:
+    """A placeholder is already as the scheduler planned it, and a mirror pod is only a reflection."""
+    return (
+        any(pod.labels.get(key) == value for key, value in _SCHEDULER_LABELS)
+        or parse_bool(pod.annotations.get(keys.PLACEHOLDER)) is True
+        or _MIRROR in pod.annotations
+    )
+
+
+def _is_processed(namespace: str, settings: Admission, surroundings: Surroundings) -> bool:
+    override = surroundings.namespace.get(keys.NAMESPACE_PROCESSED)
+    return _selected(namespace, override, settings.process_namespaces, settings.bypass_namespaces)
+
+
+def _is_labelled(namespace: str, settings: Admission, surroundings: Surroundings) -> bool:
+    override = surroundings.namespace.get(keys.NAMESPACE_LABELLED)
+    return _selected(namespace, override, settings.label_namespaces, settings.no_label_namespaces)
+
+
+def _selected(namespace: str, override: str | None, included: str, excluded: str) -> bool:
+    if override is not None:
+        return override == "true"
+    everyone = not included.strip(", \t\n")
+    return (everyone or matches_any(included, namespace)) and not matches_any(excluded, namespace)
+
+
+def _for_new_pod(
+    pod: PodView, namespace: str, config: Config, surroundings: Surroundings, stamp: dict[str, str]
+) -> dict[str, Any]:
+    names = [name for name in config.scheduler_names if name != ANY_SCHEDULER] or [_OWN_NAME]
+    labelled = _is_labelled(namespace, config.admission, surroundings)
+    metadata = {"annotations": dict(stamp)}
+    if labelled and not marks_ignored(pod.annotations):
+        if labels := _labels(pod, namespace, config.admission):
+            metadata["labels"] = labels
+        if pod.annotations.get(keys.ALLOW_PREEMPTION) not in ("true", "false"):
+            spared = surroundings.priority_class.get(keys.ALLOW_PREEMPTION) == "false"
+            metadata["annotations"][keys.ALLOW_PREEMPTION] = "false" if spared else "true"
+        return {"metadata": metadata, "spec": {"schedulerName": names[0]}}
+    if not labelled:
+        metadata["annotations"][keys.IGNORE] = "true"
+    if config.admission.rename_ignored:
+        return {"metadata": metadata, "spec": {"schedulerName": names[0]}}
+    # An ignored pod that still named Berth would wait for ever.
+    spec = {"schedulerName": DEFAULT_SCHEDULER} if pod.scheduler_name in names else {}
+    return {"metadata": metadata, "spec": spec}
+
+
+def _labels(pod: PodView, namespace: str, settings: Admission) -> dict[str, str]:
+    labels = {}
+    identifier = pod.labels.get(keys.APP_ID)
+    if not declared_id(pod.annotations, pod.labels):
+        identifier = (
+            unique_id(namespace, pod.uid) if settings.generate_unique_app_id else shared_id(namespace)
+        )
+    if identifier:
+        labels = {keys.APP_ID: identifier, keys.OLD_APP_ID_LABEL: identifier}
+    if queue := pod.labels.get(keys.QUEUE):
+        labels[keys.OLD_QUEUE_LABEL] = queue
+    return labels

@@ -1,0 +1,120 @@
+"""The webhook's TLS server. It needs neither Kafka nor the scheduler."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+
+import msgspec
+import structlog
+from aiohttp import web
+
+from berth.admission.annotations import AnnotationCache
+from berth.admission.certificate import ReloadingCertificate
+from berth.admission.request import Request, parse_review
+from berth.admission.review import Surroundings, answer, judge, priority_class_of
+from berth.hosting.context import Context
+from berth.kube.calls import NAMESPACES, Resource
+from berth.kube.client import connect
+from berth.kube.decode.objects import parse_json
+from berth.model.errors import InputError
+
+# The API server takes objects of up to 3 MiB, and the review of an update holds two.
+MAX_BODY_BYTES = 8 * 1024 * 1024
+PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "priorityclasses", "PriorityClass")
+_BODY_SECONDS = 10
+_DRAIN_SECONDS = 5
+
+LookUp = Callable[[Request], Awaitable[Surroundings]]
+log = structlog.get_logger()
+
+
+async def serve(context: Context) -> None:
+    listen = context.listen
+    if not (listen.cert_file and listen.key_file):
+        raise InputError(
+            "the API server calls webhooks over TLS: pass --admission-cert-file and --admission-key-file"
+        )
+    certificate = ReloadingCertificate(Path(listen.cert_file), Path(listen.key_file))
+    async with _cluster_look_up(context) as look_up, _running(certificate.follow):
+        runner = web.AppRunner(
+            _application(context, look_up), access_log=None, shutdown_timeout=_DRAIN_SECONDS
+        )
+        await runner.setup()
+        try:
+            try:
+                await web.TCPSite(runner, listen.host, listen.port, ssl_context=certificate.context).start()
+            except OSError as error:
+                raise InputError(
+                    f"admission cannot listen on {listen.host}:{listen.port}: {error.strerror}"
+                ) from None
+            context.ready()
+            await context.stop.wait()
+        finally:
+            await runner.cleanup()
+
+
+def _application(context: Context, look_up: LookUp) -> web.Application:
+    reviews = context.metrics.counter("admission_reviews_total", "Reviews answered.", ("result",))
+
+    async def mutate(http: web.Request) -> web.Response:
+        try:
+            review = parse_review(parse_json(await asyncio.wait_for(http.read(), _BODY_SECONDS)))
+        except (InputError, TimeoutError) as error:
+            reviews.labels("unreadable").inc()
+            return web.Response(status=400, text=f"{str(error) or 'the body did not arrive in time'}\n")
+        verdict = judge(review.request, context.config, await look_up(review.request))
+        reviews.labels("denied" if verdict.denial else "patched" if verdict.patch else "unchanged").inc()
+        if verdict.denial:
+            log.info("denied", namespace=review.request.namespace, cause=verdict.denial)
+        return web.Response(
+            body=msgspec.json.encode(answer(review, verdict)), content_type="application/json"
+        )
+
+    async def healthy(http: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    application = web.Application(client_max_size=MAX_BODY_BYTES)
+    application.add_routes([web.post("/mutate", mutate), web.get("/healthz", healthy)])
+    return application
+
+
+@contextlib.asynccontextmanager
+async def _cluster_look_up(context: Context) -> AsyncIterator[LookUp]:
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            client = await stack.enter_async_context(connect(context.kubeconfig, context.kube_context))
+        except InputError as error:
+            if context.kubeconfig or context.kube_context:
+                raise
+            log.warning(
+                "no cluster, so namespace and PriorityClass annotations are not read", cause=str(error)
+            )
+            client = None
+        if client is None:
+            yield _know_nothing
+            return
+        namespaces, classes = AnnotationCache(client, NAMESPACES), AnnotationCache(client, PRIORITY_CLASSES)
+
+        async def look_up(request: Request) -> Surroundings:
+            return Surroundings(
+                await namespaces.of(request.namespace), await classes.of(priority_class_of(request))
+            )
+
+        async with _running(namespaces.follow), _running(classes.follow):
+            yield look_up
+
+
+async def _know_nothing(request: Request) -> Surroundings:
+    return Surroundings()
+
+
+@contextlib.asynccontextmanager
+async def _running(work: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+    task = asyncio.ensure_future(work())
+    try:
+        yield
+    finally:
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task

@@ -1,0 +1,1 @@
+"""The decider that relieves node pressure, one victim at a time."""
