@@ -10,7 +10,6 @@ from berth.bus.log import (
     Log,
     NewerFormatError,
     commands_topic,
-    missing,
 )
 from berth.bus.records import Barrier, Logged, Unreadable
 from berth.bus.schemas import schema_index
@@ -33,7 +32,6 @@ class Cursor:
         self.topic = topic
         self.reader = log.reader(topic, offset)
         self.pending: deque[Entry] = deque()
-        self._log = log
 
     async def fetch(self, wait_seconds: float = 0) -> bool:
         entries = await self.reader.read(wait_seconds)
@@ -43,11 +41,7 @@ class Cursor:
     async def fetch_expected(self, offset: int) -> None:
         """Fetches once on the way to an offset that is known to have been written."""
         self.reader.end = max(self.reader.end, offset)
-        if await self.fetch() or self.reader.position >= offset:
-            return
-        bounds = await self._log.bounds(self.topic)
-        if bounds.end < offset:
-            raise missing(self.topic, offset - 1, bounds)
+        await self.fetch()
 
     async def take_before(self, offset: int) -> list[Entry]:
         while self.reader.position < offset:

@@ -54,7 +54,19 @@ class History:
         return self
 
     async def __anext__(self) -> Step:
-        recorded = await self._next()
+        recorded = await self.rounds.next_before(self.end)
+        while recorded is None:
+            if not self._follow:
+                raise StopAsyncIteration
+            recorded = await self.rounds.next_arrived(_FOLLOW_WAIT_SECONDS)
+        return await self._step(recorded)
+
+    async def arrived(self) -> Step | None:
+        """The next round if it is there, even beyond the end."""
+        recorded = await self.rounds.next_arrived()
+        return None if recorded is None else await self._step(recorded)
+
+    async def _step(self, recorded: Recorded) -> Step:
         if recorded.configured is not None:
             self._setup = Setup.logged(recorded.configured)
         round = recorded.round
@@ -64,14 +76,6 @@ class History:
         return Step(
             round, intake.records, recorded.decisions, self._setup, recorded.configured, intake.rejected
         )
-
-    async def _next(self) -> Recorded:
-        recorded = await self.rounds.next_before(self.end)
-        while recorded is None:
-            if not self._follow:
-                raise StopAsyncIteration
-            recorded = await self.rounds.next_arrived(_FOLLOW_WAIT_SECONDS)
-        return recorded
 
     async def close(self) -> None:
         await self.rounds.cursor.aclose()

@@ -4,6 +4,7 @@ After any failure the state in memory may be ahead of the log: drop the leader a
 """
 
 from collections.abc import Coroutine, Sequence
+from contextlib import aclosing
 from typing import Any, NamedTuple
 
 import msgspec
@@ -67,7 +68,7 @@ class Leader:
         self._max_inputs = max_inputs
         self._snapshot_every = snapshot_every
         self._committer: Committer | None = None
-        self._inputs: Inputs | None = None
+        self._history: History | None = None
         self._tenure: _Tenure | None = None
         self._after = 0
         # Input before this offset is read before anything more is decided.
@@ -85,23 +86,35 @@ class Leader:
             raise RuntimeError("the leader has not recovered")
         return self._tenure
 
+    async def follow(self) -> bool:
+        """As a standby, folds the next round if there is one. It writes nothing."""
+        if self._history is None:
+            if await self._has_no_past((await self._log.bounds(commands_topic(self.name))).end):
+                return False
+            self._history = self._open(await find_start(self._log, self.name, LATEST))
+        step = await self._history.arrived()
+        if step is not None:
+            self._fold(step)
+        return step is not None
+
+    async def wait_for_rounds(self, seconds: float) -> None:
+        if self._history is not None:
+            await self._history.rounds.cursor.fetch(seconds)
+            return
+        topic = commands_topic(self.name)
+        async with aclosing(Cursor(self._log, topic, (await self._log.bounds(topic)).end)) as cursor:
+            await cursor.fetch(seconds)
+
     async def recover(self) -> None:
         """Fences earlier leaders, commits a barrier, and folds all that came before it."""
         committer = self._committer = await self._log.fence(self.name)
         topic = commands_topic(self.name)
-        ends = await committer.commit({topic: [Barrier(service=self._service, version=__version__)]})
-        start = await self._starting_point(committer, ends[topic])
-        history = History(self._log, self.name, start, ends[topic])
-        self._inputs = history.inputs
-        try:
-            if start is not None:
-                self.machine.restore(start)
-                self._snapshot_size, self._snapshot_ms = len(start.records), start.manifest.round.now_ms
-            async for step in history:
-                self.machine.fold(step)
-                self._count(step)
-        finally:
-            await history.rounds.cursor.aclose()
+        end = (await committer.commit({topic: [Barrier(service=self._service, version=__version__)]}))[topic]
+        history = self._history = self._history or self._open(await self._starting_point(committer, end))
+        history.end = end
+        async for step in history:
+            self._fold(step)
+        await history.rounds.cursor.aclose()
         self._after = history.rounds.after
         self.machine.configure(self._setup)
         leading = history.inputs.leading(self.decider.follows_scheduler)
@@ -110,6 +123,19 @@ class Leader:
             raise missing(EVENTS, self.machine.round.events_offset - 1, events)
         self._backlog_end = (await self._log.bounds(leading.topic)).end
         self._tenure = _Tenure(committer, history.inputs, leading)
+
+    def _open(self, start: Checkpoint | None) -> History:
+        history = History(self._log, self.name, start, 0)
+        if start is not None:
+            self.machine.restore(start)
+            self._snapshot_size, self._snapshot_ms = len(start.records), start.manifest.round.now_ms
+            # The decider has what it needs of them.
+            start.records.clear()
+        return history
+
+    def _fold(self, step: Step) -> None:
+        self.machine.fold(step)
+        self._count(step)
 
     async def _starting_point(self, committer: Committer, end: int) -> Checkpoint | None:
         if self.name != SCHEDULER and await self._has_no_past(end):
@@ -226,8 +252,8 @@ class Leader:
     async def close(self) -> None:
         if self._committer is not None:
             await self._committer.close()
-        if self._inputs is not None:
-            await self._inputs.close()
+        if self._history is not None:
+            await self._history.close()
 
 
 async def _nothing() -> None:

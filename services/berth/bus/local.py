@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Protocol, TypeVar
 
-from berth.bus.log import Bounds, Committer, Entry, FencedError, Reader, Term
+from berth.bus.log import Bounds, Committer, Entry, FencedError, Reader, Term, missing
 from berth.bus.records import Logged
 
 T = TypeVar("T")
@@ -105,7 +105,10 @@ class _LocalReader:
     async def read(self, wait_seconds: float = 0) -> list[Entry]:
         if wait_seconds > 0:
             await self._log.wait_beyond(self._topic, self.position, wait_seconds)
-        self.end = self._log.store.bounds(self._topic).end
+        bounds = self._log.store.bounds(self._topic)
+        if bounds.end < self.end:
+            raise missing(self._topic, self.end - 1, bounds)
+        self.end = bounds.end
         if self.position == self.end:
             return []
         entries = self._log.store.read(self._topic, self.position)

@@ -82,7 +82,8 @@ class Reader(Protocol):
     position: int
     """The next offset. It steps over offsets that hold no record, so loop while it is below a bound."""
     end: int
-    """The topic's end when last heard of. Below it, `read` allows the records a moment to come."""
+    """The topic's end when last heard of. Raise it to an offset that must exist: `read` then allows the
+    records a moment to come, and reports a gap if the topic is shorter."""
 
     async def read(self, wait_seconds: float = 0) -> list[Entry]:
         """The next committed records, as soon as there are any, or none when the wait is over."""

@@ -92,7 +92,7 @@ def generate(directory: Path, *, release: bool = False) -> dict[str, str]:
     schemas = {current_file(name): schema_of(struct) for name, struct in RECORD_TYPES.items()}
     index = {fingerprint_of(schema): file for file, schema in schemas.items()}
     texts = {file: _text(schema) for file, schema in schemas.items()}
-    released = {"format": 0, "fingerprints": []} | _read(directory / RELEASED_FILE)
+    released = _read(directory / RELEASED_FILE) or {"format": 0, "fingerprints": []}
     before = _read(directory / INDEX_FILE).get("schemas", {})
     for key in released["fingerprints"]:
         if key not in index:

@@ -1,0 +1,110 @@
+"""Reads one topic's committed records from an offset. It joins no group and commits nothing."""
+
+import asyncio
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+
+from berth.bus.codec import decode_or_keep
+from berth.bus.kafka.broker import Broker
+from berth.bus.kafka.endpoint import FORMAT_HEADER, Endpoint, close_quietly
+from berth.bus.log import Entry, missing
+
+_PAGE_RECORDS = 5000
+# The broker answers as soon as it has a record, so a long wait costs no latency and saves idle work.
+_FETCH_WAIT_MS = 10_000
+# Passing a transaction's marker does not end aiokafka's wait, so a reader that is behind waits in slices.
+_SLICE_SECONDS = 0.01
+_PATIENCE_SECONDS = 1
+_ABSENT_POLL_SECONDS = 1
+
+
+def _declared_format(headers: list[tuple[str, bytes | None]]) -> int:
+    for key, value in headers:
+        if key == FORMAT_HEADER and value and value.isdigit() and len(value) <= 4:
+            return int(value)
+    return 0
+
+
+class KafkaReader:
+    def __init__(self, endpoint: Endpoint, broker: Broker, topic: str, offset: int) -> None:
+        self.position = self.end = offset
+        self._endpoint = endpoint
+        self._broker = broker
+        self._topic = topic
+        self._partition = TopicPartition(endpoint.named(topic), 0)
+        self._consumer: Any = None
+
+    async def read(self, wait_seconds: float = 0) -> list[Entry]:
+        if self._consumer is None and not await self._start():
+            await asyncio.sleep(min(wait_seconds, _ABSENT_POLL_SECONDS))
+            return []
+        # aiokafka does not yield when it has records at hand, and others share this loop.
+        await asyncio.sleep(0)
+        if self.position < self.end and (entries := await self._catch_up()):
+            return entries
+        return await self._poll(wait_seconds)
+
+    async def _start(self) -> bool:
+        """A consumer would have some brokers create a topic that is absent, with the wrong retention."""
+        exists = await self._broker.find(self._topic) is not None
+        await self._check_reach()
+        if not exists:
+            return False
+        self.end = max(self.end, (await self._broker.bounds(self._topic)).end)
+        consumer = AIOKafkaConsumer(
+            **self._endpoint.options,
+            enable_auto_commit=False,
+            auto_offset_reset="none",
+            isolation_level="read_committed",
+            fetch_max_wait_ms=_FETCH_WAIT_MS,
+            consumer_timeout_ms=_FETCH_WAIT_MS,
+        )
+        try:
+            async with self._endpoint.attempt(f"read {self._partition.topic}"):
+                await consumer.start()
+        except BaseException:
+            await close_quietly(consumer.stop())
+            raise
+        consumer.assign([self._partition])
+        consumer.seek(self._partition, self.position)
+        self._consumer = consumer
+        return True
+
+    async def _check_reach(self) -> None:
+        bounds = await self._broker.bounds(self._topic, committed=False)
+        if self.position < bounds.start:
+            raise missing(self._partition.topic, self.position, bounds)
+        if self.end > bounds.end:
+            raise missing(self._partition.topic, self.end - 1, bounds)
+
+    async def _catch_up(self) -> list[Entry]:
+        loop = asyncio.get_running_loop()
+        before, deadline = self.position, loop.time() + _PATIENCE_SECONDS
+        entries = await self._poll(0)
+        while self.position == before and loop.time() < deadline:
+            entries = await self._poll(_SLICE_SECONDS)
+        if self.position == before:
+            await self._check_reach()
+        return entries
+
+    async def _poll(self, seconds: float) -> list[Entry]:
+        consumer, partition = self._consumer, self._partition
+        async with self._endpoint.attempt(f"read {partition.topic}", None):
+            try:
+                fetched = await consumer.getmany(timeout_ms=seconds * 1000, max_records=_PAGE_RECORDS)
+            except (errors.OffsetOutOfRangeError, errors.NoOffsetForPartitionError):
+                raise missing(
+                    partition.topic, self.position, await self._broker.bounds(self._topic)
+                ) from None
+            self.position = await consumer.position(partition)
+        self.end = max(self.end, self.position, consumer.last_stable_offset(partition) or 0)
+        return [
+            Entry(record.offset, decode_or_keep(record.value or b"", _declared_format(record.headers)))
+            for record in fetched.get(partition, ())
+        ]
+
+    async def close(self) -> None:
+        consumer, self._consumer = self._consumer, None
+        if consumer is not None:
+            await close_quietly(consumer.stop())

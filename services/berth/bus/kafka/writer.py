@@ -1,0 +1,127 @@
+"""Writes records: plainly and idempotently, or in transactions that fence."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from aiokafka import AIOKafkaProducer
+
+from berth.bus.codec import encode, format_of
+from berth.bus.kafka.endpoint import FORMAT_HEADER, Endpoint, close_quietly
+from berth.bus.records import Logged
+from berth.model.errors import UnavailableError
+
+_BATCH_BYTES = 512 * 1024
+# A dead leader's open transaction holds readers back for this long, unless a successor ends it.
+_TRANSACTION_TIMEOUT_MS = 30_000
+
+
+class _Sent(NamedTuple):
+    records: int
+    receipt: "asyncio.Future[Any]"
+
+
+class _Producer:
+    def __init__(self, endpoint: Endpoint, **options: Any) -> None:
+        self.client = AIOKafkaProducer(
+            **endpoint.options, enable_idempotence=True, max_batch_size=_BATCH_BYTES, **options
+        )
+        self._endpoint = endpoint
+
+    def batches(self, records: Sequence[Logged]) -> list[Any]:
+        batches = [self.client.create_batch()]
+        for record in records:
+            headers = [(FORMAT_HEADER, b"%d" % format_of(record))]
+            value = encode(record)
+            while batches[-1].append(timestamp=None, key=None, value=value, headers=headers) is None:
+                batches.append(self.client.create_batch())
+        return batches
+
+    async def send(self, topic: str, batches: list[Any]) -> list[_Sent]:
+        sent = []
+        for batch in batches:
+            receipt = await self.client.send_batch(batch, self._endpoint.named(topic), partition=0)
+            # Only the first failure is awaited, and the rest need not be reported again.
+            receipt.add_done_callback(lambda done: done.cancelled() or done.exception())
+            sent.append(_Sent(batch.record_count(), receipt))
+        return sent
+
+    async def abandon(self) -> None:
+        """`stop` would wait for ever on records that cannot be delivered, so its sender is ended first."""
+        await close_quietly(self.client._sender.close())
+        await close_quietly(self.client.stop())
+        await close_quietly(self.client.client.close())
+
+
+async def _delivered(sent: list[_Sent]) -> range:
+    """From the first record's offset to the one after the last."""
+    offsets = [(await batch.receipt).offset for batch in sent]
+    return range(offsets[0], offsets[-1] + sent[-1].records)
+
+
+class Appender:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._producer: _Producer | None = None
+        self._turn = asyncio.Lock()
+
+    async def append(self, topic: str, records: Sequence[Logged]) -> int:
+        producer = None
+        try:
+            async with self._endpoint.attempt(f"write to {self._endpoint.named(topic)}"):
+                async with self._turn:
+                    producer = self._producer or await self._start()
+                    sent = await producer.send(topic, producer.batches(records))
+                return (await _delivered(sent)).start
+        except UnavailableError:
+            # A rejected batch has used up its sequence numbers, so this producer can write no more.
+            if producer is self._producer:
+                await self.close()
+            raise
+
+    async def _start(self) -> _Producer:
+        producer = _Producer(self._endpoint)
+        try:
+            await producer.client.start()
+        except BaseException:
+            await producer.abandon()
+            raise
+        self._producer = producer
+        return producer
+
+    async def close(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            await producer.abandon()
+
+
+class KafkaCommitter:
+    def __init__(self, endpoint: Endpoint, name: str) -> None:
+        self._endpoint = endpoint
+        self._name = endpoint.named(name)
+        self._producer = _Producer(
+            endpoint, transactional_id=self._name, transaction_timeout_ms=_TRANSACTION_TIMEOUT_MS
+        )
+        self._turn = asyncio.Lock()
+
+    async def start(self) -> None:
+        try:
+            async with self._endpoint.attempt(f"take the transactional id {self._name}"):
+                await self._producer.client.start()
+        except BaseException:
+            await self.close()
+            raise
+
+    async def commit(self, records: Mapping[str, Sequence[Logged]]) -> dict[str, int]:
+        producer = self._producer
+        batches = {topic: producer.batches(batch) for topic, batch in records.items()}
+        async with self._turn, self._endpoint.attempt(f"commit a transaction as {self._name}"):
+            await producer.client.begin_transaction()
+            sent = {topic: await producer.send(topic, batch) for topic, batch in batches.items()}
+            # aiokafka would commit the rest of a transaction whose batch the broker has rejected.
+            ends = {topic: (await _delivered(batch)).stop for topic, batch in sent.items()}
+            await producer.client.commit_transaction()
+        return ends
+
+    async def close(self) -> None:
+        await self._producer.abandon()

@@ -1,0 +1,187 @@
+"""Options that several commands share. Every connection setting has an environment variable."""
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+from click.core import ParameterSource
+
+from berth.bus.connect import SASL_MECHANISMS, Location, Security
+from berth.model.errors import InputError
+
+if TYPE_CHECKING:
+    from berth.config.settings import Config
+
+Command = Callable[..., Any]
+
+_UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+_AMOUNT = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)"
+_PART = re.compile(_AMOUNT + "(ms|s|m|h|d|w)")
+# No run lasts thirty years, and no cluster is that old.
+_EPOCH_FROM_MS = 10**12
+
+
+def setting(flag: str, *names: str, **attributes: Any) -> Callable[[Command], Command]:
+    """An option that is also read from BERTH_<FLAG>."""
+    attributes.setdefault("envvar", "BERTH_" + flag.removeprefix("--").replace("-", "_").upper())
+    return click.option(flag, *names, show_envvar=True, **attributes)
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def read_secret(path: str | None, variable: str) -> str | None:
+    """A secret is never an argument, which any user of the machine could read."""
+    if path is None:
+        return os.environ.get(variable) or None
+    try:
+        return Path(path).read_text(encoding="utf-8-sig").rstrip("\r\n")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', 'it is not UTF-8 text')}") from None
+
+
+@dataclass(frozen=True)
+class LogChoice:
+    """What the options say of where the log is."""
+
+    directory: str | None = None
+    kafka: str | None = None
+    prefix: str | None = None
+    security: Security = Security()  # noqa: RUF009
+    kafka_typed: bool = False
+    """Whether --kafka was on the command line, and not only in the environment."""
+
+    def locate(self, config: "Config | None" = None, directory: str | Path | None = None) -> Location:
+        """`directory` is for commands that take it as an argument. What is typed beats the environment."""
+        directory = directory or self.directory
+        if directory and self.kafka_typed:
+            raise click.UsageError("give a log directory or --kafka, not both")
+        if directory:
+            return Location(directory=Path(directory))
+        if not self.kafka:
+            raise click.UsageError("say where the log is: --kafka HOST:PORT, or --log DIR")
+        prefix = self.prefix or (config or _ambient_config()).topic_prefix
+        return Location(kafka=self.kafka, prefix=prefix, security=self.security)
+
+
+def _ambient_config() -> "Config":
+    from berth.config.loading import load_config
+
+    return load_config(os.environ.get("BERTH_CONFIG") or None)
+
+
+_LOG_OPTIONS = _together(
+    setting("--log", "log_directory", metavar="DIR", help="The log in a directory."),
+    setting("--kafka", metavar="HOST:PORT", help="The log in Kafka. Separate several brokers with commas."),
+    setting("--topic-prefix", metavar="PREFIX", help="Overrides the configuration's topicPrefix."),
+    setting("--kafka-tls", is_flag=True, help="Reach Kafka over TLS."),
+    setting("--kafka-ca-file", metavar="FILE", help="Trust this CA for Kafka. Implies TLS."),
+    setting("--kafka-cert-file", metavar="FILE", help="Show Kafka this certificate. Implies TLS."),
+    setting("--kafka-key-file", metavar="FILE", help="That certificate's key."),
+    setting("--kafka-username", metavar="NAME", help="Log in to Kafka with SASL."),
+    setting("--kafka-password-file", metavar="FILE", help="Holds the password; or set BERTH_KAFKA_PASSWORD."),
+    setting(
+        "--kafka-sasl-mechanism",
+        type=click.Choice(SASL_MECHANISMS, case_sensitive=False),
+        default=SASL_MECHANISMS[0],
+        show_default=True,
+        help="How to log in.",
+    ),
+)
+
+
+def log_options(command: Command) -> Command:
+    """Adds the options that say where the log is, and passes them as one argument, `where`."""
+
+    @functools.wraps(command)
+    def with_choice(*arguments: Any, **given: Any) -> Any:
+        source = click.get_current_context().get_parameter_source
+        kafka_typed = source("kafka") is ParameterSource.COMMANDLINE
+        directory = given.pop("log_directory")
+        if kafka_typed and source("log_directory") is not ParameterSource.COMMANDLINE:
+            directory = None
+        security = Security(
+            tls=given.pop("kafka_tls"),
+            ca_file=given.pop("kafka_ca_file"),
+            cert_file=given.pop("kafka_cert_file"),
+            key_file=given.pop("kafka_key_file"),
+            sasl_mechanism=given.pop("kafka_sasl_mechanism"),
+            username=given.pop("kafka_username"),
+            password=read_secret(given.pop("kafka_password_file"), "BERTH_KAFKA_PASSWORD"),
+        )
+        where = LogChoice(directory, given.pop("kafka"), given.pop("topic_prefix"), security, kafka_typed)
+        return command(*arguments, where=where, **given)
+
+    return _LOG_OPTIONS(with_choice)
+
+
+config_option = setting("--config", "config_path", metavar="FILE", help="The configuration file.")
+cluster_options = _together(
+    setting("--kubeconfig", envvar="KUBECONFIG", metavar="FILE", help="How to reach the cluster."),
+    setting("--context", "kube_context", metavar="NAME", help="The kubeconfig's context to use."),
+)
+output_option = click.option(
+    "--output",
+    "-o",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    show_default=True,
+    help="For people, or for programs.",
+)
+
+
+def parse_duration_ms(text: str) -> int | None:
+    """90, 90s and 1m30s are the same."""
+    if re.fullmatch(_AMOUNT, text):
+        return round(float(text) * 1000)
+    if not text or _PART.sub("", text):
+        return None
+    return round(sum(float(amount) * _UNIT_MS[unit] for amount, unit in _PART.findall(text)))
+
+
+class Moment(NamedTuple):
+    """A time that may be told from either end of a log."""
+
+    ms: int
+    anchor: str
+    """epoch, first or last."""
+
+    def resolve(self, first_ms: int, last_ms: int) -> int:
+        return self.ms + {"epoch": 0, "first": first_ms, "last": last_ms}[self.anchor]
+
+
+class _MomentType(click.ParamType[Moment]):
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Moment:
+        if isinstance(value, Moment):
+            return value
+        ms = parse_duration_ms(value.removeprefix("-"))
+        if ms is not None and value.startswith("-"):
+            return Moment(-ms, "last")
+        if ms is not None:
+            return Moment(ms, "epoch" if ms >= _EPOCH_FROM_MS else "first")
+        try:
+            when = datetime.fromisoformat(value)
+        except ValueError:
+            self.fail(f"{value!r} is not a time: write 2026-01-31T12:00:00Z, 90s or -10m", param, ctx)
+        return Moment(round(when.replace(tzinfo=when.tzinfo or UTC).timestamp() * 1000), "epoch")
+
+
+MOMENT = _MomentType()
+window_options = _together(
+    click.option(
+        "--from",
+        "since",
+        type=MOMENT,
+        help="Start here: 2026-01-31T12:00:00Z, 90s after the log's start, or -10m before its end.",
+    ),
+    click.option("--to", "until", type=MOMENT, help="Stop here, written like --from."),
+)

@@ -1,0 +1,1 @@
+"""Runs services in a process: election, retries, signals, health, metrics and logs."""

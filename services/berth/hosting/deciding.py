@@ -1,0 +1,131 @@
+"""Gives a decider's round loop a clock, a pace and metrics."""
+
+import asyncio
+import time
+from collections import Counter
+
+import structlog
+
+from berth.bus.leader import Leader
+from berth.bus.log import SCHEDULER, SHADOW
+from berth.bus.machine import Build, Step, make_decider
+from berth.hosting.context import Context
+from berth.hosting.racing import first_of, pause
+from berth.hosting.supervisor import when_elected
+
+# The least time from one round's start to the next. A transaction costs the same whatever it holds, so
+# under load this gathers input, and when all is quiet it delays nothing. No pod waits on a follower.
+_SCHEDULER_PACE_SECONDS = 0.02
+_FOLLOWER_PACE_SECONDS = 0.2
+_IDLE_SECONDS = 60
+_STANDBY_POLL_SECONDS = 5
+_REJECTIONS_LOGGED = 10
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+async def serve(context: Context, build: Build = make_decider) -> None:
+    name = SHADOW if context.shadow and context.service == SCHEDULER else context.service
+    leader = Leader(context.log, context.service, context.config, name=name, build=build)
+    elected, caught_up = asyncio.Event(), asyncio.Event()
+
+    async def stand_by() -> None:
+        """Folds the leader's rounds as they come, so that taking over needs no restore."""
+        while not elected.is_set():
+            if await leader.follow():
+                await asyncio.sleep(0)
+            else:
+                await first_of(leader.wait_for_rounds(_STANDBY_POLL_SECONDS), elected.wait())
+        caught_up.set()
+        await asyncio.Event().wait()
+
+    async def lead(_: Context) -> None:
+        elected.set()
+        await caught_up.wait()
+        await _Tenure(context, leader).run()
+
+    try:
+        await first_of(when_elected(context, name, lead), stand_by())
+    finally:
+        context.metrics.sources.pop(context.service, None)
+        await leader.close()
+
+
+class _Tenure:
+    def __init__(self, context: Context, leader: Leader) -> None:
+        self._context = context
+        self._leader = leader
+        self._snapshot: asyncio.Task[None] | None = None
+        metrics, service = context.metrics, context.service
+        self._round_seconds = metrics.histogram(
+            "round_seconds", "Time to read, decide and commit one round.", ["service"]
+        ).labels(service)
+        self._decisions = metrics.counter("decisions_total", "Decisions committed.", ["service", "type"])
+        self._set_aside = metrics.counter(
+            "dead_letters_total", "Events passed over as undecodable or invalid.", ["service"]
+        ).labels(service)
+        self._snapshots = metrics.counter("snapshots_total", "Snapshots written.", ["service"]).labels(
+            service
+        )
+
+    async def run(self) -> None:
+        context, leader = self._context, self._leader
+        if await first_of(leader.recover(), context.stop.wait()):
+            return
+        structlog.get_logger().info("recovered", round=leader.machine.round.number)
+        context.metrics.sources[context.service] = self._gauges
+        context.ready()
+        try:
+            while not context.stop.is_set():
+                await self._round()
+        finally:
+            if self._snapshot is not None:
+                self._snapshot.cancel()
+                await asyncio.gather(self._snapshot, return_exceptions=True)
+
+    def _gauges(self) -> dict[tuple[str, str], float]:
+        return {**self._leader.decider.gauges(), ("lag_records", ""): self._leader.lag}
+
+    async def _round(self) -> None:
+        leader, stop = self._leader, self._context.stop
+        began = time.monotonic()
+        step = await leader.step(_now_ms())
+        if step is not None:
+            self._round_seconds.observe(time.monotonic() - began)
+            self._report(step)
+        self._keep_snapshots()
+        deadline = leader.next_deadline()
+        wait = _IDLE_SECONDS if deadline is None else min(_IDLE_SECONDS, (deadline - _now_ms()) / 1000)
+        if step is not None and wait <= 0 and (step.decisions or not step.round.limit):
+            await asyncio.sleep(0)
+        elif step is not None:
+            pace = _SCHEDULER_PACE_SECONDS if self._context.service == SCHEDULER else _FOLLOWER_PACE_SECONDS
+            await pause(stop, began + pace - time.monotonic())
+        else:
+            await first_of(leader.wait_for_input(max(wait, 0.001)), stop.wait())
+
+    def _report(self, step: Step) -> None:
+        for kind, count in Counter(map(type, step.decisions)).items():
+            self._decisions.labels(self._context.service, kind.__name__).inc(count)
+        self._set_aside.inc(len(step.rejected))
+        logger = structlog.get_logger()
+        if self._context.service == SCHEDULER:
+            for letter in step.rejected[:_REJECTIONS_LOGGED]:
+                logger.warning("event set aside", offset=letter.offset, cause=letter.cause)
+        logger.debug(
+            "round", number=step.round.number, inputs=len(step.inputs), decisions=len(step.decisions)
+        )
+
+    def _keep_snapshots(self) -> None:
+        if self._snapshot is not None and self._snapshot.done():
+            written, self._snapshot = self._snapshot, None
+            written.result()
+        if self._snapshot is None and self._leader.snapshot_due:
+            self._snapshot = asyncio.create_task(self._leader.snapshot())
+            self._snapshot.add_done_callback(self._count_snapshot)
+
+    def _count_snapshot(self, written: "asyncio.Task[None]") -> None:
+        if not written.cancelled() and written.exception() is None:
+            self._snapshots.inc()

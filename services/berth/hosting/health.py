@@ -1,0 +1,42 @@
+"""/healthz, /readyz and /metrics."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from berth.hosting.context import Listen
+from berth.hosting.metrics import Metrics
+from berth.model.errors import InputError
+
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+@asynccontextmanager
+async def health_server(
+    listen: Listen, troubles: Callable[[], list[str]], metrics: Metrics
+) -> AsyncIterator[None]:
+    async def alive(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def ready(_: web.Request) -> web.Response:
+        found = troubles()
+        return web.Response(text="\n".join(found or ["ok"]) + "\n", status=503 if found else 200)
+
+    async def figures(_: web.Request) -> web.Response:
+        return web.Response(body=metrics.exposition(), headers={"Content-Type": _METRICS_TYPE})
+
+    application = web.Application()
+    application.add_routes(
+        [web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", figures)]
+    )
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, listen.host, listen.port).start()
+        except OSError as error:
+            raise InputError(f"cannot serve health checks on {listen.host}:{listen.port}: {error}") from None
+        yield
+    finally:
+        await runner.cleanup()

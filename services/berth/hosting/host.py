@@ -1,0 +1,139 @@
+"""Runs any of the services in this process, until a signal stops them."""
+
+import asyncio
+import gc
+import importlib
+import signal
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from functools import partial
+
+import structlog
+
+from berth import __version__
+from berth.bus.connect import Location, open_log
+from berth.bus.log import DECIDERS, EVENTS, Log
+from berth.config.settings import Config
+from berth.hosting import deciding
+from berth.hosting.context import Context, Listen
+from berth.hosting.metrics import Metrics
+from berth.hosting.racing import first_of
+from berth.hosting.supervisor import Serve, supervise, when_elected
+from berth.model.errors import UnavailableError
+
+_ELECTED = ("source", "sink")
+_WRITERS = (*_ELECTED, *DECIDERS)
+_DRAIN_SECONDS = 15
+_PROBE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Plan:
+    services: tuple[str, ...]
+    config: Config
+    location: Location | None
+    """None when no service needs the log."""
+    kubeconfig: str | None = None
+    kube_context: str | None = None
+    health: Listen | None = None
+    listens: Mapping[str, Listen] = field(default_factory=dict)
+    shadow: bool = False
+
+
+def run_until_signalled(plan: Plan) -> None:
+    import uvloop
+
+    async def main() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await Host(plan, stop).run()
+
+    # State is millions of long-lived objects, which the default thresholds would scan again and again.
+    gc.set_threshold(50_000, 20, 100)
+    uvloop.run(main())
+
+
+def _entry(service: str) -> Serve:
+    if service in DECIDERS:
+        return deciding.serve
+    serve: Serve = importlib.import_module(f"berth.{service}.service").serve
+    return partial(when_elected, name=service, serve=serve) if service in _ELECTED else serve
+
+
+class Host:
+    def __init__(self, plan: Plan, stop: asyncio.Event) -> None:
+        self._plan = plan
+        self._stop = stop
+        self._metrics = Metrics()
+        self._contexts: list[Context] = []
+        self._log_trouble = ""
+
+    def troubles(self) -> list[str]:
+        if self._stop.is_set() or not self._contexts:
+            return ["stopping" if self._stop.is_set() else "starting"]
+        found = [f"{context.service}: {context.trouble}" for context in self._contexts if context.trouble]
+        return [self._log_trouble, *found] if self._log_trouble else found
+
+    async def run(self) -> None:
+        plan = self._plan
+        async with AsyncExitStack() as stack:
+            if plan.health is not None:
+                from berth.hosting.health import health_server
+
+                await stack.enter_async_context(health_server(plan.health, self.troubles, self._metrics))
+            log = None
+            if plan.location is not None:
+                writes = any(service in _WRITERS for service in plan.services)
+                log = await stack.enter_async_context(open_log(plan.location, writes=writes))
+            self._contexts = [self._context(service, log) for service in plan.services]
+            structlog.get_logger().info("starting", services=list(plan.services), version=__version__)
+            await first_of(self._serve(), self._overstay(), *([self._probe(log)] if log else []))
+        structlog.get_logger().info("stopped")
+
+    def _context(self, service: str, log: Log | None) -> Context:
+        plan = self._plan
+        return Context(
+            service,
+            plan.config,
+            log,
+            kubeconfig=plan.kubeconfig,
+            kube_context=plan.kube_context,
+            listen=plan.listens.get(service),
+            shadow=plan.shadow,
+            metrics=self._metrics,
+            stop=self._stop,
+        )
+
+    async def _serve(self) -> None:
+        """Returns when all have drained. One that fails for good takes the others with it."""
+        entries = [(context, _entry(context.service)) for context in self._contexts]
+        tasks = [asyncio.create_task(supervise(context, serve)) for context, serve in entries]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _overstay(self) -> None:
+        await self._stop.wait()
+        await asyncio.sleep(_DRAIN_SECONDS)
+        structlog.get_logger().warning("stopping before all work has drained")
+
+    async def _probe(self, log: Log) -> None:
+        """An idle service would not notice that the log is gone."""
+        while True:
+            await asyncio.sleep(1 if self._log_trouble else _PROBE_SECONDS)
+            try:
+                async with asyncio.timeout(_PROBE_SECONDS):
+                    await log.bounds(EVENTS)
+            except (TimeoutError, UnavailableError):
+                if not self._log_trouble:
+                    self._log_trouble = f"the log does not answer ({self._plan.location})"
+                    structlog.get_logger().warning("not ready", why=self._log_trouble)
+            else:
+                if self._log_trouble:
+                    structlog.get_logger().info("the log answers again")
+                self._log_trouble = ""

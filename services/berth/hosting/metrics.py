@@ -1,0 +1,51 @@
+"""A process's Prometheus metrics. A service that is started again gets back the ones that it had."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.metrics import MetricWrapperBase
+from prometheus_client.registry import Collector
+
+M = TypeVar("M", bound=MetricWrapperBase)
+
+Gauges = Callable[[], Mapping[tuple[str, str], float]]
+
+
+class Metrics(Collector):
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        # By service. They are asked at each scrape, so rounds pay nothing for them.
+        self.sources: dict[str, Gauges] = {}
+        self._made: dict[str, Any] = {}
+        self.registry.register(self)
+
+    def counter(self, name: str, doc: str, labels: Sequence[str] = ()) -> Counter:
+        return self._once(Counter, name, doc, labels)
+
+    def gauge(self, name: str, doc: str, labels: Sequence[str] = ()) -> Gauge:
+        return self._once(Gauge, name, doc, labels)
+
+    def histogram(self, name: str, doc: str, labels: Sequence[str] = ()) -> Histogram:
+        return self._once(Histogram, name, doc, labels)
+
+    def _once(self, kind: type[M], name: str, doc: str, labels: Sequence[str]) -> M:
+        if name not in self._made:
+            self._made[name] = kind(f"berth_{name}", doc, labels, registry=self.registry)
+        metric: M = self._made[name]
+        return metric
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        families: dict[str, GaugeMetricFamily] = {}
+        for service, gauges in self.sources.items():
+            for (name, reason), value in gauges().items():
+                if name not in families:
+                    doc = f"{name.replace('_', ' ').capitalize()}, as the leading decider sees it."
+                    families[name] = GaugeMetricFamily(f"berth_{name}", doc, labels=("service", "reason"))
+                families[name].add_metric((service, reason), value)
+        yield from families.values()
+
+    def exposition(self) -> bytes:
+        """With the default registry, which has the process's CPU and memory."""
+        return generate_latest(self.registry) + generate_latest(REGISTRY)

@@ -1,0 +1,69 @@
+"""Keeps one service going: waits for its election, and starts it again after an outage."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
+from typing import Any
+
+import structlog
+
+from berth.bus.log import FencedError, Term
+from berth.hosting.context import Context
+from berth.hosting.racing import first_of, pause
+from berth.model.errors import UnavailableError
+
+Serve = Callable[[Context], Coroutine[Any, Any, None]]
+
+FIRST_BACKOFF_SECONDS = 0.25
+MAX_BACKOFF_SECONDS = 5
+# A failure this soon, from a service that has never worked, is more likely a wrong setting than an outage.
+_START_UP_SECONDS = 60
+_STANDBY_AFTER_SECONDS = 1
+
+
+async def supervise(context: Context, serve: Serve) -> None:
+    structlog.contextvars.bind_contextvars(service=context.service)
+    loop = asyncio.get_running_loop()
+    born, backoff = loop.time(), FIRST_BACKOFF_SECONDS
+    while not context.stop.is_set():
+        began = loop.time()
+        try:
+            await serve(context)
+        except UnavailableError as error:
+            starting = not context.has_worked and loop.time() - born < _START_UP_SECONDS
+            if starting and not isinstance(error, FencedError):
+                raise
+            context.not_ready(str(error))
+        if loop.time() - began > 2 * MAX_BACKOFF_SECONDS:
+            backoff = FIRST_BACKOFF_SECONDS
+        await pause(context.stop, backoff)
+        backoff = min(2 * backoff, MAX_BACKOFF_SECONDS)
+
+
+async def when_elected(context: Context, name: str, serve: Serve) -> None:
+    """Serves for one term. Whatever ends it, the process leaves the group and so rejoins as a standby."""
+    leading = context.metrics.gauge("leader", "1 while this process leads the service.", ["service"])
+    leading.labels(context.service).set(0)
+    async with AsyncExitStack() as stack:
+        terms: list[Term] = []
+
+        async def stand() -> None:
+            terms.append(await stack.enter_async_context(context.log.leadership(name)))
+
+        await first_of(stand(), _stand_by(context))
+        if context.stop.is_set():
+            return
+        structlog.get_logger().info("elected")
+        leading.labels(context.service).set(1)
+        stack.callback(leading.labels(context.service).set, 0)
+        if await first_of(serve(context), terms[0].ended()):
+            context.not_ready("another process has been elected")
+
+
+async def _stand_by(context: Context) -> None:
+    """A standby counts as ready, or a rolling upgrade would wait for it for ever."""
+    await pause(context.stop, _STANDBY_AFTER_SECONDS)
+    if not context.stop.is_set():
+        structlog.get_logger().info("standing by")
+        context.trouble = ""
+        await context.stop.wait()
