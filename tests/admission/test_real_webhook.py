@@ -143,7 +143,7 @@ def test_annotations_come_from_the_cluster_and_placeholders_pass_unchanged(api, 
     api.create(
         {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": metadata, "value": 7}
     )
-    text = '[{"name": "W_1", "minMember": 1, "minResource": {"cpu": 1}, "tolerations": [{"operator": "Exists"}]}]'
+    text = '[{"name":"W_1","minMember":1,"minResource":{"cpu":1},"tolerations":[{"operator":"Exists"}]}]'
     driver = api.create(pod("driver", annotations={keys.TASK_GROUPS: text}, priorityClassName="precious"))
     assert driver["metadata"]["annotations"][keys.ALLOW_PREEMPTION] == "false"
 

@@ -83,7 +83,7 @@ REFUSED = {
     "schedulerNames: give at least one": "schedulerNames: []",
     "topicPrefix": "topicPrefix: a b",
     "admission.processNamespaces: '(' is not a regular expression": "admission: {processNamespaces: 'a,('}",
-    "hard.memory.avail: unknown signal; did you mean memory.available?": "eviction: {hard: {memory.avail: 1}}",
+    "memory.avail: unknown signal; did you mean memory.available?": "eviction: {hard: {memory.avail: 1}}",
     "eviction.hard.memory.available: '1GB' is not a quantity": "eviction: {hard: {memory.available: 1GB}}",
     "eviction.hard.memory: {'available'": "eviction: {hard: {memory: {available: 1}}}",
     "'120%' is not a percentage": "eviction: {hard: {nodefs.available: 120%}}",

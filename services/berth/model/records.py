@@ -3,11 +3,12 @@
 from berth.model.applications import Application
 from berth.model.commands import Command
 from berth.model.events import Event
+from berth.model.eviction import EvictionAdvice, EvictorRecord
 from berth.model.rounds import Configured, Round
 from berth.model.state import PlaceholderRequest, WorldRecord
 
 # A memo is a decider's note to its later self. It is logged like a command, and the sink passes over it.
-Memo = Application
+Memo = Application | EvictionAdvice
 Decision = Command | Memo
-StateRecord = WorldRecord | PlaceholderRequest | Memo
+StateRecord = WorldRecord | PlaceholderRequest | EvictorRecord | Memo
 Record = Event | Decision | Round | Configured

@@ -1,0 +1,236 @@
+"""The evictor: one victim a node at a time, each on a sample that shows the effect of the last."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from berth.config.settings import Config
+from berth.evictor.signals import observe
+from berth.evictor.victims import BY_KUBELET, Choice, bound_pods, choose
+from berth.model.commands import NODE_PRESSURE, Evict
+from berth.model.events import (
+    GONE,
+    STALE,
+    Event,
+    Fact,
+    ListEnded,
+    NodeSeen,
+    ObjectGone,
+    Outcome,
+    PodSeen,
+    UsageSampled,
+)
+from berth.model.eviction import Alarm, EvictionAdvice, PressureHistory, RecentEviction
+from berth.model.nodes import Node
+from berth.model.records import Record, StateRecord
+from berth.model.state import PodState
+from berth.model.usage import Usage
+from berth.state.decider import Outbox, WorldDecider
+from berth.state.journal import Table
+
+RATE_WINDOW_MS = 60_000
+# A kubelet cleans up after a victim for up to 30 s, and may then take the next.
+KUBELET_PAUSE_MS = 60_000
+
+
+class Evictor(WorldDecider):
+    service = "evictor"
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        journal = self.world.journal
+        # These three are by node name.
+        self._histories: Table[PressureHistory] = Table(journal)
+        self._alarms: Table[Alarm] = Table(journal)
+        self._advice: Table[EvictionAdvice] = Table(journal)
+        self._recent: Table[RecentEviction] = Table(journal)
+        self._fact_ms = 0
+        self.world.pods.observer = self._pod_changed
+
+    def configure(self, config: Config) -> None:
+        if config.eviction != self.world.config.eviction:
+            # They were raised under other thresholds. The next samples decide afresh.
+            for alarm in self._alarms:
+                self._alarms.put(alarm.usage.node, None)
+        super().configure(config)
+
+    def apply(self, record: Record) -> None:
+        if isinstance(record, Fact) and not self.world.producers.is_stale(record):
+            self._observe(record)
+            return
+        super().apply(record)
+        if isinstance(record, Evict):
+            for recent in self._recent:
+                if recent.at_ms + RATE_WINDOW_MS <= record.at_ms:
+                    self._recent.put(recent.command_id, None)
+            self._recent.put(record.id, RecentEviction(record.id, record.at_ms))
+        elif isinstance(record, EvictionAdvice) and record.node in self._histories:
+            self._advice.put(record.node, record)
+            self._alarms.put(record.node, None)
+
+    def plan(self, outbox: Outbox) -> None:
+        if self._allowed_ms() > outbox.now_ms:
+            return
+        for alarm, choice in self._choices(outbox.now_ms):
+            self._issue(outbox, alarm, choice)
+            if outbox.full or self._allowed_ms() > outbox.now_ms:
+                return
+
+    def next_deadline(self) -> int | None:
+        """When the rate limit lets the next waiting victim go, if its sample is still fresh by then."""
+        due_ms = max(self.world.now_ms, self._allowed_ms())
+        return None if self.world.producers.awaited or not any(self._choices(due_ms)) else due_ms
+
+    def snapshot(self) -> Iterator[StateRecord]:
+        yield from super().snapshot()
+        for table in (self._histories, self._alarms, self._advice, self._recent):
+            yield from table
+
+    def restore(self, record: StateRecord) -> None:
+        match record:
+            case PressureHistory():
+                self._histories.put(record.node, record)
+            case Alarm():
+                self._alarms.put(record.usage.node, record)
+            case EvictionAdvice():
+                self._advice.put(record.node, record)
+            case RecentEviction():
+                self._recent.put(record.command_id, record)
+            case _:
+                super().restore(record)
+
+    def gauges(self) -> dict[tuple[str, str], float]:
+        pressed = Counter(signal for pressure in self.world.pressure for signal in pressure.signals)
+        by_signal = {("nodes_under_pressure", signal): float(count) for signal, count in pressed.items()}
+        return by_signal | {("evictions_advised", ""): len(self._advice)}
+
+    @property
+    def _advising(self) -> bool:
+        eviction = self.world.config.eviction
+        return eviction is not None and eviction.mode == "advise"
+
+    def _allowed_ms(self) -> int:
+        """From when the rate limit allows another eviction."""
+        eviction = self.world.config.eviction
+        if eviction is None or self._advising or len(self._recent) < eviction.max_per_minute:
+            return 0
+        return sorted(recent.at_ms for recent in self._recent)[-eviction.max_per_minute] + RATE_WINDOW_MS
+
+    def _expires_ms(self, alarm: Alarm) -> int:
+        eviction = self.world.config.eviction
+        return alarm.usage.taken_ms + (round(eviction.stale_seconds * 1000) if eviction else 0)
+
+    def _choices(self, now_ms: int) -> Iterator[tuple[Alarm, Choice]]:
+        """Hard thresholds go first, then the node that has waited longest since its last victim."""
+        eviction = self.world.config.eviction
+        if eviction is None:
+            return
+        fresh = [
+            (alarm, history)
+            for alarm in self._alarms
+            if now_ms <= self._expires_ms(alarm) and (history := self._histories.get(alarm.usage.node))
+        ]
+        for alarm, history in sorted(fresh, key=lambda pair: (not pair[0].hard, pair[1].settled_ms or 0)):
+            choice = choose(self.world, alarm, history, eviction)
+            if choice is not None and not self._repeats_advice(alarm, choice):
+                yield alarm, choice
+
+    def _repeats_advice(self, alarm: Alarm, choice: Choice) -> bool:
+        last = self._advice.get(alarm.usage.node) if self._advising else None
+        return last is not None and (last.uid, last.signal) == (choice.victim.uid, alarm.signal)
+
+    def _issue(self, outbox: Outbox, alarm: Alarm, choice: Choice) -> None:
+        pod, message, ranking = choice
+        if self._advising:
+            outbox.add(
+                EvictionAdvice(
+                    at_ms=outbox.now_ms,
+                    node=pod.node,
+                    uid=pod.uid,
+                    namespace=pod.namespace,
+                    name=pod.name,
+                    signal=alarm.signal,
+                    message=message,
+                    ranking=ranking,
+                )
+            )
+            return
+        outbox.about(
+            pod,
+            Evict,
+            node=pod.node,
+            reason=NODE_PRESSURE,
+            message=message,
+            expires_ms=self._expires_ms(alarm),
+            signal=alarm.signal,
+            ranking=ranking,
+        )
+
+    def _observe(self, fact: Event) -> None:
+        self._fact_ms = self.world.time_of(fact)
+        if isinstance(fact, Outcome) and not fact.applied:
+            self._failed(fact)
+        self.world.apply(fact)
+        match fact:
+            case UsageSampled(usage=usage):
+                # A kubelet whose clock runs ahead must not make an old sample look new.
+                self._sampled(replace(usage, taken_ms=min(usage.taken_ms, fact.at_ms or usage.taken_ms)))
+            case PodSeen(pod=pod) if pod.disruption == BY_KUBELET:
+                self._wait_until(pod.node, self._fact_ms + KUBELET_PAUSE_MS)
+            case NodeSeen(node=Node(name=name)) | ObjectGone(kind="Node", name=name):
+                self._forget_if_gone(name)
+            case ListEnded(kind="Node"):
+                for history in self._histories:
+                    self._forget_if_gone(history.node)
+
+    def _sampled(self, usage: Usage) -> None:
+        history, eviction = self._history(usage.node), self.world.config.eviction
+        if history is None or eviction is None or usage.taken_ms < history.taken_ms:
+            return
+        history, alarm = observe(history, usage, eviction)
+        if alarm is None:
+            self._advice.put(usage.node, None)
+        else:
+            measured = {stats.uid for stats in usage.pods}
+            present = [state.pod.uid for state in bound_pods(self.world, usage.node)]
+            alarm = replace(alarm, unmeasured=tuple(uid for uid in present if uid not in measured))
+        self._histories.put(usage.node, history)
+        self._alarms.put(usage.node, alarm)
+
+    def _failed(self, outcome: Outcome) -> None:
+        if outcome.command_id in self._recent:
+            self._recent.put(outcome.command_id, None)
+        pods = self.world.pods.by_uid
+        state = pods.get(outcome.target)
+        if (
+            state is None
+            or state.ending_id != outcome.command_id
+            or not (history := self._history(state.node))
+        ):
+            return
+        refused = [uid for uid in history.refused if uid in pods and uid != outcome.target]
+        if outcome.reason not in (STALE, GONE):
+            refused.append(outcome.target)
+        self._histories.put(state.node, replace(history, refused=tuple(refused)))
+
+    def _pod_changed(self, old: PodState | None, new: PodState | None, *_: object) -> None:
+        if new is None and old is not None and (old.ending_id or old.pod.disruption == BY_KUBELET):
+            self._wait_until(old.node, self._fact_ms)
+
+    def _wait_until(self, node: str, settled_ms: int) -> None:
+        if history := self._history(node):
+            self._histories.put(node, replace(history, settled_ms=max(settled_ms, history.settled_ms or 0)))
+
+    def _history(self, name: str) -> PressureHistory | None:
+        """None for a node that does not exist."""
+        node = self.world.get(Node, name)
+        if node is None:
+            return None
+        return self._histories.get(name) or PressureHistory(node=name, node_uid=node.uid)
+
+    def _forget_if_gone(self, name: str) -> None:
+        history, node = self._histories.get(name), self.world.get(Node, name)
+        if history is not None and (node is None or node.uid != history.node_uid):
+            for table in (self._histories, self._alarms, self._advice):
+                table.put(name, None)
