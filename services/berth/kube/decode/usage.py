@@ -109,9 +109,8 @@ def decode_usage(summary: Mapping[str, object] | bytes, taken_ms: int | None = N
 
 
 def _signals(stats: NodeStats) -> Iterator[tuple[str, int | None, int]]:
-    memories = {"memory": stats.memory}
-    memories |= {"allocatableMemory": item.memory for item in stats.system_containers if item.name == "pods"}
-    for name, memory in memories.items():
+    of_pods = [("allocatableMemory", item.memory) for item in stats.system_containers if item.name == "pods"]
+    for name, memory in [("memory", stats.memory), *of_pods]:
         available = memory.available_bytes
         yield f"{name}.available", available, (available or 0) + memory.working_set_bytes
     runtime = stats.runtime

@@ -1,0 +1,37 @@
+"""What the subcommands that read input files share."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from berth.config.settings import Config
+    from berth.simulation.inputs import Inputs
+
+files_argument = click.argument(
+    "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False)
+)
+reschedule_option = click.option(
+    "--reschedule", is_flag=True, help="Treat running pods as unbound, except DaemonSet and static pods."
+)
+
+
+def warn(message: str) -> None:
+    click.echo(f"berth: warning: {message}", err=True)
+
+
+def load_files(
+    files: Sequence[str], config_path: str | None, *, reschedule: bool, at_once: bool = False
+) -> tuple["Inputs", "Config"]:
+    """Reads the input and its configuration, and warns of what they pass over or lack."""
+    from berth.cli.configuration import configured
+    from berth.simulation.files.gaps import find_gaps
+    from berth.simulation.inputs import read_inputs, rescheduled
+
+    inputs = read_inputs(files, at_once=at_once)
+    config = configured(config_path, inputs.configs, from_files=True)
+    for note in (*inputs.notes, *find_gaps(inputs.events, config)):
+        warn(note)
+    return (replace(inputs, events=rescheduled(inputs.events, config)) if reschedule else inputs), config

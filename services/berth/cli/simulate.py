@@ -1,0 +1,100 @@
+"""`berth simulate`."""
+
+import gc
+import json
+import math
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from berth.cli.files import files_argument, load_files, reschedule_option, warn
+from berth.cli.options import config_option, output_option
+
+if TYPE_CHECKING:
+    from berth.simulation.run import Simulation
+
+
+@click.command()
+@files_argument
+@config_option
+@click.option("--until", type=click.FloatRange(min=0), metavar="SECONDS", help="Stop the virtual clock here.")
+@click.option(
+    "--log",
+    "directory",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Keep the log here, for replay, why and whatif.",
+)
+@click.option("--at-once", is_flag=True, help="Submit every pod at time 0, and delete none.")
+@reschedule_option
+@output_option
+def simulate(
+    files: tuple[str, ...],
+    config_path: str | None,
+    until: float | None,
+    directory: Path | None,
+    at_once: bool,
+    reschedule: bool,
+    output: str,
+) -> None:
+    """Schedule your files on a simulated cluster and a virtual clock.
+
+    A FILE holds Kubernetes objects, timed events, BerthConfig and Expect documents as YAML or JSON,
+    or is one of the Alibaba trace's CSV files. It may be a directory, or - for standard input.
+    Exits with 1 if an Expect does not hold.
+
+    \b
+    Examples:
+      berth simulate nodes.yaml deployment.yaml
+      kubectl get nodes,pods,ns,pdb,pvc,pv,sc,csinodes -A -o json | berth simulate -
+    """
+    from berth.simulation.expectations import differences, parse_expectations
+    from berth.simulation.run import Simulation, new_log
+    from berth.simulation.summary import summary, timeline
+
+    if until is not None and not math.isfinite(1000 * until):
+        raise click.BadParameter("must be a number of seconds", param_hint="--until")
+    # Nearly all that a run builds lives to its end, so frequent collections would only cost time.
+    gc.set_threshold(100_000)
+    inputs, config = load_files(files, config_path, reschedule=reschedule, at_once=at_once)
+    expectations = parse_expectations(inputs.expectations)
+    with new_log(directory) as log:
+        simulation = Simulation(
+            config, inputs.events, inputs.start_ms, log=log, budget_rules=inputs.budget_rules
+        )
+        until_ms = None if until is None else inputs.start_ms + round(1000 * until)
+        last_ms = inputs.events[-1].at_ms if inputs.events else inputs.start_ms
+        _play(simulation, until_ms, min(last_ms, until_ms or last_ms), as_json=output == "json")
+    if output != "json":
+        told = "\n".join(timeline(simulation))
+        click.echo("\n".join([*([told, ""] if told else []), *summary(simulation)]))
+    found = differences(expectations, simulation)
+    sys.stdout.flush()
+    for difference in found:
+        click.echo(f"berth: expectation failed: {difference}", err=True)
+    if found:
+        raise click.exceptions.Exit(1)
+    if expectations and output != "json":
+        click.echo("\nEvery expectation holds.")
+
+
+def _play(simulation: "Simulation", until_ms: int | None, last_ms: int, as_json: bool) -> None:
+    from tqdm import tqdm
+
+    from berth.model.commands import Notice
+    from berth.simulation.command_json import command_json
+
+    span = (last_ms - simulation.start_ms) // 1000
+    hidden = not sys.stderr.isatty() or (as_json and sys.stdout.isatty())
+    with tqdm(
+        total=span, desc="virtual time", unit="s", unit_scale=True, delay=1, leave=False, disable=hidden
+    ) as bar:
+        for commands in simulation.instants(until_ms):
+            for command in commands:
+                if isinstance(command, Notice):
+                    warn(f"{command.namespace}/{command.name}: {command.message}")
+                elif as_json:
+                    sys.stdout.write(json.dumps(command_json(command, simulation.start_ms)) + "\n")
+            bar.update(min(span, (simulation.now_ms - simulation.start_ms) // 1000) - bar.n)

@@ -1,0 +1,1 @@
+"""The simulated cluster, its virtual clock and its input files."""

@@ -1,0 +1,1 @@
+"""Input files: from documents and CSV rows to a timeline of events."""

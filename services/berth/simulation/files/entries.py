@@ -1,0 +1,129 @@
+"""Sorts a file's documents into timed entries, configuration and expectations."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from berth.config.text import Document
+from berth.kube.decode.objects import DECODED_KINDS
+from berth.model.errors import InputError
+
+ADDED, MODIFIED, DELETED, USAGE = "ADDED", "MODIFIED", "DELETED", "USAGE"
+WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Job")
+CLASS_KINDS = ("PriorityClass", "RuntimeClass")
+MAX_SECONDS = 10**10
+
+_READ_KINDS = (*DECODED_KINDS, *WORKLOAD_KINDS, *CLASS_KINDS)
+_SPELLINGS = {kind.lower(): kind for kind in (*_READ_KINDS, "BerthConfig", "Expect", "List")}
+# Custom resources reuse kinds such as Job and Node, so the group counts too.
+_GROUPS = ("", "apps", "batch", "policy", "storage.k8s.io", "scheduling.k8s.io", "node.k8s.io")
+_EVENT_KEYS = ("at", "type", "object", "takenAt")
+
+
+class Entry(NamedTuple):
+    """Something that happens to one object. Times count from the start of the run."""
+
+    at_ms: int
+    type: str
+    kind: str
+    manifest: dict[str, Any]
+    where: str
+    taken_ms: int = 0
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def section(manifest: object, *path: str) -> dict[str, Any]:
+    """The mapping at a path, or an empty one. Decoding complains later about what is malformed."""
+    for key in path:
+        manifest = manifest.get(key) if isinstance(manifest, dict) else None
+    return manifest if isinstance(manifest, dict) else {}
+
+
+@dataclass
+class Contents:
+    entries: list[Entry] = field(default_factory=list)
+    configs: list[Document] = field(default_factory=list)
+    expectations: list[Document] = field(default_factory=list)
+    passed_over: Counter[str] = field(default_factory=Counter)
+    documents: int = 0
+    _at_ms: int = 0
+
+    def add_file(self, documents: Iterable[Document]) -> None:
+        self._at_ms = 0
+        for document in documents:
+            self.documents += 1
+            self._add(document.value, document, document.where, ADDED, "")
+
+    def _add(self, value: object, document: Document, where: str, change: str, implied_kind: str) -> None:
+        if isinstance(value, list):
+            for index, item in enumerate(value):
+                if item is not None:
+                    self._add(item, document, f"{where}: item {index + 1}", change, implied_kind)
+            return
+        if not isinstance(value, dict):
+            raise InputError(f"{where}: expected a Kubernetes object or an event, found {value!r:.60}")
+        if "at" in value:
+            self._at_ms = _milliseconds(value["at"], "at", where, self._at_ms)
+        kind = value.get("kind") or implied_kind
+        if not kind and any(key in value for key in _EVENT_KEYS):
+            self._add_event(value, document, where)
+        elif kind == "BerthConfig":
+            self.configs.append(Document(value, document.source, document.line))
+        elif kind == "Expect":
+            self.expectations.append(Document(value, document.source, document.line))
+        elif isinstance(kind, str) and kind.endswith("List") and ("items" in value or kind == "List"):
+            self._add(value.get("items") or [], document, where, change, kind.removesuffix("List"))
+        elif value:
+            self._add_object(value, kind, where, change)
+
+    def _add_event(self, event: dict[str, Any], document: Document, where: str) -> None:
+        change, subject = event.get("type"), event.get("object")
+        for key in event:
+            if key not in _EVENT_KEYS:
+                raise InputError(f"{where}: unknown key {key!r:.40}; an event has {', '.join(_EVENT_KEYS)}")
+        if change in ("BOOKMARK", "ERROR"):
+            self.passed_over[f"{change} event"] += 1
+        elif change not in (ADDED, MODIFIED, DELETED, USAGE):
+            raise InputError(f"{where}: type is {change!r:.40}, not ADDED, MODIFIED, DELETED or USAGE")
+        elif not isinstance(subject, dict) or not subject:
+            raise InputError(f"{where}: the event has no object")
+        elif change == USAGE:
+            taken_ms = _milliseconds(event.get("takenAt"), "takenAt", where, self._at_ms)
+            self.entries.append(Entry(self._at_ms, USAGE, "", subject, where, taken_ms))
+        elif subject.get("kind") in ("BerthConfig", "Expect"):
+            raise InputError(f"{where}: {subject['kind']} holds for the whole run, and cannot be an event")
+        else:
+            self._add(subject, document, where, change, "")
+
+    def _add_object(self, manifest: dict[str, Any], kind: object, where: str, change: str) -> None:
+        if not kind or not isinstance(kind, str):
+            raise InputError(f"{where}: the document has no kind (a configuration needs `kind: BerthConfig`)")
+        if _SPELLINGS.get(kind.strip().lower(), kind) != kind:
+            raise InputError(f"{where}: kind {kind!r} must be written {_SPELLINGS[kind.strip().lower()]}")
+        group = str(manifest.get("apiVersion") or "").rpartition("/")[0]
+        if kind not in _READ_KINDS:
+            self.passed_over[kind[:63]] += 1
+        elif group not in _GROUPS:
+            self.passed_over[f"{kind}.{group[:63]}"] += 1
+        else:
+            self.entries.append(Entry(self._at_ms, change, kind, manifest, where))
+
+
+def _milliseconds(seconds: object, key: str, where: str, default_ms: int) -> int:
+    if seconds is None:
+        return default_ms
+    try:
+        if 0 <= (number := float(str(seconds))) <= MAX_SECONDS:
+            return round(number * 1000)
+    except ValueError:
+        pass
+    raise InputError(f"{where}: {key} is {seconds!r:.40}, not a number of seconds from 0 to {MAX_SECONDS:,}")

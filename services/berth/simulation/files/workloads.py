@@ -1,0 +1,165 @@
+"""Turns Deployments, StatefulSets and their like into the pods that their controllers would create."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import field
+
+from berth.kube.decode.manifest import Shape, convert
+from berth.kube.decode.metadata import DEFAULT_NAMESPACE, Condition, Manifest
+from berth.kube.decode.objects import describe
+from berth.model.errors import InputError
+from berth.simulation.files.entries import ADDED, DELETED, WORKLOAD_KINDS, Entry, located, section
+from berth.simulation.identities import derive_uid
+
+MAX_EXPANDED_PODS = 200_000
+
+Replicas = Annotated[int, msgspec.Meta(ge=0)]
+_Key = tuple[str, str, str]
+
+
+class _Spec(Shape):
+    template: dict[str, Any] = field(default_factory=dict)
+    replicas: Replicas = 1
+    parallelism: Replicas = 1
+    completions: Replicas | None = None
+    suspend: bool = False
+    volume_claim_templates: list[dict[str, Any]] = field(default_factory=list)
+
+
+class _Status(Shape):
+    conditions: list[Condition] = field(default_factory=list)
+
+
+class _Workload(Manifest):
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+    def wanted(self, kind: str) -> int:
+        if kind != "Job":
+            return self.spec.replicas
+        ended = any(item.holds and item.type in ("Complete", "Failed") for item in self.status.conditions)
+        if ended or self.spec.suspend:
+            return 0
+        completions = self.spec.completions
+        return self.spec.parallelism if completions is None else min(self.spec.parallelism, completions)
+
+
+def expand_workloads(entries: Sequence[Entry]) -> Sequence[Entry]:
+    """Entries must be in time order. A workload whose pods are in the input too adds none."""
+    if not any(entry.kind in WORKLOAD_KINDS for entry in entries):
+        return entries
+    controllers = _Controllers(entries)
+    expanded: list[Entry] = []
+    for entry in entries:
+        if entry.kind in WORKLOAD_KINDS:
+            with located(f"{entry.where}: {describe(entry.kind, entry.manifest)}"):
+                expanded.extend(controllers.reconcile(entry))
+        else:
+            expanded.append(entry)
+    return expanded
+
+
+class _Controllers:
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._represented = {owner for entry in entries for owner in _owners(entry)}
+        self._taken = {_key(entry.kind, entry.manifest) for entry in entries}
+        self._running: dict[_Key, tuple[dict[str, Any], list[dict[str, Any]]]] = {}
+        self._created = 0
+
+    def reconcile(self, entry: Entry) -> Iterator[Entry]:
+        key, workload = _key(entry.kind, entry.manifest), convert(entry.manifest, _Workload)
+        if not workload.metadata.name:
+            raise InputError("metadata.name is missing")
+        if key in self._represented:
+            return
+        wanted = 0 if entry.type == DELETED else workload.wanted(entry.kind)
+        if wanted and not workload.spec.template:
+            raise InputError("spec.template is missing")
+        template, pods = self._running.get(key, ({}, []))
+        kept = wanted if template == workload.spec.template else 0
+        while len(pods) > kept:
+            self._taken.discard(_key("Pod", pods[-1]))
+            yield entry._replace(type=DELETED, kind="Pod", manifest=pods.pop())
+        self._created += wanted - len(pods)
+        if self._created > MAX_EXPANDED_PODS:
+            raise InputError(f"workloads may expand to at most {MAX_EXPANDED_PODS:,} pods")
+        while len(pods) < wanted:
+            pods.append(self._pod(key, workload, len(pods)))
+            for claim in self._claims(workload, pods[-1]):
+                yield entry._replace(type=ADDED, kind="PersistentVolumeClaim", manifest=claim)
+            yield entry._replace(type=ADDED, kind="Pod", manifest=pods[-1])
+        self._running[key] = (workload.spec.template, pods)
+
+    def _pod(self, key: _Key, workload: _Workload, index: int) -> dict[str, Any]:
+        kind, namespace, owner_name = key
+        name = f"{owner_name}-{index}"
+        if ("Pod", namespace, name) in self._taken:
+            name = f"{owner_name}-{kind.lower()}-{index}"
+        self._taken.add(("Pod", namespace, name))
+        template = workload.spec.template
+        added = {"job-name": owner_name, "batch.kubernetes.io/job-name": owner_name} if kind == "Job" else {}
+        owner = {
+            "kind": "ReplicaSet" if kind == "Deployment" else kind,
+            "name": owner_name,
+            "uid": workload.metadata.uid or derive_uid(*key),
+            "controller": True,
+        }
+        metadata = {
+            "name": name,
+            "namespace": namespace,
+            "uid": derive_uid(*key, name, str(len(self._running)), str(self._created)),
+            "labels": added | section(template, "metadata", "labels"),
+            "annotations": section(template, "metadata", "annotations"),
+            "ownerReferences": [owner],
+        }
+        claimed = {_name(claim): f"{_name(claim)}-{name}" for claim in workload.spec.volume_claim_templates}
+        volumes = [volume for volume in _volumes(template) if volume.get("name") not in list(claimed)]
+        volumes += [{"name": use, "persistentVolumeClaim": {"claimName": to}} for use, to in claimed.items()]
+        return {"metadata": metadata, "spec": section(template, "spec") | {"volumes": volumes}}
+
+    def _claims(self, workload: _Workload, pod: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+        for template in workload.spec.volume_claim_templates:
+            key = ("PersistentVolumeClaim", namespace, f"{_name(template)}-{name}")
+            if key not in self._taken:
+                self._taken.add(key)
+                yield _claim(template, name=key[2], namespace=namespace)
+        owner = {"kind": "Pod", "name": name, "uid": pod["metadata"]["uid"], "controller": True}
+        for volume in _volumes(pod):
+            if template := section(volume, "ephemeral", "volumeClaimTemplate"):
+                claim_name = f"{name}-{volume.get('name')}"
+                yield _claim(template, name=claim_name, namespace=namespace, ownerReferences=[owner])
+
+
+def _claim(template: dict[str, Any], **metadata: object) -> dict[str, Any]:
+    return {"metadata": section(template, "metadata") | metadata, "spec": template.get("spec")}
+
+
+def _name(manifest: dict[str, Any]) -> str:
+    return str(section(manifest, "metadata").get("name"))
+
+
+def _key(kind: str, manifest: dict[str, Any]) -> _Key:
+    return kind, str(section(manifest, "metadata").get("namespace") or DEFAULT_NAMESPACE), _name(manifest)
+
+
+class _Volumes(Shape):
+    volumes: list[dict[str, Any]] = field(default_factory=list)
+
+
+def _volumes(pod: dict[str, Any]) -> list[dict[str, Any]]:
+    return convert(section(pod, "spec"), _Volumes).volumes
+
+
+def _owners(entry: Entry) -> Iterator[_Key]:
+    if entry.kind not in ("Pod", "ReplicaSet"):
+        return
+    with located(entry.where):
+        metadata = convert(entry.manifest, Manifest).metadata
+    namespace = metadata.namespace or DEFAULT_NAMESPACE
+    for owner in metadata.owner_references:
+        yield owner.kind, namespace, owner.name
+        if revision := metadata.labels.get("pod-template-hash"):
+            yield "Deployment", namespace, owner.name.removesuffix(f"-{revision}")

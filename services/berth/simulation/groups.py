@@ -1,0 +1,98 @@
+"""The simulated provider of node groups."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+from msgspec.structs import replace
+
+from berth.autoscaler.templates import Template, configured_template, copy_template
+from berth.config.settings import Config
+from berth.model.base import Map
+from berth.model.commands import ScaleGroup
+from berth.model.events import REFUSED
+from berth.model.nodes import NODE_GROUP_LABEL, Node
+from berth.model.objects import DaemonSet
+from berth.model.pods import Pod
+from berth.model.quantities import is_extended
+from berth.placement.cluster import Cluster
+from berth.placement.fit import Fitter
+from berth.simulation.identities import derive_uid
+from berth.simulation.refusal import RefusalError
+from berth.simulation.store import Store
+
+
+class Groups:
+    def __init__(self, store: Store, config: Config) -> None:
+        self._store = store
+        self._delays = config.simulation
+        self._templates = {group.name: configured_template(group).node for group in config.node_groups}
+        self._coming: dict[str, list[int]] = {name: [] for name in self._templates}
+        self._made: Counter[str] = Counter()
+
+    def scale(self, command: ScaleGroup) -> None:
+        if command.group not in self._templates:
+            raise RefusalError(REFUSED, f"no node group {command.group}")
+        members = [
+            node for node in self._store.all(Node) if node.labels.get(NODE_GROUP_LABEL) == command.group
+        ]
+        leaving = [node for node in members if node.name in command.remove]
+        for node in leaving:
+            self._remove(node)
+        coming, missing = self._coming[command.group], max(0, command.size - len(members) + len(leaving))
+        while len(coming) > missing:
+            self._store.cancel(coming.pop())
+        while len(coming) < missing:
+            delay_ms = round(1000 * self._delays.provision_seconds)
+            coming.append(self._store.after(delay_ms, partial(self._join, command.group)))
+
+    def _remove(self, node: Node) -> None:
+        """The machine goes, and with it whatever still ran there."""
+        self._store.remove(node)
+        for uid in [pod.uid for pod in self._store.pods.values() if pod.node == node.name]:
+            self._store.remove_pod(uid)
+
+    def _join(self, group: str) -> None:
+        self._coming[group].pop(0)
+        node, daemons = self._new_node(group)
+        delay_ms = round(1000 * self._delays.device_plugin_seconds)
+        basic = Map(item for item in node.allocatable.items() if not is_extended(item[0]))
+        if delay_ms and basic != node.allocatable:
+            self._store.put(replace(node, allocatable=basic))
+            self._store.after(delay_ms, partial(self._show_devices, node))
+        else:
+            self._store.put(node)
+        for pod in _running_on(node, daemons):
+            self._store.put(
+                replace(pod, phase="Running", created_ms=node.created_ms, started_ms=node.created_ms)
+            )
+
+    def _new_node(self, group: str) -> Template:
+        name, now_ms = self._free_name(group), self._store.now_ms
+        daemons = tuple(daemon_set.template for daemon_set in self._store.all(DaemonSet))
+        template = Template(replace(self._templates[group], created_ms=now_ms), daemons)
+        return copy_template(template, name, derive_uid("Node", name, str(now_ms)))
+
+    def _free_name(self, group: str) -> str:
+        while True:
+            self._made[group] += 1
+            if self._store.find(Node, name := f"{group}-{self._made[group]}") is None:
+                return name
+
+    def _show_devices(self, complete: Node) -> None:
+        node = self._store.find(Node, complete.name)
+        if node is not None and node.uid == complete.uid:
+            self._store.put(replace(node, allocatable=complete.allocatable))
+
+
+def _running_on(node: Node, daemons: tuple[Pod, ...]) -> Iterator[Pod]:
+    """The DaemonSet pods that suit the node and fit on it."""
+    if not daemons:
+        return
+    cluster = Cluster()
+    cluster.set_node(node.name, node)
+    fit = Fitter(cluster)
+    for pod in daemons:
+        if fit(pod).admits(node.name):
+            cluster.place(pod, node.name)
+            yield pod

@@ -1,0 +1,106 @@
+"""Reads the files that `simulate`, `fit` and `log publish` are given."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from berth.config.settings import Config
+from berth.config.text import Document, parse_documents, read_text, source_name
+from berth.model.errors import InputError
+from berth.model.events import Event, PodSeen
+from berth.policy.ownership import is_ours
+from berth.simulation.budgets import BudgetRules
+from berth.simulation.files.classes import Classes
+from berth.simulation.files.entries import DELETED, MODIFIED, Contents, Entry
+from berth.simulation.files.timeline import Timeline, latest_creation_ms
+from berth.simulation.files.trace import find_header, trace_entries
+from berth.simulation.files.workloads import expand_workloads
+
+_TABLE_SUFFIXES = (".csv", ".tsv")
+_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson", *_TABLE_SUFFIXES)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    events: list[Event]
+    """In time order."""
+    start_ms: int
+    budget_rules: BudgetRules
+    configs: list[Document]
+    expectations: list[Document]
+    notes: list[str]
+    """What the user should be told."""
+
+
+def read_inputs(paths: Sequence[str | Path], *, at_once: bool = False, start_ms: int | None = None) -> Inputs:
+    """A path may be a file, a directory or "-". Without `start_ms`, the input says when the clock starts."""
+    contents = Contents()
+    for path in paths:
+        for file in _files(path):
+            _read_into(contents, file)
+    if not contents.documents:
+        raise InputError(f"{', '.join(map(source_name, paths))}: no documents to read")
+    entries = expand_workloads(sorted(contents.entries, key=lambda entry: entry.at_ms))
+    if at_once:
+        entries = sorted(_submitted_at_once(entries), key=lambda entry: entry.at_ms)
+    start_ms = latest_creation_ms(entries) if start_ms is None else start_ms
+    classes = Classes(entries)
+    timeline = Timeline(classes, start_ms)
+    for entry in entries:
+        timeline.add(entry)
+    notes = list(classes.missing)
+    if contents.passed_over:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(contents.passed_over.items()))
+        notes.append(f"passed over what Berth does not read: {kinds}")
+    return Inputs(
+        timeline.events, start_ms, timeline.budget_rules, contents.configs, contents.expectations, notes
+    )
+
+
+def rescheduled(events: Sequence[Event], config: Config) -> list[Event]:
+    """The same events with Berth's pods unbound, except those that belong to their node or are leaving."""
+    return [_unbound(event, config) if isinstance(event, PodSeen) else event for event in events]
+
+
+def _unbound(event: PodSeen, config: Config) -> PodSeen:
+    pod = event.pod
+    if pod.daemon or pod.static or pod.finished or pod.terminating or not is_ours(pod, config):
+        return event
+    return replace(event, pod=replace(pod, node="", phase="Pending", started_ms=0, nominated_node=""))
+
+
+def _files(path: str | Path) -> list[str | Path]:
+    try:
+        if str(path) == "-" or not Path(path).is_dir():
+            return [path]
+        found: list[str | Path] = [
+            file
+            for file in sorted(Path(path).rglob("*"))
+            if file.suffix.lower() in _SUFFIXES
+            and not any(part.startswith(".") for part in file.relative_to(path).parts)
+            and not file.is_dir()
+        ]
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+    if not found:
+        raise InputError(f"{path}: the directory holds no YAML, JSON or CSV file")
+    return found
+
+
+def _read_into(contents: Contents, path: str | Path) -> None:
+    text, source = read_text(path), source_name(path)
+    if Path(path).suffix.lower() in _TABLE_SUFFIXES or find_header(text):
+        contents.documents += 1
+        contents.entries.extend(trace_entries(text, source))
+    else:
+        contents.add_file(parse_documents(text, source))
+
+
+def _submitted_at_once(entries: Sequence[Entry]) -> Iterator[Entry]:
+    for entry in entries:
+        if entry.kind != "Pod":
+            yield entry
+        elif entry.type not in (DELETED, MODIFIED):
+            yield entry._replace(at_ms=0)
