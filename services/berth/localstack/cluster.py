@@ -23,6 +23,7 @@ class ControlPlane:
         kubelets: bool = False,
         provision_seconds: float = 2,
         api_flags: Sequence[str] = (),
+        listen: str = LOOPBACK,
         port: int | None = None,
         detached: bool = False,
     ) -> None:
@@ -37,7 +38,7 @@ class ControlPlane:
         self.kubeconfig = self._write_credentials()
         self.api = Api(self.kubeconfig)
         self.etcd = self._etcd()
-        self.api_server = self._api_server(port, api_flags)
+        self.api_server = self._api_server(listen, port, api_flags)
         self.controllers = self._controllers() if controllers else None
         self.kubelets = self._kubelets(provision_seconds) if kubelets else None
 
@@ -102,11 +103,11 @@ class ControlPlane:
             "--unsafe-no-fsync",
         )
 
-    def _api_server(self, port: int, extra_flags: Sequence[str]) -> Process:
+    def _api_server(self, listen: str, port: int, extra_flags: Sequence[str]) -> Process:
         return self._program(
             "kube-apiserver",
             f"--etcd-servers=http://{LOOPBACK}:{self._etcd_port}",
-            f"--bind-address={LOOPBACK}",
+            f"--bind-address={listen}",
             f"--advertise-address={LOOPBACK}",
             f"--secure-port={port}",
             f"--tls-cert-file={self._certificate.cert_file}",

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import logging
 import os
 import uuid
 from collections.abc import Mapping
@@ -41,6 +42,7 @@ SINGLE_NODE_PROPERTIES = {
 _QUICK_START_FLAGS = ("-Xms128m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 _BENCHMARK_FLAGS = ("-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20")
 _PROBE = "stack-ready"
+_SILENCE = logging.NullHandler()
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Kafka:
         benchmark: bool = False,
         security: Security | None = None,
         properties: Mapping[str, str] | None = None,
+        defaults: Mapping[str, str] = SINGLE_NODE_PROPERTIES,
         port: int | None = None,
         detached: bool = False,
     ) -> None:
@@ -76,7 +79,7 @@ class Kafka:
         self.ca_file = self._directory / "kafka-tls" / "ca.crt"
         self._settings = self._directory / "kafka.properties"
         self._data = self._directory / "kafka-data"
-        self._write_settings(secure=security is not None, overrides=properties or {})
+        self._write_settings(secure=security is not None, settings={**defaults, **(properties or {})})
         command = self._java(_BENCHMARK_FLAGS if benchmark else _QUICK_START_FLAGS, "kafka.Kafka")
         self.process = Process("kafka", [*command, self._settings], self._directory, detached=detached)
 
@@ -108,18 +111,17 @@ class Kafka:
         self.stop()
         return self.start()
 
-    def _write_settings(self, secure: bool, overrides: Mapping[str, str]) -> None:
+    def _write_settings(self, secure: bool, settings: Mapping[str, str]) -> None:
         self._directory.mkdir(parents=True, exist_ok=True)
         controller = f"{LOOPBACK}:{free_port()}"
         listeners = f"PLAINTEXT://{self.address}" + (f",SECURE://{self.secure_address}" if secure else "")
         properties = {
-            **SINGLE_NODE_PROPERTIES,
             "log.dirs": str(self._data),
             "controller.quorum.voters": f"1@{controller}",
             "listeners": f"{listeners},CONTROLLER://{controller}",
             "advertised.listeners": listeners,
             **(self._secure_properties() if secure else {}),
-            **overrides,
+            **settings,
         }
         self._settings.write_text("".join(f"{key}={_escape(value)}\n" for key, value in properties.items()))
 
@@ -151,11 +153,11 @@ class Kafka:
     @staticmethod
     def _java(flags: tuple[str, ...], main_class: str) -> list[str]:
         classpath = os.pathsep.join(map(str, kafka_classpath()))
-        logging = (
+        log_flags = (
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
             "-Dorg.slf4j.simpleLogger.showDateTime=true",
         )
-        return [str(java()), *flags, *logging, "-cp", classpath, main_class]
+        return [str(java()), *flags, *log_flags, "-cp", classpath, main_class]
 
 
 def _escape(value: str) -> str:
@@ -166,6 +168,8 @@ def _escape(value: str) -> str:
 
 def commits(address: str) -> bool:
     """Whether the broker completes a transaction that holds a record and a group's offset."""
+    # Failed attempts are expected here, and with no handler at all Python would print each one.
+    logging.getLogger("aiokafka").addHandler(_SILENCE)
     try:
         run_coroutine(asyncio.wait_for(_commit_probe(address), 30))
     except (KafkaError, OSError):

@@ -1,0 +1,180 @@
+"""Starts the whole local stack in the background."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import psutil
+import urllib3
+
+from berth.config.canonical import config_digest, config_text
+from berth.config.settings import Config
+from berth.localstack import record
+from berth.localstack.cluster import ControlPlane
+from berth.localstack.kafka import Kafka
+from berth.localstack.process import LOOPBACK, Process, free_port
+from berth.localstack.templates import starter_nodes
+from berth.localstack.tools import conda_tool
+from berth.model.errors import InputError
+
+_DEFAULT_SCHEDULER = "default-scheduler"
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    with_berth: bool
+    with_cluster: bool
+    nodes: int
+    provision_seconds: float
+
+    @property
+    def digest(self) -> str:
+        options = (self.with_berth, self.with_cluster, self.nodes, self.provision_seconds)
+        return config_digest(f"{options}{config_text(self.config)}")
+
+
+def bring_up(home: Path, request: Request, say: Callable[[str], None]) -> record.Record:
+    """Returns when all is ready. A stack that already runs as requested is left as it is."""
+    with record.exclusively(home):
+        present = record.load(home)
+        if present.running:
+            if present.request != request.digest:
+                raise InputError(f"a stack with other options runs in {home.parent}: run `berth stack down`")
+            return present
+        if record.tear_down(home):
+            say("Stopped what was left of an earlier stack")
+        record.start_afresh(home)
+        return _Launch(home, request, say).run()
+
+
+def serve_cluster(home: Path, listen: str, port: int, nodes: int, provision_seconds: float) -> None:
+    """Runs the cluster alone and in the foreground, until one of its processes exits."""
+    with record.exclusively(home):
+        if record.load(home).running:
+            raise InputError(f"a stack runs in {home.parent}: run `berth stack down`")
+        record.start_afresh(home)
+        plane = ControlPlane(
+            home,
+            controllers=True,
+            kubelets=True,
+            provision_seconds=provision_seconds,
+            listen=listen,
+            port=port,
+        )
+        with plane, contextlib.ExitStack() as on_exit:
+            plane.api.create_all(starter_nodes(nodes))
+            ready = home / "ready"
+            ready.touch()
+            on_exit.callback(ready.unlink)
+            while all(process.alive for process in plane.processes):
+                time.sleep(1)
+            raise next(process for process in plane.processes if not process.alive).failure("exited")
+
+
+class _Launch:
+    def __init__(self, home: Path, request: Request, say: Callable[[str], None]) -> None:
+        self._home = home
+        self._request = request
+        self._say = say
+        self._record = record.Record(request=request.digest)
+        self._processes: list[Process] = []
+
+    def run(self) -> record.Record:
+        self._start_servers()
+        if self._request.with_berth:
+            self._start_berth()
+        self._record.ready = True
+        self._save()
+        return self._record
+
+    def _start_servers(self) -> None:
+        kafka = Kafka(self._home, detached=True)
+        self._record.kafka = kafka.address
+        self._processes.append(kafka.process)
+        steps: list[Callable[[], object]] = [kafka.start]
+        if self._request.with_cluster:
+            delay = self._request.provision_seconds
+            plane = ControlPlane(
+                self._home, controllers=True, kubelets=True, provision_seconds=delay, detached=True
+            )
+            self._record.kubeconfig = str(plane.kubeconfig)
+            self._record.kubectl = str(conda_tool("kubectl"))
+            self._processes += plane.processes
+            steps.append(lambda: plane.start().api.create_all(starter_nodes(self._request.nodes)))
+        self._run_together(steps, self._processes)
+
+    def _start_berth(self) -> None:
+        config = self._request.config
+        names = tuple(dict.fromkeys((*config.scheduler_names, _DEFAULT_SCHEDULER)))
+        path = self._home / "config.json"
+        path.write_text(
+            msgspec.json.format(config_text(msgspec.structs.replace(config, scheduler_names=names)))
+        )
+        console = f"{LOOPBACK}:{free_port()}"
+        self._record.config, self._record.console = str(path), f"http://{console}"
+        # Settings that the user's shell holds for another Berth must not reach this one.
+        env = {name: "" for name in os.environ if name.startswith("BERTH_")} | {
+            "BERTH_KAFKA": self._record.kafka or "",
+            "BERTH_CONFIG": str(path),
+            "BERTH_CONSOLE_LISTEN": console,
+            "KUBECONFIG": self._record.kubeconfig or "",
+        }
+        outward = ("source", "sink") if self._request.with_cluster else ()
+        servers = len(self._processes)
+        steps = [self._service(name, env) for name in (*outward, *config.deciders, "console")]
+        self._run_together(steps, self._processes[servers:])
+
+    def _service(self, name: str, env: dict[str, str]) -> Callable[[], None]:
+        health = f"{LOOPBACK}:{free_port()}"
+        command = [sys.executable, "-m", "berth", "run", name, f"--health-listen={health}"]
+        process = Process(name, command, self._home, env, detached=True)
+        self._processes.append(process)
+        return lambda: process.start().wait_ready(lambda: answers_ok(f"http://{health}/readyz"))
+
+    def _run_together(self, steps: Sequence[Callable[[], object]], starting: list[Process]) -> None:
+        self._say(f"Starting {', '.join(process.name for process in starting)}")
+        with ThreadPoolExecutor(len(steps)) as pool:
+            pending = {pool.submit(step) for step in steps}
+            try:
+                while pending:
+                    done, pending = wait(pending, 0.2, FIRST_EXCEPTION)
+                    # Saved as we go, so that `stack down` can clear up even if this process is killed.
+                    self._save()
+                    for step in done:
+                        step.result()
+            except BaseException:
+                # A step that is still at work may start one more process before it notices.
+                while pending:
+                    self._kill_all()
+                    pending = wait(pending, 0.2).not_done
+                self._kill_all()
+                record.tear_down(self._home)
+                raise
+
+    def _kill_all(self) -> None:
+        for process in self._processes:
+            process.kill()
+
+    def _save(self) -> None:
+        for process in self._processes:
+            if process.pid and process.name not in self._record.members:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    started = record.started_after_boot(psutil.Process(process.pid))
+                    self._record.members[process.name] = record.Member(
+                        process.pid, started, str(process.log_path)
+                    )
+        record.save(self._home, self._record)
+
+
+def answers_ok(url: str) -> bool:
+    try:
+        return urllib3.request("GET", url, retries=False, timeout=5).status == 200
+    except urllib3.exceptions.HTTPError:
+        return False

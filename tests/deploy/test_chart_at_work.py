@@ -1,0 +1,235 @@
+"""The chart's containers run natively, with its arguments, environment, mounts and accounts."""
+
+import base64
+import json
+import re
+from contextlib import ExitStack
+from itertools import product
+
+import pytest
+import urllib3
+import yaml
+
+from berth.localstack import annotations
+from berth.localstack.cluster import ControlPlane
+from berth.localstack.kafka import SASL_MECHANISM, Kafka, Security
+from berth.localstack.launch import answers_ok
+from berth.localstack.process import LOOPBACK, Process, free_port
+from tests.support.acls import allow
+from tests.support.chart import CHART, NAMESPACE, granted, of_kind, render
+from tests.support.stack import BERTH, node, pod, wait_until
+
+pytestmark = pytest.mark.real
+
+USERS = {
+    f"berth-{service}": f"{service}-password"
+    for service in ("source", "scheduler", "autoscaler", "evictor", "sink", "console")
+}
+CONFIG = {
+    "admission": {"processNamespaces": "^handed-over$"},
+    "nodeGroups": [{"name": "big", "max": 1, "template": node("template", cpu="64", labels={"size": "big"})}],
+    "scaleDown": {"afterSeconds": 1},
+    "eviction": {"hard": {"memory.available": "1Gi"}, "pollSeconds": 0.5, "pollVia": "direct"},
+}
+AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "Metadata", "userGroups": [f"system:serviceaccounts:{NAMESPACE}"]}],
+}
+# Asked of the caller by an admission plugin and by the kubelet, so no request to the API server names them.
+CHECKED_ELSEWHERE = {("", "pods/finalizers", "update"), ("", "nodes/stats", "get")}
+
+
+class Release:
+    def __init__(self, directory, api, documents):
+        self.directory, self.api, self.documents = directory, api, documents
+        self.addresses = {}
+
+    def install(self):
+        self.api.create_all(each for each in self.documents if each["kind"] != "Deployment")
+
+    def process(self, service):
+        spec = of_kind(self.documents, "Deployment")[service]["spec"]["template"]["spec"]
+        (container,) = spec["containers"]
+        root = self.directory / service
+        self._mount(spec["volumes"], container["volumeMounts"], root)
+        addresses = {
+            f"0.0.0.0:{port['containerPort']}": f"{LOOPBACK}:{free_port()}" for port in container["ports"]
+        }
+        self.addresses[service] = dict(
+            zip((port["name"] for port in container["ports"]), addresses.values(), strict=True)
+        )
+        env = {
+            each["name"]: addresses.get(each["value"], each["value"].replace("/etc/", f"{root}/etc/"))
+            for each in container["env"]
+        }
+        env["KUBECONFIG"] = str(root / "kubeconfig")
+        if spec["automountServiceAccountToken"]:
+            self.api.service_account_kubeconfig(NAMESPACE, spec["serviceAccountName"], root / "kubeconfig")
+        return Process(service, [*BERTH, *container["args"]], self.directory, env)
+
+    def health(self, service, path):
+        return f"http://{self.addresses[service]['health']}{path}"
+
+    def route_webhook(self):
+        """Points the webhook's Service at this machine. The API server still checks the Service's name."""
+        port = int(self.addresses["admission"]["webhook"].rpartition(":")[2])
+        self.api.delete("Service", "berth-admission", NAMESPACE)
+        metadata = {"name": "berth-admission", "namespace": NAMESPACE}
+        self.api.create(
+            {
+                "kind": "Service",
+                "metadata": metadata,
+                "spec": {"type": "ExternalName", "externalName": LOOPBACK},
+            }
+        )
+        webhooks = self.api.get("MutatingWebhookConfiguration", "berth-admission")["webhooks"]
+        webhooks[0]["clientConfig"]["service"]["port"] = port
+        self.api.patch("MutatingWebhookConfiguration", "berth-admission", {"webhooks": webhooks})
+
+    def _mount(self, volumes, mounts, root):
+        for mount in mounts:
+            folder = root / mount["mountPath"].lstrip("/")
+            folder.mkdir(parents=True)
+            volume = next(each for each in volumes if each["name"] == mount["name"])
+            if "configMap" in volume:
+                for name, text in self.api.get("ConfigMap", volume["configMap"]["name"], NAMESPACE)[
+                    "data"
+                ].items():
+                    (folder / name).write_text(text)
+            elif "secret" in volume:
+                for name, data in self.api.get("Secret", volume["secret"]["secretName"], NAMESPACE)[
+                    "data"
+                ].items():
+                    (folder / name).write_bytes(base64.b64decode(data))
+
+
+def secret(name, data):
+    return {"kind": "Secret", "metadata": {"name": name, "namespace": NAMESPACE}, "stringData": data}
+
+
+@pytest.fixture
+def release(tmp_path):
+    (tmp_path / "audit-policy.json").write_text(json.dumps(AUDIT_POLICY))
+    flags = (
+        f"--audit-policy-file={tmp_path / 'audit-policy.json'}",
+        f"--audit-log-path={tmp_path / 'audit.jsonl'}",
+        "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+    )
+    with ExitStack() as running:
+        kafka = running.enter_context(Kafka(tmp_path, security=Security(USERS)))
+        allow(kafka, product(USERS, ("Topic", "Group", "TransactionalId"), ["berth.*"], ["All"]))
+        plane = ControlPlane(tmp_path, controllers=True, kubelets=True, provision_seconds=0, api_flags=flags)
+        api = running.enter_context(plane).api
+        api.create(secret("kafka-ca", {"ca.crt": kafka.ca_file.read_text()}))
+        api.create_all(secret(user, {"password": password}) for user, password in USERS.items())
+        connection = {
+            "bootstrap": kafka.secure_address,
+            "tls": {"caSecret": "kafka-ca"},
+            "sasl": {"mechanism": SASL_MECHANISM},
+        }
+        release = Release(tmp_path, api, render({"kafka": connection, "config": CONFIG}))
+        release.install()
+        processes = [release.process(service) for service in of_kind(release.documents, "Deployment")]
+        release.route_webhook()
+        for process in processes:
+            running.callback(process.start().kill)
+        for process in processes:
+            process.wait_ready(lambda name=process.name: answers_ok(release.health(name, "/readyz")))
+        yield release
+
+
+def wait_until_running(api, name, namespace="default"):
+    wait_until(lambda: api.get("Pod", name, namespace)["status"]["phase"] == "Running", f"{name} to run")
+
+
+def hand_over_a_namespace(api):
+    api.create({"kind": "Namespace", "metadata": {"name": "handed-over"}})
+    admitted = api.create(pod("adopted", namespace="handed-over", scheduler="default-scheduler"))
+    assert admitted["spec"]["schedulerName"] == "berth"
+    wait_until_running(api, "adopted", "handed-over")
+
+
+def run_a_gang(api):
+    groups = json.dumps([{"name": "all", "minMember": 1, "minResource": {"cpu": "100m"}}])
+    marks = {"yunikorn.apache.org/task-groups": groups, "yunikorn.apache.org/task-group-name": "all"}
+    api.create(pod("member", labels={"applicationId": "gang"}, annotations=marks))
+    wait_until_running(api, "member")
+    wait_until(lambda: len(api.list("Pod", "default")) == 1, "the placeholder to go")
+
+
+def bind_volumes(api):
+    """One claim takes a volume that exists, and the other waits for a provisioner."""
+    disk = {"accessModes": ["ReadWriteOnce"]}
+    for name, provisioner in (("static", "kubernetes.io/no-provisioner"), ("dynamic", "example.com/disks")):
+        metadata = {"name": name}
+        mode = {"volumeBindingMode": "WaitForFirstConsumer"}
+        api.create({"kind": "StorageClass", "metadata": metadata, "provisioner": provisioner, **mode})
+        claim = {**disk, "storageClassName": name, "resources": {"requests": {"storage": "1Gi"}}}
+        api.create({"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim})
+        api.create(pod(name, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": name}}]))
+    volume = {
+        **disk,
+        "storageClassName": "static",
+        "capacity": {"storage": "1Gi"},
+        "hostPath": {"path": "/data"},
+    }
+    api.create({"kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": volume})
+    wait_until_running(api, "static")
+    wait_until(
+        lambda: api.get("PersistentVolumeClaim", "dynamic")["metadata"].get("annotations"),
+        "a node to be selected",
+    )
+
+
+def buy_a_node_and_give_it_back(api):
+    api.create(pod("large", cpu="32"))
+    wait_until_running(api, "large")
+    api.delete("Pod", "large")
+    wait_until(lambda: not api.list("Node", labels="size=big"), "the bought node to go")
+
+
+def relieve_pressure(api):
+    api.create(pod("greedy", annotations={annotations.MEMORY: "8Gi"}))
+    wait_until(lambda: api.get("Pod", "greedy") is None, "the greedy pod to be evicted")
+
+
+def audited(release, service):
+    """Each (group, resource, verb) that the service asked for, by the authorizer's decision."""
+    calls = {"allow": set(), "forbid": set()}
+    for line in (release.directory / "audit.jsonl").read_text().rpartition("\n")[0].splitlines():
+        event = json.loads(line)
+        if event["user"]["username"].endswith(f":berth-{service}") and (target := event.get("objectRef")):
+            resource = "/".join(filter(None, (target["resource"], target.get("subresource"))))
+            decision = event["annotations"]["authorization.k8s.io/decision"]
+            calls[decision].add((target.get("apiGroup", ""), resource, event["verb"]))
+    return calls
+
+
+def test_services_do_their_work_with_the_charts_grants_and_use_every_one(release):
+    api = release.api
+    api.create(node("n1"))
+
+    hand_over_a_namespace(api)
+    run_a_gang(api)
+    bind_volumes(api)
+    buy_a_node_and_give_it_back(api)
+    scraped = "".join(
+        urllib3.request("GET", release.health(name, "/metrics")).data.decode() for name in release.addresses
+    )
+    relieve_pressure(api)
+
+    for service in ("source", "sink", "admission"):
+        assert audited(release, service)["forbid"] == set(), service
+    for service in ("source", "sink"):
+        grants = {grant[1:] for grant in granted(release.documents, service)}
+        assert grants - audited(release, service)["allow"] - CHECKED_ELSEWHERE == set(), service
+
+    (group,) = yaml.safe_load((CHART / "alerts.yaml").read_text())["groups"]
+    alerted_on = {name for rule in group["rules"] for name in re.findall(r"berth_\w+", rule["expr"])}
+    exposed = set(re.findall(r"^(?:# TYPE )?(berth_\w+)", scraped, re.MULTILINE))
+    assert alerted_on and alerted_on - exposed == set()
+
+    logs = "".join(log.read_text() for log in release.directory.glob("*.log"))
+    assert [password for password in USERS.values() if password in logs] == []
