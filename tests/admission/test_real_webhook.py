@@ -1,6 +1,7 @@
 """A real API server calls `berth run admission`, which runs with no broker."""
 
 import base64
+import contextlib
 import http.client
 import json
 import shutil
@@ -80,9 +81,9 @@ class Webhook:
         }
 
 
-@pytest.fixture
-def webhook(api, tmp_path):
-    hook = Webhook(tmp_path, api.kubeconfig)
+@contextlib.contextmanager
+def running_webhook(directory, kubeconfig):
+    hook = Webhook(directory, kubeconfig)
     hook.process.start()
     try:
         wait_until(lambda: hook.post(b"")[0] or not hook.process.alive, "the webhook to listen")
@@ -91,6 +92,12 @@ def webhook(api, tmp_path):
     finally:
         hook.process.kill()
     assert "Traceback" not in hook.process.log_text()
+
+
+@pytest.fixture
+def webhook(api, tmp_path):
+    with running_webhook(tmp_path, api.kubeconfig) as hook:
+        yield hook
 
 
 def register(api, webhook, *namespaces):
@@ -173,3 +180,18 @@ def test_bad_bodies_and_a_new_certificate(webhook, tmp_path):
     shutil.copy(renewed.key_file, webhook.certificate.key_file)
     wait_until(lambda: webhook.post(good, renewed.ca_file)[0] == 200, "the new certificate")
     assert webhook.post(good)[0] == 0
+
+
+def test_the_lists_decide_alone_while_the_api_server_is_away(tmp_path):
+    cluster = {"name": "c", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}
+    kubeconfig = {
+        "clusters": [cluster],
+        "users": [{"name": "u", "user": {"token": "t"}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "current-context": "c",
+    }
+    (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
+    with running_webhook(tmp_path, tmp_path / "kubeconfig") as hook:
+        status, text = hook.post(json.dumps(review(pod("p", scheduler="other"))))
+    patch = json.loads(base64.b64decode(json.loads(text)["response"]["patch"]))
+    assert status == 200 and {"op": "add", "path": "/spec/schedulerName", "value": "berth"} in patch

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import msgspec
@@ -14,8 +14,9 @@ from berth.admission.certificate import ReloadingCertificate
 from berth.admission.request import Request, parse_review
 from berth.admission.review import Surroundings, answer, judge, priority_class_of
 from berth.hosting.context import Context
+from berth.hosting.racing import first_of
 from berth.kube.calls import NAMESPACES, Resource
-from berth.kube.client import connect
+from berth.kube.client import Client, connect
 from berth.kube.decode.objects import parse_json
 from berth.model.errors import InputError
 
@@ -36,22 +37,38 @@ async def serve(context: Context) -> None:
             "the API server calls webhooks over TLS: pass --admission-cert-file and --admission-key-file"
         )
     certificate = ReloadingCertificate(Path(listen.cert_file), Path(listen.key_file))
-    async with _cluster_look_up(context) as look_up, _running(certificate.follow):
+    async with contextlib.AsyncExitStack() as stack:
+        client = await _client(context, stack)
+        caches = [AnnotationCache(client, kind) for kind in (NAMESPACES, PRIORITY_CLASSES)] if client else []
+
+        async def look_up(request: Request) -> Surroundings:
+            names = (request.namespace, priority_class_of(request))
+            return Surroundings(*[await cache.of(name) for cache, name in zip(caches, names, strict=False)])
+
         runner = web.AppRunner(
             _application(context, look_up), access_log=None, shutdown_timeout=_DRAIN_SECONDS
         )
         await runner.setup()
+        stack.push_async_callback(runner.cleanup)
         try:
-            try:
-                await web.TCPSite(runner, listen.host, listen.port, ssl_context=certificate.context).start()
-            except OSError as error:
-                raise InputError(
-                    f"admission cannot listen on {listen.host}:{listen.port}: {error.strerror}"
-                ) from None
-            context.ready()
-            await context.stop.wait()
-        finally:
-            await runner.cleanup()
+            await web.TCPSite(runner, listen.host, listen.port, ssl_context=certificate.context).start()
+        except OSError as error:
+            raise InputError(
+                f"admission cannot listen on {listen.host}:{listen.port}: {error.strerror}"
+            ) from None
+        context.ready()
+        await first_of(context.stop.wait(), certificate.follow(), *(cache.follow() for cache in caches))
+
+
+async def _client(context: Context, stack: contextlib.AsyncExitStack) -> Client | None:
+    """None if no cluster was named and none is found. The namespace lists then decide alone."""
+    try:
+        return await stack.enter_async_context(connect(context.kubeconfig, context.kube_context))
+    except InputError as error:
+        if context.kubeconfig or context.kube_context:
+            raise
+        log.warning("namespace and PriorityClass annotations are not read", cause=str(error))
+        return None
 
 
 def _application(context: Context, look_up: LookUp) -> web.Application:
@@ -77,44 +94,3 @@ def _application(context: Context, look_up: LookUp) -> web.Application:
     application = web.Application(client_max_size=MAX_BODY_BYTES)
     application.add_routes([web.post("/mutate", mutate), web.get("/healthz", healthy)])
     return application
-
-
-@contextlib.asynccontextmanager
-async def _cluster_look_up(context: Context) -> AsyncIterator[LookUp]:
-    async with contextlib.AsyncExitStack() as stack:
-        try:
-            client = await stack.enter_async_context(connect(context.kubeconfig, context.kube_context))
-        except InputError as error:
-            if context.kubeconfig or context.kube_context:
-                raise
-            log.warning(
-                "no cluster, so namespace and PriorityClass annotations are not read", cause=str(error)
-            )
-            client = None
-        if client is None:
-            yield _know_nothing
-            return
-        namespaces, classes = AnnotationCache(client, NAMESPACES), AnnotationCache(client, PRIORITY_CLASSES)
-
-        async def look_up(request: Request) -> Surroundings:
-            return Surroundings(
-                await namespaces.of(request.namespace), await classes.of(priority_class_of(request))
-            )
-
-        async with _running(namespaces.follow), _running(classes.follow):
-            yield look_up
-
-
-async def _know_nothing(request: Request) -> Surroundings:
-    return Surroundings()
-
-
-@contextlib.asynccontextmanager
-async def _running(work: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
-    task = asyncio.ensure_future(work())
-    try:
-        yield
-    finally:
-        task.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
