@@ -26,7 +26,7 @@ class PodState(Frozen, frozen=True, kw_only=True):
     node: str = ""
     """Where it is bound or assumed."""
     bound_ms: int = 0
-    """When it was first seen bound."""
+    """When it was first seen bound, or until then when it was assumed."""
     bind_id: str = ""
     """The Bind that it is assumed under, until it is seen bound."""
     bind_queued: bool = False

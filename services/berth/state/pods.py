@@ -116,6 +116,7 @@ class Pods:
             state = replace(
                 state,
                 node=command.node,
+                bound_ms=command.at_ms,
                 bind_id=command.id,
                 bind_queued=True,
                 volumes=command.volumes,

@@ -1,0 +1,1 @@
+"""Gangs: their placeholders from creation to replacement."""

@@ -1,0 +1,54 @@
+"""A line: waiting pods for which one attempt speaks."""
+
+from collections.abc import Hashable
+
+from sortedcontainers import SortedList
+
+from berth.model.state import PodState
+from berth.scheduler.roster import App
+
+# Plain: pods of one shape. Held: one pod with room held for it. Gang: a gang's unplaced placeholders.
+PLAIN, HELD, GANG = range(3)
+
+Ticket = tuple[int, int, str]
+Report = tuple[str, str]
+
+
+def ticket_of(state: PodState) -> Ticket:
+    return (state.pod.created_ms, state.arrival, state.pod.uid)
+
+
+class Line:
+    __slots__ = ("app", "key", "kind", "priority", "reports", "tickets", "tried_at")
+
+    def __init__(self, key: Hashable, kind: int, app: App, priority: int) -> None:
+        self.key = key
+        self.kind = kind
+        # Without queues a plain line spans applications, and this is merely one of them.
+        self.app = app
+        self.priority = priority
+        self.tickets: SortedList[Ticket] = SortedList()
+        # Its pods by the reason and message that they last got.
+        self.reports: dict[Report, dict[str, None]] = {}
+        # The cluster's version when it last failed, if that is still to be trusted.
+        self.tried_at = -1
+
+    @property
+    def head(self) -> str:
+        return self.tickets[0][2]
+
+    def seniority(self) -> Ticket:
+        """A gang stands where its first pod does, however late its placeholders were made."""
+        if self.kind == GANG and (record := self.app.record) is not None:
+            return (record.created_ms, record.arrival, "")
+        return self.tickets[0]
+
+    def add(self, ticket: Ticket, report: Report) -> None:
+        self.tickets.add(ticket)
+        self.reports.setdefault(report, {})[ticket[2]] = None
+
+    def remove(self, ticket: Ticket, report: Report) -> None:
+        self.tickets.remove(ticket)
+        del self.reports[report][ticket[2]]
+        if not self.reports[report]:
+            del self.reports[report]
