@@ -81,6 +81,7 @@ REFUSED = {
     "a configuration is a mapping": "[1]",
     "not 'Pod'": "kind: Pod",
     "schedulerNames: give at least one": "schedulerNames: []",
+    "the scheduler '\\xa0yunikorn'": "schedulerNames: [berth,\u00a0yunikorn]",
     "topicPrefix": "topicPrefix: a b",
     "admission.processNamespaces: '(' is not a regular expression": "admission: {processNamespaces: 'a,('}",
     "memory.avail: unknown signal; did you mean memory.available?": "eviction: {hard: {memory.avail: 1}}",

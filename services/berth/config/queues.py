@@ -102,7 +102,8 @@ def _default_partition(document: Block) -> Block:
         else:
             document.warn(f"partitions[{name}]", "is not honoured; only the partition default is used")
     if len(defaults) != 1:
-        raise document.fault("partitions", f"must have one partition named default, not {len(defaults)}")
+        found = ", ".join(partition.text("name") for partition in document.blocks("partitions")) or "none"
+        raise document.fault("partitions", f"must have one partition named default; it has {found:.200}")
     return defaults[0]
 
 

@@ -142,6 +142,9 @@ def _key_hint(name: str, known: list[str]) -> str:
 def _check_names(config: Config) -> None:
     if not config.scheduler_names or not all(config.scheduler_names):
         raise InputError(f"schedulerNames: give at least one name, none of them empty, or {ANY_SCHEDULER!r}")
+    for name in config.scheduler_names:
+        if not name.isascii() or re.search(r"[\s,]", name):
+            raise InputError(f"schedulerNames: no pod can name the scheduler {name!a:.80}")
     if not _TOPIC_PREFIX.fullmatch(config.topic_prefix):
         raise InputError("topicPrefix: use up to 200 letters, digits, dots, hyphens and underscores")
     if not config.placeholders.image.strip():

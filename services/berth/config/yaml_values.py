@@ -4,6 +4,7 @@ PyYAML's own loader recurses in C, keeps the last of two equal keys and expands 
 """
 
 import math
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -24,6 +25,13 @@ _TEXT_TAGS = ("!", _TAG + "str", _TAG + "binary", _TAG + "timestamp")
 _TYPED_TAGS = tuple(_TAG + name for name in ("null", "bool", "int", "float"))
 _MAX_NUMBER_LENGTH = 200
 _MERGE = "<<"
+_HINTS = {
+    r"^ *\t": "indent with spaces, not tabs",
+    "\u00a0": "replace the no-break space near here with a plain one",
+    "^```": "remove the Markdown fence",
+    "^ *//": "comments start with #, not //",
+    "{{": "is this a template that has not been rendered?",
+}
 
 
 class _RefusalError(Exception):
@@ -185,9 +193,7 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> str:
     cause = str(error.problem)
     if error.context and error.context_mark:
         cause += f" {error.context} from line {error.context_mark.line + 1}"
-    written = "".join(text.split("\n", line + 1)[line : line + 1])
-    if "\t" in written[: column + 1]:
-        cause += "; indent with spaces, not tabs"
-    elif "{{" in written:
-        cause += "; is this a template that has not been rendered?"
-    return f"{line + 1}:{column + 1}: not valid YAML: {cause}"
+    # The parser often notices only a line or two after the one that is at fault.
+    nearby = "\n".join(text.split("\n", line + 1)[max(0, line - 2) : line + 1])
+    hint = next((f"; {hint}" for sign, hint in _HINTS.items() if re.search(sign, nearby, re.MULTILINE)), "")
+    return f"{line + 1}:{column + 1}: not valid YAML: {cause}{hint}"
