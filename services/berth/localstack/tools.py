@@ -30,7 +30,7 @@ _PACKAGE_OF = {
     "java": _JDK,
     "javac": _JDK,
     "helm": "kubernetes-helm==4.2.0",
-    "promtool": "prometheus==2.34.0",
+    "prometheus": "prometheus==2.34.0",
     "docker-compose": "docker-compose==5.5.1",
 }
 
