@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -16,6 +17,21 @@ files_argument = click.argument(
 reschedule_option = click.option(
     "--reschedule", is_flag=True, help="Treat running pods as unbound, except DaemonSet and static pods."
 )
+keep_log_option = click.option(
+    "--log",
+    "directory",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Keep the log here, for replay, why and whatif.",
+)
+
+
+def report_differences(differences: Sequence[str]) -> None:
+    """Exits with 1 if there are any."""
+    for difference in differences:
+        click.echo(f"berth: expectation failed: {difference}", err=True)
+    if differences:
+        raise click.exceptions.Exit(1)
 
 
 def warn(message: str) -> None:

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.files import files_argument, load_files, reschedule_option, warn
+from berth.cli.files import (
+    files_argument,
+    keep_log_option,
+    load_files,
+    report_differences,
+    reschedule_option,
+    warn,
+)
 from berth.cli.options import config_option, output_option
 
 if TYPE_CHECKING:
@@ -20,13 +27,7 @@ if TYPE_CHECKING:
 @files_argument
 @config_option
 @click.option("--until", type=click.FloatRange(min=0), metavar="SECONDS", help="Stop the virtual clock here.")
-@click.option(
-    "--log",
-    "directory",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Keep the log here, for replay, why and whatif.",
-)
+@keep_log_option
 @click.option("--at-once", is_flag=True, help="Submit every pod at time 0, and delete none.")
 @reschedule_option
 @output_option
@@ -70,12 +71,8 @@ def simulate(
     if output != "json":
         told = "\n".join(timeline(simulation))
         click.echo("\n".join([*([told, ""] if told else []), *summary(simulation)]))
-    found = differences(expectations, simulation)
     sys.stdout.flush()
-    for difference in found:
-        click.echo(f"berth: expectation failed: {difference}", err=True)
-    if found:
-        raise click.exceptions.Exit(1)
+    report_differences(differences(expectations, simulation))
     if expectations and output != "json":
         click.echo("\nEvery expectation holds.")
 

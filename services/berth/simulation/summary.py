@@ -57,10 +57,13 @@ def timeline(simulation: Simulation) -> Iterator[str]:
         tally = ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
         yield f"Commands: {tally} (--output json lists them)"
         return
-    for command in ledger.commands:
-        refusal = ledger.refusals.get(command.id)
-        ending = f" (refused: {refusal.message})" if refusal else ""
-        yield f"{seconds(command.at_ms - simulation.start_ms):>7} s  {describe_command(command)}{ending}"
+    yield from (timeline_entry(simulation, command) for command in ledger.commands)
+
+
+def timeline_entry(simulation: Simulation, command: Command) -> str:
+    refusal = simulation.ledger.refusals.get(command.id)
+    ending = f" (refused: {refusal.message})" if refusal else ""
+    return f"{seconds(command.at_ms - simulation.start_ms):>7} s  {describe_command(command)}{ending}"
 
 
 def summary(simulation: Simulation) -> Iterator[str]:
