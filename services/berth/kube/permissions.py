@@ -1,0 +1,63 @@
+"""The least that each service must be allowed to do in the cluster."""
+
+from berth.config.settings import Config
+from berth.kube import cluster_api, local_groups
+from berth.kube.calls import SCHEDULING_RESOURCES
+from berth.model.base import Frozen
+
+_FOLLOW = ("list", "watch")
+
+
+class Permission(Frozen, frozen=True):
+    group: str
+    resource: str
+    """With any subresource, as in RBAC: pods/binding."""
+    verbs: tuple[str, ...]
+    namespace: str = ""
+    """Empty for the whole cluster."""
+
+
+def needed(service: str, config: Config) -> tuple[Permission, ...]:
+    if service == "source":
+        return tuple(_of_source(config))
+    return tuple(_of_sink(config)) if service == "sink" else ()
+
+
+def _of_source(config: Config) -> list[Permission]:
+    needs = [Permission(resource.group, resource.plural, _FOLLOW) for resource in SCHEDULING_RESOURCES]
+    if "autoscaler" in config.deciders:
+        needs.append(Permission("apps", "daemonsets", _FOLLOW))
+    if config.node_groups:
+        needs.append(Permission("", "configmaps", _FOLLOW, local_groups.NAMESPACE))
+    if config.autoscaler.cluster_api:
+        needs += [Permission(cluster_api.GROUP, name, _FOLLOW) for name in ("machinedeployments", "machines")]
+    if config.eviction and config.eviction.poll_via != "direct":
+        needs.append(Permission("", "nodes/proxy", ("get",)))
+    if config.eviction and config.eviction.poll_via != "proxy":
+        needs.append(Permission("", "nodes/stats", ("get",)))
+    return needs
+
+
+def _of_sink(config: Config) -> list[Permission]:
+    needs = [
+        Permission("", "pods", ("get", "create", "delete")),
+        Permission("", "pods/binding", ("create",)),
+        Permission("", "pods/status", ("patch",)),
+        Permission("", "pods/eviction", ("create",)),
+        # Some clusters ask this of whoever sets blockOwnerDeletion, as placeholders do.
+        Permission("", "pods/finalizers", ("update",)),
+        Permission("", "persistentvolumeclaims", ("get", "patch")),
+        Permission("", "persistentvolumes", ("get", "patch")),
+        Permission("events.k8s.io", "events", ("create",)),
+    ]
+    if "autoscaler" in config.deciders:
+        needs.append(Permission("", "nodes", ("get", "patch")))
+    if config.node_groups:
+        needs.append(Permission("", "configmaps", ("get", "create", "patch"), local_groups.NAMESPACE))
+    if config.autoscaler.cluster_api:
+        needs += [
+            Permission(cluster_api.GROUP, "machinedeployments", ("get", "patch")),
+            Permission(cluster_api.GROUP, "machinedeployments/scale", ("patch",)),
+            Permission(cluster_api.GROUP, "machines", ("list", "patch")),
+        ]
+    return needs

@@ -1,0 +1,127 @@
+"""One try at a command: the calls that it may make, and the ways in which it can end."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from berth.config.settings import Config
+from berth.kube.calls import PODS, Call, Json, Reply, Resource, dig
+from berth.model.base import Frozen
+from berth.model.commands import PodOrder
+from berth.model.events import GONE, REFUSED
+
+
+class Result(Frozen, frozen=True):
+    applied: bool
+    reason: str = ""
+    message: str = ""
+    node: str = ""
+    proven: bool = False
+    """For a failure: the cluster's state rules out that an unanswered attempt still lands."""
+
+
+APPLIED = Result(True)
+
+
+class Finished(Exception):
+    """Ends the command with a failure, from any depth."""
+
+    def __init__(self, reason: str, message: str, *, node: str = "", proven: bool = False) -> None:
+        self.result = Result(False, reason, message, node, proven)
+
+
+class Again(Exception):
+    """Ends the attempt, but not the command. `waiting` means that nothing failed: it just takes time."""
+
+    def __init__(self, message: str, *, seconds: float = 0, waiting: bool = False) -> None:
+        self.message = message
+        self.seconds = seconds
+        self.waiting = waiting
+
+
+@dataclass(slots=True)
+class History:
+    """What the attempts at one command have in common."""
+
+    first_ms: int = 0
+    attempts: int = 0
+    doubtful: bool = False
+    """Whether some write for it, by this process or an earlier one, may have gone unanswered."""
+    overtaken: bool = False
+    """Whether a later command about the same target is waiting."""
+    annotated_claims: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Attempt:
+    config: Config
+    now_ms: Callable[[], int]
+    exchange: Callable[[Call], Awaitable[Reply]]
+    history: History = field(default_factory=History)
+
+    async def send(self, call: Call) -> Reply:
+        """A reply that says something about the object. Any other ends the attempt."""
+        reply = await self.exchange(call)
+        if is_transient(reply):
+            raise Again(reply.message, seconds=reply.retry_after)
+        return reply
+
+    async def write(self, call: Call) -> Reply:
+        """A successful write. After a conflict or a deletion, the next attempt looks at the object again."""
+        reply = await self.send(call)
+        if reply.status == 409 or reply.absent:
+            raise Again(reply.message)
+        return require(reply)
+
+    async def read(self, resource: Resource, namespace: str, name: str, uid: str = "") -> Json | None:
+        """The object, unless it is gone or its name now denotes another than `uid`."""
+        reply = await self.send(Call("get", resource, namespace, name))
+        if reply.absent:
+            return None
+        found = require(reply).json()
+        return found if uid in ("", found["metadata"]["uid"]) else None
+
+    async def find_pod(self, command: PodOrder) -> Json | None:
+        return await self.read(PODS, command.namespace, command.name, command.uid)
+
+    async def read_pod(self, command: PodOrder) -> Json:
+        pod = await self.find_pod(command)
+        if pod is None:
+            raise Finished(GONE, "the pod no longer exists", proven=True)
+        return pod
+
+
+def is_transient(reply: Reply) -> bool:
+    if reply.status == 404:
+        return not reply.absent
+    return (
+        reply.status < 200 or reply.status in (401, 408, 429) or reply.status >= 500
+    ) and not budget_refuses(reply)
+
+
+def budget_refuses(reply: Reply) -> bool:
+    """Throttling answers 429 too. A pod under two budgets gets a 500 that no retry will change."""
+    if reply.status == 429:
+        causes = dig(reply.failure, "details", "causes") or ()
+        return any(dig(cause, "reason") == "DisruptionBudget" for cause in causes)
+    return reply.status == 500 and "more than one PodDisruptionBudget" in reply.message
+
+
+def require(reply: Reply) -> Reply:
+    if not reply.ok:
+        raise Finished(REFUSED, reply.message)
+    return reply
+
+
+def unchanged_since(found: Json) -> Json:
+    """The metadata that makes a patch fail if the object has been changed or replaced since it was read."""
+    return {"uid": found["metadata"]["uid"], "resourceVersion": found["metadata"]["resourceVersion"]}
+
+
+def is_terminating(found: Json) -> bool:
+    return bool(found["metadata"].get("deletionTimestamp"))
+
+
+def timestamp(at_ms: int, precision: str = "seconds") -> str:
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=at_ms)
+    return moment.isoformat(timespec=precision).replace("+00:00", "Z")

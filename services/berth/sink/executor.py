@@ -1,0 +1,255 @@
+"""Sees each command through to one outcome: in order for its target, with retries, and never too soon.
+
+It knows the cluster only as `Cluster`, and time only from the event loop and `now_ms`.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol
+
+from berth.config.settings import Config
+from berth.kube.calls import NO_REPLY, Call, Cluster, Reply
+from berth.model import commands
+from berth.model.commands import Command, Notice, PodOrder, Unschedulable, target_of
+from berth.model.events import OUT_OF_SCOPE, SUPERSEDED, CommandDeferred, Outcome
+from berth.sink.attempt import APPLIED, Again, Attempt, Finished, History, Result, is_transient
+from berth.sink.binding import bind
+from berth.sink.dispatcher import Dispatcher, Lane, Limiter, Ticket
+from berth.sink.placeholders import create_placeholder
+from berth.sink.pod_status import fail_pod, mark_unschedulable
+from berth.sink.recorder import Recorder, record_notice, wording
+from berth.sink.removal import delete_placeholder, evict
+from berth.sink.scaling import scale_group, taint_node
+from berth.sink.scope import objection
+
+PRODUCER = "sink"
+# No write lands later than this: the API server abandons one after 30 s, and a replaced sink stops in 6 s.
+SETTLE_SECONDS = 40
+_FIRST_PAUSE_SECONDS = 0.1
+_MAX_PAUSE_SECONDS = 5
+_OVERTAKEN = Result(False, SUPERSEDED, "a later command about the pod came first")
+
+_HANDLERS: dict[type, Callable[[Any, Attempt], Awaitable[None]]] = {
+    commands.Bind: bind,
+    commands.Unschedulable: mark_unschedulable,
+    commands.Notice: record_notice,
+    commands.CreatePlaceholder: create_placeholder,
+    commands.DeletePlaceholder: delete_placeholder,
+    commands.Evict: evict,
+    commands.FailPod: fail_pod,
+    commands.ScaleGroup: scale_group,
+    commands.TaintNode: taint_node,
+}
+
+
+class Observer(Protocol):
+    def report(self, event: Outcome | CommandDeferred) -> None: ...
+
+    def call_failed(self, call: Call, reply: Reply) -> None: ...
+
+    def event_dropped(self) -> None: ...
+
+
+@dataclass(slots=True, eq=False)
+class _Job:
+    command: Command
+    line: str
+    history: History = field(default_factory=History)
+    ticket: Ticket | None = None
+    timer: asyncio.TimerHandle | None = None
+    running: bool = False
+    has_turn: bool = False
+    deferred: bool = False
+    answers_before: int = 0
+    settled_at: float = 0
+
+
+class Executor:
+    """Commands about one target form a line, and only the head of a line is tried."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        limiter: Limiter,
+        config: Config,
+        observer: Observer,
+        now_ms: Callable[[], int],
+        settle_seconds: float = SETTLE_SECONDS,
+    ) -> None:
+        self._config = config
+        self._observer = observer
+        self._now_ms = now_ms
+        self._settle_seconds = settle_seconds
+        self._loop = asyncio.get_running_loop()
+        self._started_at = self._loop.time()
+        self._dispatcher = Dispatcher(cluster, limiter)
+        self._recorder = Recorder(self._dispatcher, self._spawn, observer.event_dropped)
+        self._lines: dict[str, list[_Job]] = {}
+        self._tasks = asyncio.TaskGroup()
+        self._answers = 0
+        self.open = 0
+        self.deferred = 0
+
+    @property
+    def idle(self) -> bool:
+        """Whether all that is left, if anything, waits aside."""
+        return self.open == self.deferred and not self._recorder
+
+    async def run(self) -> None:
+        """Works until it is cancelled, which leaves open commands to the next sink."""
+        try:
+            async with self._tasks:
+                await self._dispatcher.run()
+        finally:
+            for line in self._lines.values():
+                self._unqueue(line[0])
+
+    def suspect_from_now(self) -> None:
+        """Marks the takeover. An earlier sink's writes have until `settle_seconds` after it to land."""
+        self._started_at = self._loop.time()
+
+    def submit(self, command: Command, inherited: bool = False) -> None:
+        """An inherited command was in the log before this sink started, so another may have tried it."""
+        if cause := objection(command, self._config):
+            self._report(command, Result(False, OUT_OF_SCOPE, cause))
+            return
+        job = _Job(command, _line_of(command))
+        if inherited:
+            job.history.doubtful = True
+            job.settled_at = self._started_at + self._settle_seconds
+        self.open += 1
+        line = self._lines.setdefault(job.line, [])
+        line.append(job)
+        if len(line) == 1:
+            self._queue(job)
+            return
+        before = line[-2]
+        before.history.overtaken = True
+        if isinstance(before.command, Unschedulable) and not before.running:
+            self._finish(before, _OVERTAKEN)
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.create_task(work)
+
+    def _queue(self, job: _Job) -> None:
+        routine = isinstance(job.command, Unschedulable | Notice)
+        lane = Lane.ASIDE if job.deferred else Lane.CONDITIONS if routine else Lane.URGENT
+        job.ticket = partial(self._start, job)
+        self._dispatcher.ask(lane, job.ticket)
+
+    def _unqueue(self, job: _Job) -> None:
+        if job.ticket is not None:
+            self._dispatcher.withdraw(job.ticket)
+        if job.timer is not None:
+            job.timer.cancel()
+        job.ticket = job.timer = None
+
+    def _start(self, job: _Job) -> None:
+        job.ticket = job.timer = None
+        job.running = job.has_turn = True
+        if not job.history.attempts:
+            job.history.first_ms = self._now_ms()
+            job.answers_before = self._answers
+        self._spawn(self._try(job))
+
+    async def _try(self, job: _Job) -> None:
+        ending = await self._attempt(job)
+        job.running = False
+        job.history.attempts += 1
+        if job.has_turn:
+            self._dispatcher.forfeit()
+        if isinstance(ending, Result):
+            self._finish(job, ending)
+        elif isinstance(job.command, Unschedulable) and job.history.overtaken:
+            self._finish(job, _OVERTAKEN)
+        else:
+            self._pause(job, ending)
+
+    async def _attempt(self, job: _Job) -> Result | Again:
+        attempt = Attempt(self._config, self._now_ms, partial(self._exchange, job), job.history)
+        # What an attempt reads counts as final only if every doubtful write had settled before it began.
+        settled = self._loop.time() >= job.settled_at
+        try:
+            await _HANDLERS[type(job.command)](job.command, attempt)
+        except Finished as finished:
+            result = finished.result
+            if result.proven or settled or isinstance(job.command, Unschedulable | Notice):
+                return result
+            return Again(f"{result.message}; an earlier attempt may still land", waiting=True)
+        except Again as again:
+            return again
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            return Again(f"unexpected reply from the API server: {error!r}")
+        return APPLIED
+
+    async def _exchange(self, job: _Job, call: Call) -> Reply:
+        if not job.has_turn:
+            await self._dispatcher.next_turn()
+        job.has_turn = False
+        sent_at = self._loop.time()
+        reply = await self._dispatcher.send(call)
+        if reply.ok or not is_transient(reply):
+            self._answers += 1
+        elif call.writes and (reply.status in (NO_REPLY, 408) or reply.status >= 500):
+            job.history.doubtful = True
+            job.settled_at = sent_at + self._settle_seconds
+        if not reply.ok:
+            self._observer.call_failed(call, reply)
+        return reply
+
+    def _pause(self, job: _Job, again: Again) -> None:
+        # In an outage nothing is set aside: the scheduler's cap on queued binds must then hold it back.
+        stuck = job.history.attempts > 1 and self._answers > job.answers_before
+        if (again.waiting or stuck) and not job.deferred:
+            job.deferred = True
+            self.deferred += 1
+            self._observer.report(
+                CommandDeferred(
+                    at_ms=self._now_ms(),
+                    producer=PRODUCER,
+                    command_id=job.command.id,
+                    target=target_of(job.command),
+                    message=again.message,
+                )
+            )
+        pause = min(_FIRST_PAUSE_SECONDS * 2 ** min(job.history.attempts - 1, 10), _MAX_PAUSE_SECONDS)
+        job.timer = self._loop.call_later(max(pause, again.seconds), self._queue, job)
+
+    def _finish(self, job: _Job, result: Result) -> None:
+        self._unqueue(job)
+        self.open -= 1
+        self.deferred -= job.deferred
+        line = self._lines[job.line]
+        was_head = line[0] is job
+        line.remove(job)
+        if not line:
+            del self._lines[job.line]
+        elif was_head:
+            self._queue(line[0])
+        self._report(job.command, result)
+        if isinstance(job.command, PodOrder) and (words := wording(job.command, result)):
+            self._recorder.record(job.command, words, self._now_ms())
+
+    def _report(self, command: Command, result: Result) -> None:
+        self._observer.report(
+            Outcome(
+                at_ms=self._now_ms(),
+                producer=PRODUCER,
+                command_id=command.id,
+                command_type=type(command).__name__,
+                applied=result.applied,
+                target=target_of(command),
+                reason=result.reason,
+                message=result.message,
+                node=result.node,
+            )
+        )
+
+
+def _line_of(command: Command) -> str:
+    if isinstance(command, Notice):
+        # It changes nothing about the pod, so it must not keep the pod's bind waiting.
+        return f"notice {command.id}"
+    return command.uid if isinstance(command, PodOrder) else f"{type(command).__name__} {target_of(command)}"

@@ -1,0 +1,178 @@
+"""Joins the executor to the log: commands in, outcomes out, and offsets saved only behind outcomes.
+
+Like the executor, it knows time only from the event loop and `now_ms`, so it runs on a virtual clock too.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from berth.bus.log import DECIDERS, EVENTS, SINK, Entry, Log, commands_topic
+from berth.bus.outbox import Outbox
+from berth.config.settings import Config
+from berth.hosting.racing import first_of
+from berth.kube.calls import Call, Cluster, Reply
+from berth.model.commands import Command
+from berth.model.events import CommandDeferred, Event, Outcome
+from berth.model.rounds import Round
+from berth.sink.dispatcher import Limiter
+from berth.sink.executor import SETTLE_SECONDS, Executor
+from berth.sink.lease import Lease
+from berth.sink.ledger import Ledger
+
+MAX_OPEN_PER_TOPIC = 200_000
+_OUTCOME_INTERVAL_SECONDS = 0.05
+_SAVE_SECONDS = 1
+_READ_SECONDS = 5
+_DRAIN_SECONDS = 6
+_POLL_SECONDS = 0.05
+
+
+class Monitor(Protocol):
+    def ready(self) -> None: ...
+
+    def published(self, outcome: Outcome) -> None: ...
+
+    def backlog(self, open_commands: int, deferred: int) -> None: ...
+
+    def call_failed(self, call: Call, reply: Reply) -> None: ...
+
+    def event_dropped(self) -> None: ...
+
+
+class Relay:
+    """One term of the sink. `term` is any positive number that no other sink of this log has had."""
+
+    def __init__(
+        self,
+        log: Log,
+        cluster: Cluster,
+        limiter: Limiter,
+        config: Config,
+        monitor: Monitor,
+        now_ms: Callable[[], int],
+        term: int,
+        settle_seconds: float = SETTLE_SECONDS,
+    ) -> None:
+        self._log = log
+        self._monitor = monitor
+        self._lease = Lease(log, cluster, term)
+        self._executor = Executor(self._lease, limiter, config, self, now_ms, settle_seconds)
+        self._outbox = Outbox(self._publish, _OUTCOME_INTERVAL_SECONDS)
+        self._ledger = Ledger({}, {}, 0)
+        self._saved: dict[str, int] = {}
+        self._unsaved = asyncio.Event()
+        self._has_forerunner = False
+        self._finished_before: set[str] | None = None
+        self._scanning = asyncio.Lock()
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Returns after draining, once `stop` is set. Cancelling it is like a crash, and as harmless."""
+        self._has_forerunner = await self._lease.take()
+        self._executor.suspect_from_now()
+        saved = await self._log.load_offsets(SINK)
+        topics = [commands_topic(decider) for decider in DECIDERS]
+        bounds = {topic: await self._log.bounds(topic) for topic in (*topics, EVENTS)}
+        self._saved = {topic: saved.get(topic, bound.start) for topic, bound in bounds.items()}
+        starts = {topic: self._saved[topic] for topic in topics}
+        self._ledger = Ledger(starts, {topic: bounds[topic].end for topic in topics}, self._saved[EVENTS])
+        if not (saved or self._has_forerunner):
+            self._finished_before = set()
+        self._monitor.ready()
+        loops = (self._lease.keep(), self._executor.run(), self._outbox.run(), self._keep_saving())
+        await first_of(*loops, self._read_until(stop, starts))
+
+    def report(self, event: Outcome | CommandDeferred) -> None:
+        self._outbox.put(event)
+
+    def call_failed(self, call: Call, reply: Reply) -> None:
+        self._monitor.call_failed(call, reply)
+
+    def event_dropped(self) -> None:
+        self._monitor.event_dropped()
+
+    async def _read_until(self, stop: asyncio.Event, starts: dict[str, int]) -> None:
+        await first_of(stop.wait(), *(self._read(topic, start) for topic, start in starts.items()))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                while not self._executor.idle:
+                    await asyncio.sleep(_POLL_SECONDS)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_SECONDS / 2):
+                await self._outbox.drain(down_to=0)
+                await self._save()
+
+    async def _read(self, topic: str, start: int) -> None:
+        reader = self._log.reader(topic, start)
+        try:
+            while True:
+                while self._ledger.count(topic) >= MAX_OPEN_PER_TOPIC:
+                    await asyncio.sleep(_POLL_SECONDS)
+                entries = await reader.read(_READ_SECONDS)
+                if self._finished_before is None and any(self._inherits(topic, entry) for entry in entries):
+                    await self._scan_outcomes()
+                for entry in entries:
+                    self._take(topic, entry)
+                self._ledger.read_up_to(topic, reader.position)
+                if self._finished_before and self._ledger.caught_up:
+                    self._finished_before.clear()
+                self._note_progress()
+        finally:
+            await reader.close()
+
+    def _inherits(self, topic: str, entry: Entry) -> bool:
+        return self._ledger.is_inherited(topic, entry.offset) and isinstance(entry.record, Command)
+
+    def _take(self, topic: str, entry: Entry) -> None:
+        record = entry.record
+        if isinstance(record, Round):
+            self._ledger.round_began(topic, record.events_offset)
+        elif isinstance(record, Command):
+            inherited = self._ledger.is_inherited(topic, entry.offset)
+            done = inherited and record.id in (self._finished_before or ())
+            if not done and self._ledger.open(topic, entry.offset, record.id):
+                self._executor.submit(record, inherited and self._has_forerunner)
+
+    async def _scan_outcomes(self) -> None:
+        async with self._scanning:
+            if self._finished_before is not None:
+                return
+            finished = set()
+            bounds = await self._log.bounds(EVENTS)
+            reader = self._log.reader(EVENTS, max(self._saved[EVENTS], bounds.start))
+            try:
+                while reader.position < bounds.end:
+                    entries = await reader.read(_READ_SECONDS)
+                    finished |= {item.command_id for _, item in entries if isinstance(item, Outcome)}
+            finally:
+                await reader.close()
+            self._finished_before = finished
+
+    async def _publish(self, events: Sequence[Event]) -> None:
+        # A replaced sink's failure would not be definite, as its successor is trying the same command.
+        await self._lease.held()
+        self._ledger.events_reached(await self._log.append(EVENTS, events))
+        for event in events:
+            if isinstance(event, Outcome):
+                self._ledger.close(event.command_id)
+                self._monitor.published(event)
+        self._note_progress()
+
+    def _note_progress(self) -> None:
+        self._monitor.backlog(self._executor.open, self._executor.deferred)
+        self._unsaved.set()
+
+    async def _keep_saving(self) -> None:
+        while True:
+            await self._unsaved.wait()
+            self._unsaved.clear()
+            await self._save()
+            await asyncio.sleep(_SAVE_SECONDS)
+
+    async def _save(self) -> None:
+        offsets = self._ledger.offsets()
+        if offsets != self._saved:
+            await self._lease.held()
+            await self._log.save_offsets(SINK, offsets)
+            self._saved = offsets

@@ -1,0 +1,125 @@
+"""The client's credentials and failures, and the sink's answer to them, over real HTTP."""
+
+import asyncio
+import subprocess
+import sys
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from berth.kube import client as client_module
+from berth.kube.calls import NOT_SENT, PODS, Call
+from berth.kube.client import connect
+from berth.localstack.process import free_port
+from berth.model.commands import Bind
+from berth.model.errors import InputError, UnavailableError
+from berth.sink.service import throttle
+from tests.support.mock_api import mock_api, write_kubeconfig
+from tests.support.sinks import Bench, command
+
+
+async def test_a_bind_survives_throttling_errors_a_cut_and_a_timeout(tmp_path, monkeypatch):
+    monkeypatch.setattr(client_module, "_TIMEOUT", aiohttp.ClientTimeout(total=1))
+    faults, pod = ["throttle", "error", "cut", "hang"], {"metadata": {"uid": "a"}, "spec": {}}
+
+    async def handler(request):
+        if not request.path.endswith("/binding"):
+            return web.json_response(pod)
+        fault = faults.pop(0)
+        if fault == "cut":
+            request.transport.abort()
+        if fault == "hang":
+            pod["spec"]["nodeName"] = (await request.json())["target"]["name"]
+            await asyncio.sleep(60)
+        return web.Response(status=429 if fault == "throttle" else 503, headers={"Retry-After": "soon"})
+
+    async with (
+        mock_api(tmp_path, handler) as kubeconfig,
+        connect(kubeconfig) as client,
+        Bench(client, limiter=throttle(200)).running() as sink,
+    ):
+        assert (await sink.apply(command(Bind, "a", node="n1"))).applied
+    assert (faults, pod["spec"]) == ([], {"nodeName": "n1"})
+
+
+@pytest.mark.parametrize("qps", [0.5, 7, 200, 5000])
+def test_the_throttles_window_gives_the_configured_rate(qps):
+    throttler = throttle(qps)
+    assert throttler.rate_limit / throttler.period == pytest.approx(qps)
+
+
+async def test_a_rotated_token_file_is_read_again_after_a_401(tmp_path, monkeypatch):
+    monkeypatch.setattr(client_module, "_MIN_REFRESH_SECONDS", 0.05)
+    token = tmp_path / "token"
+    token.write_text("old\n")
+
+    async def handler(request):
+        token.write_text("new\n")
+        return web.json_response({}, status=201 if request.headers["Authorization"] == "Bearer new" else 401)
+
+    async with (
+        mock_api(tmp_path, handler, {"tokenFile": str(token)}) as kubeconfig,
+        connect(kubeconfig) as client,
+    ):
+        with pytest.raises(UnavailableError, match="rejects the credentials"):
+            await client.check()
+        async with asyncio.timeout(30):
+            while not (await client.get("/version")).ok:
+                await asyncio.sleep(0.05)
+
+
+async def test_a_proxy_from_the_environment_is_used(tmp_path, monkeypatch):
+    async def proxy(request):
+        return web.json_response({"gitVersion": f"through the proxy to {request.host}"})
+
+    async with mock_api(tmp_path, proxy) as kubeconfig, connect(kubeconfig) as direct:
+        monkeypatch.setenv("http_proxy", direct.server)
+        monkeypatch.setenv("no_proxy", "")
+        async with connect(write_kubeconfig(tmp_path / "far", "http://cluster.invalid")) as client:
+            assert await client.check() == "through the proxy to cluster.invalid"
+
+
+async def test_a_refused_connection_is_known_not_to_have_been_sent(tmp_path):
+    async with connect(write_kubeconfig(tmp_path / "config", f"http://127.0.0.1:{free_port()}")) as client:
+        assert (await client.send(Call("delete", PODS, "default", "a"))).status == NOT_SENT
+        with pytest.raises(UnavailableError, match="cannot reach the API server at"):
+            await client.check()
+
+
+@pytest.mark.parametrize(
+    ("text", "context", "cause"),
+    [
+        (None, None, "no kubeconfig at"),
+        ("", None, "not laid out as a kubeconfig"),
+        ("users: [{token: hunter2\n]: x", None, "not valid YAML"),
+        ("contexts: [{name: a, context: {cluster: c}}]", "b", "name b"),
+        ("contexts: [{name: a, context: {user: u}}]\nusers: [{name: u, token: hunter2}]", "a", "key user"),
+    ],
+)
+async def test_a_bad_kubeconfig_gets_one_message_without_its_secrets(tmp_path, text, context, cause):
+    if text is not None:
+        (tmp_path / "config").write_text(text)
+    with pytest.raises(InputError, match=cause) as raised:
+        async with connect(str(tmp_path / "config"), context):
+            pass
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_name_cannot_reach_another_path():
+    assert Call("get", PODS, "a/b", "../secrets?x").path == "/api/v1/namespaces/a%2Fb/pods/..%2Fsecrets%3Fx"
+
+
+def test_loading_credentials_neither_imports_the_generated_client_nor_spoils_it(tmp_path):
+    script = """
+import asyncio, sys
+from berth.kube.credentials import Credentials
+imported = []
+sys.addaudithook(lambda event, arguments: event == "import" and imported.append(arguments[0]))
+asyncio.run(Credentials(sys.argv[1], None).refresh())
+print(any("kube_config" in name for name in imported), any("client.models" in name for name in imported))
+print([name for name in sys.modules if name.startswith("kubernetes_asyncio")])
+"""
+    kubeconfig = write_kubeconfig(tmp_path / "config", "http://127.0.0.1:1")
+    done = subprocess.run([sys.executable, "-c", script, kubeconfig], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "True False\n[]\n"), done.stderr

@@ -1,0 +1,305 @@
+"""Order, retries, outcomes and restarts, on a virtual clock against a scripted cluster."""
+
+import asyncio
+import functools
+import json
+import selectors
+
+import pytest
+
+from berth.bus.log import SINK, commands_topic
+from berth.kube.calls import NO_REPLY, NOT_SENT, Reply
+from berth.model.commands import Bind, Evict, Notice, Unschedulable
+from berth.model.errors import UnavailableError
+from berth.model.events import CommandDeferred, Outcome
+from berth.sink import recorder
+from berth.sink.executor import SETTLE_SECONDS
+from tests.support.sinks import Bench, command
+
+TOPIC = commands_topic("scheduler")
+BUDGET = Reply(429, json.dumps({"details": {"causes": [{"reason": "DisruptionBudget"}]}}).encode())
+
+
+class JumpingSelector(selectors.DefaultSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        self.now += timeout
+        return super().select(0)
+
+
+def on_virtual_time(test):
+    @functools.wraps(test)
+    def run(*args, **kwargs):
+        selector = JumpingSelector()
+        loop = asyncio.SelectorEventLoop(selector)
+        loop.time = lambda: selector.now
+        run.selector = selector
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(test(*args, **kwargs))
+
+    return run
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+class Scripted:
+    """Answers writes by `script(call)`, which may be a coroutine or give None for success."""
+
+    def __init__(self, script=lambda call: None, seconds=0.01):
+        self.script = script
+        self.seconds = seconds
+        self.calls = []
+        self.nodes = {}
+
+    async def send(self, call):
+        self.calls.append(call)
+        await asyncio.sleep(self.seconds)
+        if not call.writes:
+            metadata = {"uid": call.name, "resourceVersion": "1"}
+            return Reply(
+                200,
+                json.dumps({"metadata": metadata, "spec": {"nodeName": self.nodes.get(call.name)}}).encode(),
+            )
+        reply = self.script(call)
+        return (await reply if asyncio.iscoroutine(reply) else reply) or Reply(201)
+
+    def to(self, subresource):
+        return [call.name for call in self.calls if call.subresource == subresource]
+
+
+class Paced:
+    async def acquire(self):
+        await asyncio.sleep(0.01)
+
+
+def bench(cluster, **options):
+    return Bench(cluster, now_ms=lambda: int(now() * 1000), **options)
+
+
+def bind(name):
+    return command(Bind, name, node="n1")
+
+
+def waits(name):
+    return command(Unschedulable, name, reason="Unschedulable", message="no room")
+
+
+def in_turn(*replies):
+    """The last reply is repeated for ever. Events always succeed."""
+    left = list(replies)
+    return lambda call: (left.pop(0) if len(left) > 1 else left[0]) if call.subresource else None
+
+
+@on_virtual_time
+async def test_a_plain_bind_is_one_call_and_one_event():
+    cluster = Scripted()
+    async with bench(cluster).running() as sink:
+        assert (await sink.apply(bind("a"))).applied
+        await asyncio.sleep(1)
+    assert [(call.verb, call.resource.plural) for call in cluster.calls] == [
+        ("create", "pods"),
+        ("create", "events"),
+    ]
+
+
+@on_virtual_time
+async def test_a_bind_whose_reply_was_lost_is_found_applied():
+    def land_silently(call):
+        cluster.nodes["a"] = "n1"
+        return Reply(NO_REPLY)
+
+    cluster = Scripted(land_silently)
+    async with bench(cluster).running() as sink:
+        assert (await sink.apply(bind("a"))).applied
+    assert cluster.to("binding") == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("first", "unclear"),
+    [(NO_REPLY, True), (500, True), (504, True), (NOT_SENT, False), (429, False), (403, False)],
+)
+@on_virtual_time
+async def test_a_refusal_is_reported_only_once_no_earlier_attempt_can_land(first, unclear):
+    async with bench(Scripted(in_turn(Reply(first), Reply(403)))).running() as sink:
+        outcome = await sink.apply(bind("a"))
+    assert outcome.reason == "Refused"
+    assert (outcome.at_ms >= SETTLE_SECONDS * 1000) == unclear
+
+
+@on_virtual_time
+async def test_an_attempt_that_lands_late_turns_a_refusal_into_success():
+    cluster = Scripted(in_turn(Reply(NO_REPLY), Reply(403)))
+    asyncio.get_running_loop().call_later(29, cluster.nodes.update, {"a": "n1"})
+    async with bench(cluster).running() as sink:
+        assert (await sink.apply(bind("a"))).applied
+
+
+@on_virtual_time
+async def test_retry_after_is_honoured():
+    async with bench(Scripted(in_turn(Reply(429, retry_after=7), None))).running() as sink:
+        assert 7000 < (await sink.apply(bind("a"))).at_ms < 8000
+
+
+@on_virtual_time
+async def test_a_404_from_a_proxy_does_not_mean_that_the_pod_is_gone():
+    async with bench(Scripted(in_turn(Reply(404, b"<html>no route</html>"), None))).running() as sink:
+        assert (await sink.apply(bind("a"))).applied
+
+
+@on_virtual_time
+async def test_a_budgets_refusal_is_final_but_throttling_is_not():
+    cluster = Scripted(in_turn(Reply(429), BUDGET))
+    async with bench(cluster).running() as sink:
+        assert (
+            await sink.apply(command(Evict, "a", node="n1", reason="ScaleDown"))
+        ).reason == "BudgetRefused"
+    assert cluster.to("eviction") == ["a", "a"]
+
+
+@on_virtual_time
+async def test_an_eviction_is_not_tried_again_after_it_expires():
+    cluster = Scripted(in_turn(Reply(429, retry_after=10), None))
+    async with bench(cluster).running() as sink:
+        outcome = await sink.apply(command(Evict, "a", node="n1", reason="NodePressure", expires_ms=5000))
+    assert (outcome.reason, cluster.to("eviction")) == ("Stale", ["a"])
+
+
+@on_virtual_time
+async def test_a_stuck_command_waits_aside_and_holds_back_only_its_own_pod_and_the_offset():
+    broken = {"a"}
+    cluster = Scripted(lambda call: Reply(500) if call.name in broken else None)
+    stuck, later, other = bind("a"), command(Evict, "a", node="n1", reason="ScaleDown"), bind("b")
+    async with bench(cluster).running() as sink:
+        await sink.issue(stuck, later, other)
+        await sink.deferral(stuck)
+        await asyncio.sleep(100)
+        assert [outcome.command_id for outcome in sink.events(Outcome)] == [other.id]
+        assert (len(sink.events(CommandDeferred)), cluster.to("eviction")) == (1, [])
+        assert (await sink.log.load_offsets(SINK))[TOPIC] == 1
+        broken.clear()
+        await sink.outcome(later)
+        await asyncio.sleep(2)
+        assert [outcome.command_id for outcome in sink.events(Outcome)] == [other.id, stuck.id, later.id]
+        assert (await sink.log.load_offsets(SINK))[TOPIC] == 4
+
+
+@on_virtual_time
+async def test_calls_that_hang_do_not_keep_others_waiting():
+    cluster = Scripted(lambda call: asyncio.sleep(30, Reply(NO_REPLY)) if call.name.startswith("x") else None)
+    async with bench(cluster).running() as sink:
+        await sink.issue(*(bind(f"x{index}") for index in range(60)))
+        assert (await sink.apply(bind("a"))).at_ms < 5000
+
+
+@on_virtual_time
+async def test_nothing_is_set_aside_while_nothing_goes_through():
+    class Down:
+        async def send(self, call):
+            return Reply(NOT_SENT)
+
+    async with bench(Down()).running() as sink:
+        await sink.issue(bind("a"), bind("b"))
+        await asyncio.sleep(120)
+        assert sink.events(CommandDeferred) == sink.events(Outcome) == []
+
+
+@on_virtual_time
+async def test_a_bind_supersedes_its_pods_queued_condition_and_passes_the_others():
+    cluster = Scripted()
+    marks = [waits(f"p{index}") for index in range(200)]
+    async with bench(cluster, limiter=Paced()).running() as sink:
+        await sink.issue(*marks, command(Notice, "p199", reason="Odd", message="odd"))
+        assert (await sink.apply(bind("p199"))).at_ms < 200
+        assert (await sink.outcome(marks[-1])).reason == "Superseded"
+        assert (await sink.outcome(marks[-2])).applied
+    assert "p199" not in cluster.to("status")
+
+
+@pytest.mark.parametrize(
+    ("limiter", "seconds", "low", "high"), [(Paced(), 0.01, 0.15, 0.25), (None, 0.1, 0.005, 0.03)]
+)
+@on_virtual_time
+async def test_the_background_gets_a_fifth_of_a_limited_rate_and_little_of_a_busy_server(
+    limiter, seconds, low, high
+):
+    cluster = Scripted(seconds=seconds)
+    binds = [bind(f"b{index}") for index in range(1000)]
+    async with bench(cluster, limiter=limiter).running() as sink:
+        await sink.issue(*(waits(f"w{index}") for index in range(300)), *binds)
+        await sink.outcome(binds[-1])
+        await asyncio.sleep(60)
+    last = max(index for index, call in enumerate(cluster.calls) if call.subresource == "binding")
+    assert low < 1 - 1000 / (last + 1) < high
+    assert sum(call.resource.plural == "events" for call in cluster.calls) == 1300
+
+
+@on_virtual_time
+async def test_events_beyond_the_queues_bound_are_dropped_and_counted(monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_QUEUED", 10)
+    cluster = Scripted()
+    async with bench(cluster).running() as sink:
+        await sink.issue(*(bind(f"b{index}") for index in range(300)))
+        await asyncio.sleep(60)
+    written = sum(call.resource.plural == "events" for call in cluster.calls)
+    assert sink.dropped > 200 and written + sink.dropped == 300
+
+
+@on_virtual_time
+async def test_a_restart_skips_what_has_an_outcome_and_finishes_the_rest():
+    cluster = Scripted(lambda call: Reply(500) if call.name == "b" else None)
+    commands = [bind(name) for name in "abcd"]
+    sink = bench(cluster)
+    async with sink.running():
+        await sink.issue(*commands[:3])
+        await asyncio.sleep(5)
+        await sink.apply(commands[3])
+        await asyncio.sleep(5)
+    async with sink.running():
+        await asyncio.sleep(5)
+    sink.cluster = second = Scripted()
+    async with sink.running():
+        await asyncio.sleep(5)
+    assert second.to("binding") == ["b"]
+    assert sorted(outcome.target for outcome in sink.events(Outcome)) == list("abcd")
+
+
+@on_virtual_time
+async def test_a_successor_allows_for_what_its_forerunner_sent():
+    sink = bench(Scripted(lambda call: asyncio.sleep(30, Reply(NO_REPLY))))
+    order = bind("a")
+    async with sink.running():
+        await sink.issue(order)
+        await asyncio.sleep(1)
+    sink.cluster = Scripted(in_turn(Reply(403)))
+    async with sink.running():
+        assert (await sink.outcome(order)).at_ms > SETTLE_SECONDS * 1000
+
+
+@on_virtual_time
+async def test_a_sink_that_wakes_after_being_replaced_sends_nothing_and_stops():
+    cluster = Scripted(lambda call: Reply(500))
+    old = bench(cluster)
+    with pytest.raises(UnavailableError, match="another sink"):
+        async with old.running():
+            await old.issue(bind("a"))
+            await asyncio.sleep(0.05)
+            sent = len(cluster.calls)
+            async with bench(Scripted(), log=old.log).running():
+                test_a_sink_that_wakes_after_being_replaced_sends_nothing_and_stops.selector.now += 20
+            await asyncio.sleep(10)
+    assert len(cluster.calls) == sent == 1
+
+
+@on_virtual_time
+async def test_stopping_drains_commands_and_events_and_saves_the_offset():
+    cluster = Scripted()
+    async with bench(cluster, limiter=Paced()).running() as sink:
+        await sink.issue(*(bind(f"b{index}") for index in range(100)))
+        await asyncio.sleep(0.1)
+        sink.stop.set()
+        await sink.task
+    assert (len(sink.events(Outcome)), len(cluster.calls)) == (100, 200)
+    assert (await sink.log.load_offsets(SINK))[TOPIC] == 101

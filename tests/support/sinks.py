@@ -1,0 +1,108 @@
+"""Commands, and a sink on a log in memory, for tests."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+
+from berth.bus.local import LocalLog
+from berth.bus.log import EVENTS, commands_topic
+from berth.bus.memory import MemoryStore
+from berth.config.settings import Config
+from berth.model.events import CommandDeferred, Outcome
+from berth.model.rounds import Round
+from berth.sink.relay import Relay
+
+_numbers = itertools.count(1)
+
+
+def command(kind, pod=None, **fields):
+    """`pod` is a stored manifest, or a name that is also the UID."""
+    metadata = (
+        {"name": pod, "uid": pod, "namespace": "default"}
+        if isinstance(pod, str)
+        else (pod or {}).get("metadata")
+    )
+    address = {key: metadata[key] for key in ("name", "namespace", "uid")} if metadata else {}
+    return kind(**{"id": f"scheduler-{next(_numbers)}-0", "at_ms": 1000} | address | fields)
+
+
+class Unlimited:
+    async def acquire(self):
+        pass
+
+
+class Bench:
+    """Also serves as its sinks' monitor."""
+
+    def __init__(self, cluster, config=None, limiter=None, log=None, now_ms=None):
+        self.cluster = cluster
+        self.config = config or Config()
+        self.limiter = limiter or Unlimited()
+        self.log = log or LocalLog(MemoryStore())
+        self.now_ms = now_ms or (lambda: int(time.time() * 1000))
+        self.stop = asyncio.Event()
+        self.dropped = 0
+        self._ready = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def running(self):
+        """Leaving it is a crash."""
+        self._ready.clear()
+        relay = Relay(self.log, self.cluster, self.limiter, self.config, self, self.now_ms, next(_numbers))
+        self.task = task = asyncio.create_task(relay.run(self.stop))
+        await self._ready.wait()
+        try:
+            yield self
+        finally:
+            task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await task
+
+    async def issue(self, *commands):
+        read = (await self.log.bounds(EVENTS)).end
+        opening = Round(service="scheduler", number=next(_numbers), now_ms=0, events_offset=read)
+        await self.log.append(commands_topic("scheduler"), [opening, *commands])
+
+    async def apply(self, order):
+        await self.issue(order)
+        return await self.outcome(order)
+
+    async def outcome(self, order):
+        return (await eventually(lambda: self.events(Outcome, order)))[0]
+
+    async def deferral(self, order):
+        return (await eventually(lambda: self.events(CommandDeferred, order)))[0]
+
+    def events(self, kind, order=None):
+        found = [record for record in records(self.log, EVENTS) if isinstance(record, kind)]
+        return [record for record in found if order is None or record.command_id == order.id]
+
+    def ready(self):
+        self._ready.set()
+
+    def event_dropped(self):
+        self.dropped += 1
+
+    def published(self, outcome):
+        pass
+
+    def backlog(self, open_commands, deferred):
+        pass
+
+    def call_failed(self, call, reply):
+        pass
+
+
+def records(log, topic):
+    found = []
+    while page := log.store.read(topic, len(found)):
+        found += [entry.record for entry in page]
+    return found
+
+
+async def eventually(condition, seconds=90):
+    async with asyncio.timeout(seconds):
+        while not (value := condition()):
+            await asyncio.sleep(0.02)
+    return value
