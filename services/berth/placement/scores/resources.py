@@ -9,6 +9,8 @@ from berth.placement.hosts import is_accelerator
 
 # Scores run from 0 to this, times their weight: kube-scheduler's 100 points, with finer steps.
 FULL = 10_000
+# A share below this is rounding error.
+_NONE = 1e-9
 Least = Callable[[Any, Any], Any]
 
 
@@ -41,25 +43,23 @@ def spread(load: Any, ask: Ask, least: Least) -> Any:
 
 
 def pack(load: Any, ask: Ask, least: Least) -> Any:
-    """Prefers the fullest node, unless the pod would leave accelerators short of cpu or memory.
+    """Prefers the fullest node, unless the pod would leave its idle accelerators short of cpu or memory.
 
-    An accelerator is stranded to the extent that the share of them still free exceeds the share of
-    cpu or memory still free.
+    A pod that needs no accelerator goes to a node with idle ones only as a last resort.
     """
     _, _, cpu, memory, devices, cpu_unit, memory_unit, device_unit = load
     cpu_after = least(cpu + ask.padded_cpu * cpu_unit, 1.0)
     memory_after = least(memory + ask.padded_memory * memory_unit, 1.0)
     idle = (1.0 - devices) * (device_unit > 0)
     idle_after = idle - ask.devices * device_unit
-    stranded = -least(least(1.0 - cpu, 1.0 - memory) - idle, 0.0)
-    stranded_after = -least(least(1.0 - cpu_after, 1.0 - memory_after) - idle_after, 0.0)
-    newly_stranded = -least(stranded - stranded_after, 0.0)
-    harm = least(newly_stranded * _STRANDING_STEEPNESS, 1.0)
-    fullness = 1.0 - idle_after if ask.devices else (cpu_after + memory_after) * 0.5 * (1.0 - idle)
-    return (2.0 * (1.0 - harm) + (1.0 - newly_stranded) + fullness) * (FULL / 2)
+    relief = _stranded(idle, cpu, memory, least) - _stranded(idle_after, cpu_after, memory_after, least)
+    fullness = 2.0 - idle_after if ask.devices else (cpu_after + memory_after) / 2 + (idle < _NONE)
+    return (3.0 * (1.0 + least(relief, 0.0)) + fullness) * (FULL * 2 / 5)
 
 
-# Stranding a sixteenth of a node's accelerators already outweighs any gain in fullness.
-_STRANDING_STEEPNESS = 8.0
+def _stranded(idle: Any, cpu: Any, memory: Any, least: Least) -> Any:
+    """The part of a node's idle accelerators that lacks its proportion of cpu or memory."""
+    return -least(least(1.0 - cpu, 1.0 - memory) - idle, 0.0) / (abs(idle) + _NONE)
+
 
 STRATEGIES: dict[str, Callable[[Any, Ask, Least], Any]] = {"spread": spread, "pack": pack}
