@@ -20,28 +20,39 @@ def fill_node(cluster, amount):
     cluster.patch("Node", "n1", {"metadata": {"annotations": {"sim.berth/memory": amount}}})
 
 
-def test_the_right_pod_goes_and_a_budget_redirects_the_next_choice(cluster, services):
-    cluster.create(node("n1", memory="10Gi"))
+def guard(cluster, name, app, min_available):
+    kind, spec = (
+        "PodDisruptionBudget",
+        {"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}},
+    )
+    cluster.create({"apiVersion": "policy/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+    wait_until(lambda: cluster.get(kind, name)["status"].get("currentHealthy") == 1, f"the status of {name}")
+
+
+def test_the_right_pod_goes_and_budgets_redirect_the_next_choice(cluster, services):
+    cluster.create(node("n1", memory="12Gi"))
     running(cluster, "within-request", "4Gi", "3Gi")
     running(cluster, "far-over", "100Mi", "2Gi")
     running(cluster, "guarded", "500Mi", "2Gi")
+    running(cluster, "refused", "600Mi", "2Gi")
     running(cluster, "just-over", "900Mi", "1Gi")
     services.configure(kubeconfig=cluster.kubeconfig, config=CONFIG)
     evictor = services.start_each("source", "evictor", "sink")["evictor"]
 
     fill_node(cluster, "1500Mi")
-    wait_until(lambda: len(names(cluster)) < 4, "the first eviction")
-    assert names(cluster) == {"within-request", "guarded", "just-over"}
+    wait_until(lambda: len(names(cluster)) < 5, "the first eviction")
+    assert names(cluster) == {"within-request", "guarded", "refused", "just-over"}
 
     evictor.kill()
-    budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "guarded"}}}
-    kind = "PodDisruptionBudget"
-    cluster.create({"apiVersion": "policy/v1", "kind": kind, "metadata": {"name": "keep"}, "spec": budget})
-    wait_until(lambda: cluster.get(kind, "keep")["status"].get("currentHealthy") == 1, "the budget's status")
+    guard(cluster, "allows-none", "guarded", 1)
+    # Both allow an eviction, so the evictor tries. The API server refuses any pod that has two budgets.
+    guard(cluster, "allows-one", "refused", 0)
+    guard(cluster, "allows-one-too", "refused", 0)
     services.start("evictor")
     fill_node(cluster, "3500Mi")
-    wait_until(lambda: len(names(cluster)) < 3, "the second eviction")
-    assert names(cluster) == {"within-request", "guarded"}
+    wait_until(lambda: len(names(cluster)) < 4, "the second eviction")
+    assert names(cluster) == {"within-request", "guarded", "refused"}
+    assert "BudgetRefused" in services.cli("log", "tail", "--output", "json").stdout
 
     replay = services.cli("replay")
     assert replay.returncode == 0, replay.stdout + replay.stderr
