@@ -1,6 +1,7 @@
 """Takes records from a topic one round's worth at a time, whatever pages the log hands out."""
 
 from collections import deque
+from collections.abc import AsyncIterator
 from typing import NamedTuple, cast, get_args
 
 from berth.bus.log import (
@@ -50,6 +51,11 @@ class Cursor:
         while pending and pending[0][0] < offset:
             taken.append(pending.popleft())
         return taken
+
+    async def pages_before(self, offset: int) -> AsyncIterator[list[Entry]]:
+        while self.reader.position < offset:
+            await self.fetch_expected(offset)
+            yield await self.take_before(min(offset, self.reader.position))
 
     async def aclose(self) -> None:
         await self.reader.close()

@@ -24,7 +24,7 @@ from berth.bus.log import (
     missing,
     snapshots_topic,
 )
-from berth.bus.machine import Build, Checkpoint, Machine, Setup, Step, before_first_round, make_decider
+from berth.bus.machine import Build, Checkpoint, Machine, Setup, Step, make_decider
 from berth.bus.records import Barrier, Logged
 from berth.config.settings import Config
 from berth.model.records import StateRecord
@@ -145,10 +145,11 @@ class Leader:
         return await find_start(self._log, self.name, LATEST)
 
     async def _has_no_past(self, end: int) -> bool:
-        topic = commands_topic(self.name)
-        if (await self._log.bounds(topic)).start or await snapshots.list_snapshots(self._log, self.name):
+        if await snapshots.list_snapshots(self._log, self.name):
             return False
-        rounds = RoundCursor(self._log, self.name, 0, None)
+        rounds = RoundCursor(
+            self._log, self.name, (await self._log.bounds(commands_topic(self.name))).start, None
+        )
         try:
             return await rounds.next_before(end) is None
         finally:
@@ -161,18 +162,23 @@ class Leader:
     async def _begin_with(self, committer: Committer, world: Checkpoint) -> Checkpoint:
         """A decider switched on later takes the scheduler's state, and logs it as its own beginning."""
         self.machine.configure(self._setup)
-        round = msgspec.structs.replace(
-            before_first_round(self._service),
+        offset = (await self._log.bounds(commands_topic(self.name))).start
+        round = Round(
+            service=self._service,
+            # Above any round that a trim has made it forget, so that no command's id is used twice.
+            number=offset,
             now_ms=world.manifest.round.now_ms,
             events_offset=world.manifest.round.events_offset,
             scheduler_offset=world.manifest.commands_offset if self.decider.follows_scheduler else 0,
             version=__version__,
         )
         records = [
-            msgspec.structs.replace(record, round=0) if isinstance(record, Progress) else record
+            msgspec.structs.replace(record, round=round.number) if isinstance(record, Progress) else record
             for record in world.records
         ]
-        manifest = await snapshots.write_chunks(self._log, self.name, records, round, self._setup.record, 0)
+        manifest = await snapshots.write_chunks(
+            self._log, self.name, records, round, self._setup.record, offset
+        )
         await committer.commit({snapshots_topic(self.name): [manifest]})
         return Checkpoint(manifest, records)
 

@@ -37,6 +37,7 @@ def topics_of(name: str) -> tuple[str, ...]:
     return commands_topic(name), chunks_topic(name), snapshots_topic(name)
 
 
+# A record refers only to topics that come before its own here.
 TOPICS = (EVENTS, DEAD_LETTERS, *(topic for name in DECIDER_NAMES for topic in topics_of(name)))
 
 
@@ -126,7 +127,7 @@ class Log(Protocol):
     async def save_offsets(self, service: str, offsets: Mapping[str, int]) -> None: ...
 
     async def trim(self, topic: str, offset: int) -> None:
-        """Removes records before the offset, though perhaps not the last few of them."""
+        """Removes the records before the offset."""
 
     async def reset(self) -> None:
         """Removes every topic and saved offset."""

@@ -40,7 +40,7 @@ class Snapshot(Frozen, frozen=True, kw_only=True):
     """Says that a decider's whole state has been written, and where."""
 
     round: Round
-    """The last round that it covers. Number 0 is the state that a decider switched on later began with."""
+    """The last round that it covers, or where a decider that was switched on later began."""
     configured: Configured
     """The configuration in force."""
     commands_offset: int

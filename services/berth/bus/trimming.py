@@ -1,0 +1,104 @@
+"""Works out how much of the log can go: only what snapshots cover and nobody still needs."""
+
+from collections.abc import Collection
+from contextlib import aclosing
+from typing import NamedTuple
+
+from berth.bus import snapshots
+from berth.bus.cursor import Cursor
+from berth.bus.history import recorded_deciders
+from berth.bus.log import (
+    DEAD_LETTERS,
+    DECIDERS,
+    EVENTS,
+    SCHEDULER,
+    SINK,
+    TOPICS,
+    Log,
+    chunks_topic,
+    commands_topic,
+    snapshots_topic,
+    topics_of,
+)
+from berth.bus.records import DeadLetter, Snapshot
+from berth.bus.span import span_of
+
+
+class Cut(NamedTuple):
+    topic: str
+    start: int
+    offset: int
+    """The first that stays."""
+    held_by: str
+    """What keeps it from going further."""
+
+
+async def plan_trim(log: Log, keep_ms: int, forget: Collection[str] = ()) -> list[Cut]:
+    """In an order that is safe to stop at any point: no snapshot outlasts the records after it.
+
+    `forget` names deciders that no longer run. All their records go, and they hold nothing back.
+    """
+    holds: dict[str, list[tuple[int, str]]] = {topic: [] for topic in TOPICS}
+    horizon_ms = (await span_of(log)).last_ms - keep_ms
+    for name in await recorded_deciders(log):
+        if name in forget:
+            for topic in topics_of(name):
+                holds[topic].append(((await log.bounds(topic)).end, "nothing"))
+        else:
+            for topic, offset, why in await _decider_holds(log, name, horizon_ms):
+                holds[topic].append((offset, why))
+    # A sink that has never saved an offset may not exist, and the window then protects other consumers.
+    if saved := await log.load_offsets(SINK):
+        for topic in (EVENTS, *map(commands_topic, DECIDERS)):
+            if holds[topic]:
+                holds[topic].append((saved.get(topic, 0), "the sink's offset"))
+    events_offset = min(holds[EVENTS], default=(0, ""))[0]
+    holds[DEAD_LETTERS].append((await _first_letter_from(log, events_offset), "the events that stay"))
+    cuts = []
+    for topic in reversed(TOPICS):
+        start, end = await log.bounds(topic)
+        offset, why = min(holds[topic], default=(start, "there being no decider"))
+        if end > start:
+            cuts.append(Cut(topic, start, max(start, min(offset, end)), why))
+    return cuts
+
+
+async def _decider_holds(log: Log, name: str, horizon_ms: int) -> list[tuple[str, int, str]]:
+    found = await _oldest_needed(log, name, horizon_ms)
+    if isinstance(found, str):
+        return [(topic, 0, found) for topic in (EVENTS, commands_topic(SCHEDULER), *topics_of(name))]
+    offset, manifest = found
+    round, why = manifest.round, f"the {name}'s snapshot at round {manifest.round.number}"
+    holds = [
+        (EVENTS, round.events_offset, why),
+        (commands_topic(name), manifest.commands_offset, why),
+        (chunks_topic(name), manifest.first_chunk_offset, why),
+        (snapshots_topic(name), offset, why),
+    ]
+    # One that has read events but none of the scheduler's rounds does not follow them.
+    if round.scheduler_offset or not round.events_offset:
+        holds.append((commands_topic(SCHEDULER), round.scheduler_offset, why))
+    return holds
+
+
+async def _oldest_needed(log: Log, name: str, horizon_ms: int) -> tuple[int, Snapshot] | str:
+    """The newest sound snapshot before the window with a sound one after it, or why there is none."""
+    has_successor = False
+    for offset, manifest in reversed((await snapshots.list_snapshots(log, name)).items()):
+        if has_successor and manifest.round.now_ms > horizon_ms:
+            continue
+        if await snapshots.read_chunks(log, name, manifest) is not None:
+            if has_successor:
+                return offset, manifest
+            has_successor = True
+    return f"the {name} lacking two snapshots, one from before the window"
+
+
+async def _first_letter_from(log: Log, events_offset: int) -> int:
+    start, end = await log.bounds(DEAD_LETTERS)
+    async with aclosing(Cursor(log, DEAD_LETTERS, start)) as cursor:
+        async for page in cursor.pages_before(end):
+            for offset, letter in page:
+                if isinstance(letter, DeadLetter) and letter.offset >= events_offset:
+                    return offset
+    return end

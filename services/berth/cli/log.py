@@ -1,0 +1,271 @@
+"""`berth log`: reads and moves logs."""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, TypeVar
+
+import click
+
+from berth.bus.connect import Location, open_log
+from berth.cli.files import files_argument
+from berth.cli.options import LogChoice, config_option, log_options, output_option, parse_duration_ms
+from berth.model.errors import InputError
+
+if TYPE_CHECKING:
+    from berth.bus.log import Log
+    from berth.config.settings import Config
+
+T = TypeVar("T")
+
+directory_argument = click.argument("directory", metavar="[DIR]", required=False)
+
+
+@click.group()
+def log() -> None:
+    """Read and move logs.
+
+    Each command takes a directory (--log DIR) or a broker (--kafka HOST:PORT).
+    """
+
+
+def _config(path: str | None) -> "Config":
+    from berth.config.loading import load_config
+
+    return load_config(path)
+
+
+def _on_log(location: Location, work: Callable[["Log"], Awaitable[T]], *, writes: bool = False) -> T:
+    import asyncio
+
+    from berth.hosting.logs import configure_logging
+
+    async def main() -> T:
+        async with open_log(location, writes=writes) as opened:
+            return await work(opened)
+
+    configure_logging()
+    return asyncio.run(main())
+
+
+def _must_exist(location: Location) -> None:
+    """Opening for writing would create a log where a name was mistyped."""
+    from berth.bus.log import TOPICS
+
+    async def holds_records(opened: "Log") -> bool:
+        return any([(await opened.bounds(topic)).end for topic in TOPICS])
+
+    if not _on_log(location, holds_records):
+        raise InputError(f"there is no log in {location}")
+
+
+@contextmanager
+def _progress(total: int | None = None) -> Iterator[Callable[[int], object]]:
+    from tqdm import tqdm
+
+    with tqdm(total=total, unit=" records", unit_scale=True, delay=1, leave=False, disable=None) as bar:
+        yield bar.update
+
+
+@log.command()
+@directory_argument
+@log_options
+@config_option
+@click.option("--pod", metavar="NAMESPACE/NAME", help="Only this pod's records. A name or a UID works too.")
+@click.option("--node", metavar="NAME", help="Only this node's records.")
+@click.option("--type", "types", multiple=True, metavar="TYPE", help="Only these, such as Bind or PodSeen.")
+@click.option("--rounds", is_flag=True, help="Also the records that frame rounds.")
+@click.option("--lines", "-n", type=click.IntRange(min=0), metavar="N", help="Only the last N.")
+@click.option("--follow", "-f", is_flag=True, help="Go on printing records as they come.")
+@output_option
+def tail(
+    directory: str | None,
+    where: LogChoice,
+    config_path: str | None,
+    pod: str | None,
+    node: str | None,
+    types: tuple[str, ...],
+    rounds: bool,
+    lines: int | None,
+    follow: bool,
+    output: str,
+) -> None:
+    """Print events and decisions, each decision after the events behind it."""
+    from berth.bus.records import RECORD_TYPES
+    from berth.cli.listing import Selection
+    from berth.cli.tailing import print_log
+
+    wanted = frozenset(name.strip().lower() for names in types for name in names.split(","))
+    if unknown := sorted(wanted - {name.lower() for name in RECORD_TYPES}):
+        known = ", ".join(sorted(RECORD_TYPES))
+        raise click.BadParameter(f"{unknown[0]!r} is not one of {known}", param_hint="--type")
+    selection = Selection(pod, node, wanted, rounds)
+    location = where.locate(_config(config_path), directory)
+    _on_log(location, lambda opened: print_log(opened, selection, lines, follow, output == "json"))
+
+
+def _directory_and_file(paths: tuple[str, ...], file_index: int) -> tuple[str | None, str]:
+    if len(paths) > 2:
+        raise click.UsageError("give one file, and at most one directory")
+    return (paths[-1 - file_index] if len(paths) == 2 else None), paths[file_index]
+
+
+@log.command("export")
+@click.argument("paths", metavar="[DIR] FILE", nargs=-1, required=True)
+@log_options
+@config_option
+def export_command(paths: tuple[str, ...], where: LogChoice, config_path: str | None) -> None:
+    """Write the whole log to an Avro container file, or to - for standard output."""
+    from berth.bus.archive import export_log
+
+    directory, path = _directory_and_file(paths, -1)
+    location = where.locate(_config(config_path), directory)
+    _must_exist(location)
+    with _writing(path) as file, _progress() as progress:
+        count = _on_log(location, lambda opened: export_log(opened, file, progress))
+    click.echo(f"Exported {count:,} records.", err=path == "-")
+
+
+@contextmanager
+def _writing(path: str) -> Iterator[IO[bytes]]:
+    """A file takes its name only once it is whole."""
+    if path == "-":
+        yield sys.stdout.buffer
+        return
+    target = Path(path)
+    draft = target if target.exists() and not target.is_file() else Path(f"{path}.partial")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        if draft != target:
+            draft.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if draft != target and draft.is_file():
+            draft.unlink()
+
+
+@log.command("import")
+@click.argument("paths", metavar="FILE [DIR]", nargs=-1, required=True)
+@log_options
+@config_option
+def import_command(paths: tuple[str, ...], where: LogChoice, config_path: str | None) -> None:
+    """Fill an empty log from an exported file, or from - for standard input."""
+    from berth.bus.archive import import_log, verify
+    from berth.config.text import source_name
+
+    directory, path = _directory_and_file(paths, 0)
+    location, source = where.locate(_config(config_path), directory), source_name(path)
+    with _rereadable(path) as file:
+        end = verify(file, source)
+        with _progress(end.records) as progress:
+            _on_log(location, lambda opened: import_log(opened, file, source, end, progress), writes=True)
+    click.echo(f"Imported {end.records:,} records.")
+
+
+def _rereadable(path: str) -> IO[bytes]:
+    try:
+        if Path(path).is_file():
+            return open(path, "rb")
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        with click.open_file(path, "rb") as stream:
+            shutil.copyfileobj(stream, copy)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    return copy
+
+
+@log.command()
+@files_argument
+@log_options
+@config_option
+@click.option("--timed", is_flag=True, help="Wait for each event's time. Otherwise all go at once.")
+def publish(files: tuple[str, ...], where: LogChoice, config_path: str | None, timed: bool) -> None:
+    """Send manifests or watch events to the log, for a running scheduler to decide on.
+
+    A FILE is anything that `berth simulate` reads. Unless the configuration sets schedulerNames, pods
+    of the default scheduler are published as Berth's.
+    """
+    from berth.cli.publishing import publish_events, read_events
+
+    events, config = read_events(files, config_path)
+    with _progress(len(events)) as progress:
+        _on_log(
+            where.locate(config), lambda opened: publish_events(opened, events, timed, progress), writes=True
+        )
+    click.echo(f"Published {len(events):,} events.")
+
+
+@log.command()
+@directory_argument
+@log_options
+@config_option
+@click.option(
+    "--keep", default="7d", show_default=True, metavar="TIME", help="How far back why and replay must reach."
+)
+@click.option(
+    "--forget",
+    multiple=True,
+    type=click.Choice(["autoscaler", "evictor", "shadow"]),
+    help="Drop all records of a decider that no longer runs, which would hold the rest back.",
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@output_option
+def trim(
+    directory: str | None,
+    where: LogChoice,
+    config_path: str | None,
+    keep: str,
+    forget: tuple[str, ...],
+    dry_run: bool,
+    output: str,
+) -> None:
+    """Remove old records that snapshots cover.
+
+    It never passes a decider's second-newest snapshot or the sink's offsets. On Kafka it is safe while
+    Berth runs. A directory has one writer, so stop Berth first.
+    """
+    from berth.bus.trimming import Cut, plan_trim
+
+    keep_ms = parse_duration_ms(keep)
+    if keep_ms is None:
+        raise click.BadParameter(f"{keep!r} is not a length of time: write 7d, 12h or 0", param_hint="--keep")
+
+    async def cut(opened: "Log") -> list[Cut]:
+        cuts = await plan_trim(opened, keep_ms, forget)
+        for topic, _, offset, _ in [] if dry_run else cuts:
+            await opened.trim(topic, offset)
+        return cuts
+
+    location = where.locate(_config(config_path), directory)
+    _must_exist(location)
+    for topic, start, offset, held_by in reversed(_on_log(location, cut, writes=not dry_run)):
+        if output == "json":
+            click.echo(
+                json.dumps({"topic": topic, "removed": offset - start, "start": offset, "heldBy": held_by})
+            )
+        else:
+            verb = "would remove" if dry_run else "removed"
+            click.echo(f"{topic}: {verb} {offset - start:,} offsets; the rest is held by {held_by}")
+
+
+@log.command()
+@directory_argument
+@log_options
+@config_option
+@click.confirmation_option(prompt="Delete the whole log, with its history and snapshots?")
+def reset(directory: str | None, where: LogChoice, config_path: str | None) -> None:
+    """Delete the whole log, to start afresh from the cluster.
+
+    Stop every service first. When they start again the source lists the cluster, and running pods
+    stay where they are. The history is lost, so export it first if it can still be read.
+    """
+    location = where.locate(_config(config_path), directory)
+    _must_exist(location)
+    _on_log(location, lambda opened: opened.reset(), writes=True)
+    click.echo(f"Deleted the log in {location}.")
