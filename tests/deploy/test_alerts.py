@@ -6,10 +6,10 @@ import pytest
 import urllib3
 import yaml
 
-from berth.localstack.launch import answers_ok
 from berth.localstack.process import LOOPBACK, Process, free_port
 from berth.localstack.tools import conda_tool
 from tests.support.chart import CHART
+from tests.support.stack import answers_ok
 
 RULES = CHART / "alerts.yaml"
 

@@ -13,11 +13,10 @@ import yaml
 from berth.localstack import annotations
 from berth.localstack.cluster import ControlPlane
 from berth.localstack.kafka import SASL_MECHANISM, Kafka, Security
-from berth.localstack.launch import answers_ok
 from berth.localstack.process import LOOPBACK, Process, free_port
 from tests.support.acls import allow
 from tests.support.chart import CHART, NAMESPACE, granted, of_kind, render
-from tests.support.stack import BERTH, node, pod, wait_until
+from tests.support.stack import BERTH, answers_ok, node, pod, wait_until
 
 pytestmark = pytest.mark.real
 

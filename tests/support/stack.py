@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import urllib3
 import yaml
 
 from berth.localstack.api import ApiError
@@ -41,6 +42,13 @@ def wait_until(condition, what="the condition", timeout=90, interval=0.1):
             raise TimeoutError(f"waited {timeout} s for {what}")
         time.sleep(interval)
     return value
+
+
+def answers_ok(url):
+    try:
+        return urllib3.request("GET", url, retries=False, timeout=5).status == 200
+    except urllib3.exceptions.HTTPError:
+        return False
 
 
 def node(name, cpu="4", memory="8Gi", labels=None, annotations=None, resources=None, **spec):

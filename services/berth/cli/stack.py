@@ -148,7 +148,9 @@ def _as_json(home: Path, record: "Record") -> str:
         name: {"pid": member.pid, "running": member.process() is not None, "log": member.log}
         for name, member in record.members.items()
     }
-    addresses = {key: getattr(record, key) for key in ("kafka", "kubeconfig", "kubectl", "console", "config")}
+    addresses = {
+        key: getattr(record, key) for key in ("kafka", "kubeconfig", "kubectl", "console", "config", "health")
+    }
     return json.dumps(
         {"running": record.running, **addresses, "dir": str(home.parent), "processes": processes}
     )

@@ -141,7 +141,7 @@ class ControlPlane:
     def _kubelets(self, provision_seconds: float) -> Process:
         command = [
             sys.executable,
-            *("-m", "berth.localstack.kubelets"),
+            *("-P", "-m", "berth.localstack.kubelets"),
             f"--kubeconfig={self.kubeconfig}",
             f"--cert-file={self._certificate.cert_file}",
             f"--key-file={self._certificate.key_file}",

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import msgspec
 import psutil
-import urllib3
 
 from berth.config.canonical import config_digest, config_text
 from berth.config.settings import Config
@@ -24,6 +23,7 @@ from berth.localstack.tools import conda_tool
 from berth.model.errors import InputError
 
 _DEFAULT_SCHEDULER = "default-scheduler"
+_READY_LINE = '"event": "ready"'
 
 
 @dataclass(frozen=True)
@@ -133,10 +133,12 @@ class _Launch:
 
     def _service(self, name: str, env: dict[str, str]) -> Callable[[], None]:
         health = f"{LOOPBACK}:{free_port()}"
-        command = [sys.executable, "-m", "berth", "run", name, f"--health-listen={health}"]
+        command = [sys.executable, "-P", "-m", "berth", "run", name, f"--health-listen={health}"]
         process = Process(name, command, self._home, env, detached=True)
         self._processes.append(process)
-        return lambda: process.start().wait_ready(lambda: answers_ok(f"http://{health}/readyz"))
+        self._record.health[name] = f"http://{health}"
+        # /readyz would not do: it also answers for a standby, which a service is until its election.
+        return lambda: process.start().wait_ready(lambda: _READY_LINE in process.log_text())
 
     def _run_together(self, steps: Sequence[Callable[[], object]], starting: list[Process]) -> None:
         self._say(f"Starting {', '.join(process.name for process in starting)}")
@@ -171,10 +173,3 @@ class _Launch:
                         process.pid, started, str(process.log_path)
                     )
         record.save(self._home, self._record)
-
-
-def answers_ok(url: str) -> bool:
-    try:
-        return urllib3.request("GET", url, retries=False, timeout=5).status == 200
-    except urllib3.exceptions.HTTPError:
-        return False

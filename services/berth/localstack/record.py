@@ -41,6 +41,7 @@ class Record(msgspec.Struct):
     kubectl: str | None = None
     console: str | None = None
     config: str | None = None
+    health: dict[str, str] = {}
     members: dict[str, Member] = {}
 
     @property
