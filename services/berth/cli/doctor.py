@@ -1,0 +1,49 @@
+"""`berth doctor`: says what would keep Berth from working, and how to mend it."""
+
+import click
+
+from berth.cli.options import LogChoice, cluster_options, config_option, log_options, output_option
+from berth.cli.run import SERVICES
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+@click.command()
+@click.argument("services", nargs=-1, type=click.Choice(SERVICES), metavar="[SERVICE]...")
+@log_options
+@cluster_options
+@config_option
+@output_option
+def doctor(
+    services: tuple[str, ...],
+    where: LogChoice,
+    kubeconfig: str | None,
+    kube_context: str | None,
+    config_path: str | None,
+    output: str,
+) -> None:
+    """Check the configuration, the log, the cluster and permissions.
+
+    It takes the options of `berth run` and changes nothing. Name services to check only what they need,
+    as when each has its own account. Exit status 1 means that a check failed.
+    """
+    import asyncio
+    import os
+
+    import msgspec
+
+    from berth.cli.diagnosis import FAILED, diagnose
+
+    findings = asyncio.run(diagnose(services or SERVICES, where, kubeconfig, kube_context, config_path))
+    healthy = all(finding.status != FAILED for finding in findings)
+    if output == "json":
+        click.echo(msgspec.json.encode({"ok": healthy, "checks": findings}))
+    else:
+        for finding in findings:
+            status = click.style(f"{finding.status:8}", fg=_COLOURS[finding.status])
+            colour = False if os.environ.get("NO_COLOR") else None
+            click.echo(f"{status}{finding.check}: {finding.detail}", color=colour)
+            if finding.fix:
+                click.echo(f"{'':8}{finding.fix}")
+    if not healthy:
+        raise SystemExit(1)
