@@ -57,7 +57,10 @@ class NodeGroupSettings(Section, frozen=True, kw_only=True):
 
 class Autoscaler(Section, frozen=True, kw_only=True):
     expander: Literal["least-waste", "most-pods", "priority"] = "least-waste"
+    priorities: dict[str, int] = {}
     max_provision_seconds: Seconds = 900
+    batch_seconds: Seconds = 2
+    enforce_min: bool = False
     cluster_api: bool = False
 
 
@@ -81,6 +84,11 @@ class Eviction(Section, frozen=True, kw_only=True):
     poll_via: Literal["auto", "proxy", "direct"] = "auto"
 
 
+class Shadow(Section, frozen=True, kw_only=True):
+    settle_seconds: Seconds = 10
+    pending_seconds: Seconds = 30
+
+
 class Simulation(Section, frozen=True, kw_only=True):
     lag_seconds: Seconds = 0
     provision_seconds: Seconds = 60
@@ -101,6 +109,7 @@ class Config(Section, frozen=True, kw_only=True):
     autoscaler: Autoscaler = Autoscaler()
     scale_down: ScaleDown | None = None
     eviction: Eviction | None = None
+    shadow: Shadow = Shadow()
     simulation: Simulation = Simulation()
 
     @property

@@ -5,10 +5,12 @@ from berth.model.commands import Command
 from berth.model.events import Event
 from berth.model.eviction import EvictionAdvice, EvictorRecord
 from berth.model.rounds import Configured, Round
+from berth.model.shadow import ShadowMemo, ShadowRecord
+from berth.model.scaling import ScalingMemo, ScanState
 from berth.model.state import PlaceholderRequest, WorldRecord
 
 # A memo is a decider's note to its later self. It is logged like a command, and the sink passes over it.
-Memo = Application | EvictionAdvice
+Memo = Application | ShadowMemo | EvictionAdvice | ScalingMemo
 Decision = Command | Memo
-StateRecord = WorldRecord | PlaceholderRequest | EvictorRecord | Memo
+StateRecord = WorldRecord | ShadowRecord | PlaceholderRequest | EvictorRecord | ScanState | Memo
 Record = Event | Decision | Round | Configured

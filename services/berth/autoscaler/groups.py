@@ -1,0 +1,135 @@
+"""Node groups as they stand: the configuration, the provider's report and what has been asked for."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from berth.autoscaler.readiness import is_usable, without_startup_taints
+from berth.autoscaler.templates import configured_template
+from berth.model.nodes import NODE_GROUP_LABEL, Node
+from berth.model.objects import NodeGroup
+from berth.model.scaling import GroupState
+from berth.state.journal import Table
+from berth.state.world import World
+
+LOCAL = "local"
+_UNREADY_TOLERATED = 3
+_UNREADY_PERCENT_TOLERATED = 45
+
+
+class GroupSpec(NamedTuple):
+    name: str
+    provider: str
+    min_size: int
+    max_size: int
+    priority: int
+    provision_ms: int
+    template: Node | None
+    report: NodeGroup | None
+
+
+class Group(NamedTuple):
+    spec: GroupSpec
+    state: GroupState
+    members: list[Node]
+    """Oldest first, less those that are being removed."""
+    starting: list[Node]
+    """The members that have joined, are not usable yet, and are still awaited."""
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def template(self) -> Node | None:
+        return self.state.sample or self.spec.template
+
+    @property
+    def size(self) -> int:
+        """Our own last word counts until the provider's report has caught up with it."""
+        state, report = self.state, self.spec.report
+        asked = state.requests[-1].size if state.requests else state.granted
+        if asked is None:
+            asked = report.size if report else 0
+        return max(asked, len(self.members))
+
+    @property
+    def missing(self) -> int:
+        return self.size - len(self.members)
+
+    @property
+    def coming(self) -> int:
+        """The missing nodes that are still believed in."""
+        return 0 if self.state.deadline_ms is None else self.missing
+
+    def healthy(self) -> Iterator[Node]:
+        return (node for node in self.members if is_usable(node, self.spec.template))
+
+    def obstacle(self, now_ms: int) -> str:
+        """Why it cannot grow now, or nothing."""
+        if self.template is None:
+            return "has no node to copy, and its provider describes none"
+        if now_ms < self.state.retry_ms:
+            return f"is backing off ({self.state.failure})"
+        if self.size >= self.spec.max_size:
+            return f"is at its maximum of {self.spec.max_size}"
+        return ""
+
+
+class Roster:
+    """Which groups there are and which nodes are in them. It holds until a node or a group changes."""
+
+    def __init__(self, world: World) -> None:
+        nodes = sorted(world.all(Node), key=lambda node: node.created_ms)
+        self.specs = sorted(_specs(world), key=lambda spec: spec.name)
+        self.node_names = sorted(node.name for node in nodes)
+        self._unready = [node.name for node in nodes if not node.ready]
+        self._members: dict[str, list[Node]] = {spec.name: [] for spec in self.specs}
+        listed = {name: spec.name for spec in self.specs if spec.report for name in spec.report.members}
+        for node in nodes:
+            label = node.labels.get(NODE_GROUP_LABEL, "")
+            if group := (label if label in self._members else listed.get(node.name)):
+                self._members[group].append(node)
+
+    def survey(self, states: Table[GroupState], removing: Collection[str], now_ms: int) -> list[Group]:
+        """In order of name."""
+        groups = []
+        for spec in self.specs:
+            state = states.get(spec.name) or GroupState(name=spec.name)
+            members = [node for node in self._members[spec.name] if node.name not in removing]
+            given_up_ms = now_ms - spec.provision_ms
+            if state.timed_out_ms is not None:
+                given_up_ms = max(given_up_ms, state.timed_out_ms)
+            template = spec.template or state.sample
+            starting = [n for n in members if n.created_ms > given_up_ms and not is_usable(n, template)]
+            groups.append(Group(spec, state, members, starting))
+        return groups
+
+    def is_failing(self, groups: list[Group]) -> bool:
+        """So many broken nodes point to a fault that neither buying nor removing nodes would mend."""
+        starting = {node.name for group in groups for node in group.starting}
+        broken = sum(name not in starting for name in self._unready)
+        tolerated = max(_UNREADY_TOLERATED, len(self.node_names) * _UNREADY_PERCENT_TOLERATED // 100)
+        return broken > tolerated
+
+
+def _specs(world: World) -> Iterator[GroupSpec]:
+    settings = world.config.autoscaler
+    default_ms = round(settings.max_provision_seconds * 1000)
+    for group in world.config.node_groups:
+        priority = settings.priorities.get(group.name, group.priority)
+        template = without_startup_taints(configured_template(group).node)
+        report = world.get(NodeGroup, group.name)
+        yield GroupSpec(group.name, LOCAL, group.min, group.max, priority, default_ms, template, report)
+    configured = {group.name for group in world.config.node_groups}
+    for found in world.all(NodeGroup) if settings.cluster_api else ():
+        if found.provider != LOCAL and found.name not in configured:
+            yield GroupSpec(
+                found.name,
+                found.provider,
+                found.min_size,
+                found.max_size,
+                settings.priorities.get(found.name, 0),
+                found.provision_seconds * 1000 or default_ms,
+                found.template and without_startup_taints(found.template),
+                found,
+            )

@@ -1,0 +1,175 @@
+"""One pass over the waiting pods: what to buy, and a finding for every pod."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from berth.autoscaler.daemons import add_copy
+from berth.autoscaler.demand import Demand
+from berth.autoscaler.groups import Group
+from berth.autoscaler.packing import Placement, likeness, runs_of
+from berth.autoscaler.quotas import Quotas
+from berth.autoscaler.sketch import Sketch
+from berth.autoscaler.verdicts import Finding, Verdicts
+from berth.model.pods import Pod
+from berth.model.scaling import BOUGHT, FITS_EXISTING, GANG_INCOMPLETE, HELD, NO_GROUP, UPCOMING
+from berth.policy.ownership import is_placeholder
+from berth.state.world import World
+
+# Quota that went to pods which then found no room is offered to the next in line, this many times.
+_QUOTA_TURNS = 8
+_GROUPS_NAMED = 8
+_GANG_SHORT = "its gang gets all its nodes or none, and a placeholder finds no room"
+
+
+class Purchase(NamedTuple):
+    group: Group
+    nodes: list[str]
+    """The copies of the estimate, one for each node to buy."""
+    pods: int
+
+
+class ScaleUpPlan(NamedTuple):
+    purchases: list[Purchase]
+    placements: list[Placement]
+    findings: list[tuple[Pod, Finding]]
+
+
+def plan_scale_up(
+    world: World, demand: Demand, verdicts: Verdicts, groups: list[Group], nodes: list[str], now_ms: int
+) -> ScaleUpPlan:
+    lots, findings = demand.lots(now_ms)
+    if not lots:
+        return ScaleUpPlan([], [], findings)
+    quotas = Quotas(world, demand)
+    with ExitStack() as stack:
+        sketch = Sketch(world, stack, groups, nodes, now_ms)
+        sketch.add_upcoming(sum(len(lot.pods) for lot in lots))
+        search = _Search(sketch, quotas, verdicts)
+        for lot in lots:
+            (search.for_gang if lot.gang else search.for_pods)(lot.pods)
+        findings += search.held
+        findings += _refusals(world, sketch, search, now_ms)
+    findings += _successes(sketch)
+    return ScaleUpPlan(_purchases(sketch), sketch.placements, findings)
+
+
+class _Search:
+    """Takes lots through the quotas to the sketch, and keeps the pods that get nothing."""
+
+    def __init__(self, sketch: Sketch, quotas: Quotas, verdicts: Verdicts) -> None:
+        self.held: list[tuple[Pod, Finding]] = []
+        self.unplaced: list[Pod] = []
+        # Each with one of its placeholders that found no room.
+        self.short_gangs: list[tuple[list[Pod], Pod]] = []
+        self._sketch = sketch
+        self._quotas = quotas
+        self._counted_for = verdicts.counted_for
+
+    def for_pods(self, pods: list[Pod]) -> None:
+        for _ in range(_QUOTA_TURNS):
+            admitted, held = self._admit(pods)
+            left = self._sketch.accommodate(admitted, self._counted_for)
+            self._quotas.refund(left)
+            self.unplaced += left
+            if not left or not held:
+                break
+            hopeless = {likeness(pod) for pod in left}
+            self.unplaced += [pod for pod, _ in held if likeness(pod) in hopeless]
+            held = [(pod, finding) for pod, finding in held if likeness(pod) not in hopeless]
+            pods = [pod for pod, _ in held]
+        self.held += held
+
+    def for_gang(self, pods: list[Pod]) -> None:
+        admitted, held = self._admit(pods)
+        if held:
+            self.held += [(pod, held[0][1]) for pod in pods]
+        elif left := self._sketch.accommodate_all(pods, self._counted_for):
+            self.short_gangs.append((pods, left[0]))
+        else:
+            return
+        self._quotas.refund(admitted)
+
+    def _admit(self, pods: list[Pod]) -> tuple[list[Pod], list[tuple[Pod, Finding]]]:
+        admitted, held = [], []
+        for pod in pods:
+            if queue := self._quotas.admit(pod):
+                held.append((pod, Finding(HELD, f"queue {queue} will be full once the pods ahead of it run")))
+            else:
+                admitted.append(pod)
+        return admitted, held
+
+
+def _purchases(sketch: Sketch) -> list[Purchase]:
+    pods = Counter(sketch.bought.get(placement.node) for placement in sketch.placements)
+    return [
+        Purchase(
+            group, [node for node, name in sketch.bought.items() if name == group.name], pods[group.name]
+        )
+        for group in sketch.groups
+        if pods[group.name]
+    ]
+
+
+def _successes(sketch: Sketch) -> Iterator[tuple[Pod, Finding]]:
+    existing = Finding(FITS_EXISTING, "it needs no new node, since it fits on one that exists")
+    counts = Counter(sketch.bought.values())
+    bought, upcoming = {}, {}
+    for group in sketch.groups:
+        name, size = group.name, group.size
+        bought[name] = Finding(
+            BOUGHT, f"group {name} grows from {size} to {size + counts[name]} for it", name
+        )
+        upcoming[name] = Finding(UPCOMING, f"it fits on a node of group {name} that is on its way", name)
+    for pod, node, _ in sketch.placements:
+        if node in sketch.bought:
+            yield pod, bought[sketch.bought[node]]
+        else:
+            yield pod, upcoming[sketch.upcoming[node]] if node in sketch.upcoming else existing
+
+
+def _refusals(world: World, sketch: Sketch, search: _Search, now_ms: int) -> list[tuple[Pod, Finding]]:
+    runs = runs_of(search.unplaced)
+    examples = [run.pods[0] for run in runs] + [pod for _, pod in search.short_gangs]
+    causes = _causes(world, sketch, examples, now_ms) if examples else []
+    findings = []
+    for run, cause in zip(runs, causes, strict=False):
+        finding = Finding(NO_GROUP, f"no node group can help: {cause}")
+        findings += [(pod, finding) for pod in run.pods]
+    for (pods, _), cause in zip(search.short_gangs, causes[len(runs) :], strict=True):
+        findings += [(pod, Finding(GANG_INCOMPLETE, f"{_GANG_SHORT}: {cause}")) for pod in pods]
+    return findings
+
+
+def _causes(world: World, sketch: Sketch, pods: list[Pod], now_ms: int) -> list[str]:
+    """For each pod, what stands between it and a new node of each group."""
+    groups, bought = sketch.groups[:_GROUPS_NAMED], Counter(sketch.bought.values())
+    rows = {
+        group.name: add_copy(world, template, f"{group.name}#probe")
+        for group in groups
+        if (template := sketch.template(group))
+    }
+    more = [f"and {len(sketch.groups) - len(groups)} more"] if len(groups) < len(sketch.groups) else []
+    causes = []
+    for pod in pods:
+        rejections = [rejection for _, rejection in world.fit(pod).rejections()]
+        parts = []
+        for group in groups:
+            row = rows.get(group.name)
+            misfit = next((r.reason for r in rejections if row is not None and r.nodes[row]), "")
+            cause = f"does not suit it ({misfit})" if misfit else _obstacle(group, bought, pod, now_ms)
+            parts.append(f"{group.name} {cause}")
+        causes.append("; ".join(parts + more) or "there is none")
+    return causes
+
+
+def _obstacle(group: Group, bought: Counter[str], pod: Pod, now_ms: int) -> str:
+    largest = group.spec.max_size
+    if obstacle := group.obstacle(now_ms):
+        return obstacle
+    if group.size + bought[group.name] >= largest:
+        return f"is at its maximum of {largest}"
+    if is_placeholder(pod):
+        return f"cannot hold the whole gang within its maximum of {largest}"
+    return "does not suit it beside the other waiting pods"
