@@ -1,0 +1,49 @@
+"""`berth why`: explains one pod."""
+
+import os
+from functools import partial
+
+import click
+
+from berth.cli.asking import ask, at_option, echo_json
+from berth.cli.options import LogChoice, Moment, config_option, log_options, output_option
+
+_A_DAY_MS = 86_400_000
+
+
+@click.command()
+@click.argument("pod")
+@log_options
+@config_option
+@at_option
+@output_option
+def why(pod: str, where: LogChoice, config_path: str | None, at: Moment | None, output: str) -> None:
+    """Explain why a pod waits, got its node, or was evicted.
+
+    POD is NAMESPACE/NAME, a UID, or a name that only one namespace has. The pod may be long gone. Of
+    several pods of one name, the latest is meant. All details are worked out from the log, under the
+    configuration that it records; --config only gives the topic prefix.
+    """
+    from berth.config.loading import load_config
+    from berth.explain.telling import sections
+    from berth.hindsight.inquiry import ask_why
+
+    answer = ask(
+        where.locate(load_config(config_path)),
+        lambda log, span, progress: ask_why(log, pod, span.first_ms, at and at.resolve(*span), progress),
+    )
+    if output == "json":
+        echo_json(answer)
+        return
+    for index, (heading, lines) in enumerate(sections(answer, partial(_clock, answer.start_ms))):
+        shown = heading if os.environ.get("NO_COLOR") else click.style(heading, bold=True)
+        click.echo("\n" * bool(index) + "\n  ".join([shown, *lines]))
+
+
+def _clock(start_ms: int, seconds: float) -> str:
+    """A simulation whose input has no dates starts in 1970."""
+    from berth.cli.listing import clock_time
+
+    if start_ms < 365 * _A_DAY_MS:
+        return f"{seconds:.3f}".rstrip("0").rstrip(".") + " s"
+    return clock_time(start_ms + round(seconds * 1000))

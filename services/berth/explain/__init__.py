@@ -1,0 +1,1 @@
+"""Answers "why?" and "what if?" from recorded rounds. It is pure: `hindsight` reads the log for it."""

@@ -1,0 +1,60 @@
+"""Each queue's use against its guarantee and maximum."""
+
+from collections import Counter, defaultdict
+
+from berth.explain.answers import Answer
+from berth.scheduler.ledger import Amounts, add_to, demand_of
+from berth.scheduler.roster import Roster
+
+
+class QueueUse(Answer, frozen=True):
+    """A parent's figures include its children's. CPU is in thousandths, and all else in whole units."""
+
+    queue: str
+    used: Amounts
+    guaranteed: Amounts
+    max: Amounts
+    pending: Amounts
+    pending_pods: int
+    applications: int
+    max_applications: int
+
+
+def queue_uses(roster: Roster) -> list[QueueUse]:
+    """Parents come before their children. Configured queues are there even when idle."""
+    tree, live = roster.ledger.tree, roster.ledger.queues
+    if tree is None:
+        return []
+    demands: defaultdict[str, Amounts] = defaultdict(dict)
+    counts: Counter[str] = Counter()
+    pods = roster.world.pods.by_uid
+    for app in roster.apps.values():
+        if app.queue is None or not app.unplaced:
+            continue
+        waiting = [pods[uid] for uid in app.unplaced if not pods[uid].leaving]
+        # Room that is held counts as used already.
+        demand = demand_of(state.pod.spec.requests for state in waiting if not state.held_node)
+        for above in app.queue.lineage:
+            add_to(demands[above.spec.path], demand)
+            counts[above.spec.path] += len(waiting)
+    uses = []
+    for path in sorted({*tree.configured(), *live}, key=lambda path: path.split(".")):
+        queue = live.get(path)
+        spec = queue.spec if queue else tree.spec(path, None)
+        uses.append(
+            QueueUse(
+                queue=path,
+                used=_nonzero(queue.used if queue else {}),
+                guaranteed=dict(spec.guaranteed),
+                max=dict(spec.max),
+                pending=_nonzero(demands[path]),
+                pending_pods=counts[path],
+                applications=queue.running if queue else 0,
+                max_applications=spec.max_applications,
+            )
+        )
+    return uses
+
+
+def _nonzero(amounts: Amounts) -> Amounts:
+    return {resource: amount for resource, amount in sorted(amounts.items()) if amount}

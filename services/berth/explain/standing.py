@@ -1,0 +1,49 @@
+"""Where a live pod stands with the scheduler, in a word and a sentence."""
+
+from berth.explain.wording import duration
+from berth.model.commands import SCHEDULING_SKIPPED
+from berth.model.state import PodState
+from berth.policy import keys
+from berth.policy.ownership import is_ignored
+from berth.scheduler.gangs.members import waits_for_gang
+from berth.scheduler.holds import quota_obstacle
+from berth.scheduler.roster import Roster
+
+IGNORED, FOREIGN, BOUND, TERMINATING = "Ignored", "OtherScheduler", "Bound", "Terminating"
+GATED, HELD, GANG, QUOTA, NO_NODE, NEW = "Gated", "RoomHeld", "Gang", "Quota", "NoNode", "New"
+
+
+def standing(roster: Roster, state: PodState, now_ms: int) -> tuple[str, str]:
+    pod, app = state.pod, roster.app_of.get(state.pod.uid)
+    charged = f" It is on {state.node}, where its requests are counted." if state.node else ""
+    if is_ignored(pod):
+        return (
+            IGNORED,
+            f"It is ignored: its annotation {keys.IGNORE} is true, so Berth leaves it alone.{charged}",
+        )
+    if app is None:
+        return (
+            FOREIGN,
+            f"It names the scheduler {pod.spec.scheduler_name}, so Berth leaves it alone.{charged}",
+        )
+    if state.leaving:
+        return TERMINATING, f"It is being deleted{f' from {state.node}' if state.node else ''}."
+    if state.node:
+        unconfirmed = ", and the cluster has yet to confirm that" if state.bind_id else ""
+        return BOUND, f"It is bound to {state.node}{unconfirmed}."
+    if pod.spec.gates:
+        return GATED, f"It waits for its scheduling gates to be removed: {', '.join(pod.spec.gates)}."
+    if state.held_node:
+        return HELD, f"Room is held for it on {state.held_node}."
+    if pod.uid in app.members and waits_for_gang(roster, app, state):
+        message = app.gang.message if app.gang else ""
+        return GANG, f"It waits for its gang {app.key}: {message or 'not all placeholders have a node yet'}."
+    if state.retry_ms > now_ms:
+        return NEW, f"Its last bind failed, and it is tried again in {duration(state.retry_ms - now_ms)}."
+    if obstacle := quota_obstacle(app, [state]):
+        return QUOTA, f"It waits for quota: {obstacle}."
+    if state.reported_reason == SCHEDULING_SKIPPED:
+        return QUOTA, f"It waits for quota: counting the pods ahead of it, {state.reported_message}."
+    if state.reported_reason:
+        return NO_NODE, state.reported_message
+    return NEW, "It waits for its turn."

@@ -1,0 +1,174 @@
+"""Puts together one pod's explanation from its story and the state at the time asked about."""
+
+from collections.abc import Iterable, Iterator
+
+from berth.explain import standing as stands
+from berth.explain import stories
+from berth.explain.answers import Choice, Diagnosis, Eviction, Explanation, Hold, Line, Namesake
+from berth.explain.fitting import diagnose
+from berth.explain.gangs import gang_status
+from berth.explain.stories import Sighting, Story
+from berth.explain.witness import matches
+from berth.explain.wording import amount_of, counted, quantity, some_of
+from berth.model.commands import NODE_PRESSURE, DeletePlaceholder, Evict, FailPod, Unschedulable
+from berth.model.errors import InputError
+from berth.model.eviction import EvictionAdvice
+from berth.model.records import Record
+from berth.model.scaling import BOUGHT, ScaleVerdict
+from berth.model.state import PodState
+from berth.policy.ownership import is_ignored, is_ours, warnings
+from berth.scheduler.ledger import demand_of
+from berth.scheduler.roster import App, Roster
+
+PENDING = "Pending"
+_WAITING = (stands.GATED, stands.HELD, stands.GANG, stands.QUOTA, stands.NO_NODE, stands.NEW)
+_NAMESAKES = 20
+
+
+def choose(known: Iterable[Story], query: str, at_ms: int) -> list[Story]:
+    """The pods that the query may mean, oldest first. The last is the one to explain."""
+    found = [story for story in known if matches(story.pod, query) and story.first_ms <= at_ms]
+    found = [story for story in found if story.pod.uid == query] or found
+    if len(keys := sorted({story.pod.key for story in found})) > 1:
+        raise InputError(f"{query} may mean {some_of(keys)}; name the namespace too")
+    return sorted(found, key=lambda story: story.first_ms)
+
+
+def explain(
+    found: list[Story], roster: Roster, choice: Choice | None, start_ms: int, at_ms: int
+) -> Explanation:
+    story, world = found[-1], roster.world
+    state, app = world.pods.by_uid.get(story.pod.uid), roster.app_of.get(story.pod.uid)
+    pod, happened = state.pod if state else story.pod, list(story.standing(at_ms))
+    stand, summary = stands.standing(roster, state, at_ms) if state else _ending(story, happened, roster)
+    waiting = state if stand in _WAITING else None
+    diagnosis = _diagnosis(roster, waiting, stand) if waiting else None
+    if diagnosis and stand == stands.NO_NODE and not diagnosis.fits:
+        summary = diagnosis.message
+    eviction = _eviction(happened, pod.uid, start_ms)
+    if eviction and not eviction.advice_only:
+        stand, summary = (
+            "Evicted",
+            f"It was evicted from {eviction.node} by {eviction.by}: {eviction.message}",
+        )
+    return Explanation(
+        pod=pod.key,
+        uid=pod.uid,
+        status=PENDING if waiting else stand,
+        summary=summary,
+        node=state.node if state else pod.node,
+        queue=app.record.queue if app and app.record else "",
+        priority=pod.spec.priority,
+        requests=dict(pod.spec.requests),
+        start_ms=start_ms,
+        at=(at_ms - start_ms) / 1000,
+        notes=[*_notes(story, state, roster), *(_quota_notes(app, waiting) if app and waiting else ())],
+        diagnosis=diagnosis,
+        hold=_hold(roster, waiting) if waiting and waiting.held_node else None,
+        gang=gang_status(roster, app, at_ms) if app else None,
+        autoscaler=_autoscaler(happened, roster, stand),
+        choice=choice,
+        eviction=eviction,
+        history=[
+            Line((ms - start_ms) / 1000, *stories.told(what, pod.uid)) for ms, what in story.until(at_ms)
+        ],
+        namesakes=[
+            Namesake(other.pod.uid, other.pod.key, (other.first_ms - start_ms) / 1000)
+            for other in found[-_NAMESAKES - 1 : -1]
+        ],
+    )
+
+
+def _ending(story: Story, happened: list[Sighting | Record], roster: Roster) -> tuple[str, str]:
+    pod = story.pod
+    for what in happened:
+        if isinstance(what, FailPod):
+            return "Failed", f"Berth failed it: {what.message or what.reason}"
+        if isinstance(what, DeletePlaceholder) and what.uid == pod.uid:
+            return "Deleted", f"It was a placeholder, and was released: {what.reason}."
+    status, ended = (pod.phase, f"ended as {pod.phase}") if pod.finished else ("Deleted", "was deleted")
+    summary = f"It {ended} on {pod.node}." if pod.node else f"It {ended} before it had a node."
+    if is_ignored(pod):
+        return status, f"{summary} It was ignored, as its annotation asked."
+    if not is_ours(pod, roster.world.config):
+        return status, f"{summary} It named the scheduler {pod.spec.scheduler_name}."
+    last = next((what for what in happened if isinstance(what, Unschedulable)), None)
+    return status, f"{summary} It last waited because: {last.message}" if last and not pod.node else summary
+
+
+def _diagnosis(roster: Roster, state: PodState, stand: str) -> Diagnosis | None:
+    if stand in (stands.GATED, stands.HELD):
+        return None
+    if stand != stands.GANG:
+        return diagnose(roster.world, state.pod)
+    placeholders = roster.states(roster.app_of[state.pod.uid].placeholders)
+    unplaced = [other.pod for other in placeholders if not (other.node or other.held_node or other.leaving)]
+    stuck = next((pod for pod in unplaced if not roster.world.fit(pod).feasible().any()), None)
+    return None if stuck is None else diagnose(roster.world, stuck)
+
+
+def _hold(roster: Roster, state: PodState) -> Hold:
+    others = roster.world.pods_on(state.held_node)
+    return Hold(state.held_node, [other.pod.key for other in others if other.leaving])
+
+
+def _eviction(happened: list[Sighting | Record], uid: str, start_ms: int) -> Eviction | None:
+    for what in happened:
+        if not isinstance(what, Evict | EvictionAdvice) or what.uid != uid:
+            continue
+        advised = isinstance(what, EvictionAdvice)
+        reason = what.reason if isinstance(what, Evict) else NODE_PRESSURE
+        by = getattr(what, "preemptor", "") or (
+            "the evictor" if reason == NODE_PRESSURE else "the autoscaler"
+        )
+        at = (what.at_ms - start_ms) / 1000
+        return Eviction(at, by, reason, what.node, what.message or reason, advised, what.signal, what.ranking)
+    return None
+
+
+def _autoscaler(happened: list[Sighting | Record], roster: Roster, stand: str) -> str:
+    if "autoscaler" not in roster.world.config.deciders:
+        return (
+            "No node is bought for it: the configuration has no node groups."
+            if stand == stands.NO_NODE
+            else ""
+        )
+    if stand == stands.QUOTA:
+        return "No node is bought for a pod that waits for quota."
+    verdicts = [what for what in happened if isinstance(what, ScaleVerdict)]
+    if stand not in _WAITING:
+        # Once the wait is over, what matters is whether a node was bought.
+        verdicts.sort(key=lambda verdict: verdict.reason != BOUGHT)
+    if verdicts:
+        return verdicts[0].message
+    return "The autoscaler has not yet looked at it." if stand == stands.NO_NODE else ""
+
+
+def _notes(story: Story, state: PodState | None, roster: Roster) -> Iterator[str]:
+    yield from warnings(story.pod)
+    if story.pod.disruption == "TerminationByKubelet":
+        yield "The kubelet evicted it, and not Berth."
+    if state and state.node and roster.world.cluster.nodes.node(state.node) is None:
+        yield f"The node {state.node} does not exist."
+    if state and not state.node and roster.world.producers.awaited:
+        yield "The scheduler decides nothing until the source has finished listing the cluster."
+    if story.left_out:
+        yield f"The history leaves out {counted(story.left_out, 'line')} from its middle."
+
+
+def _quota_notes(app: App, state: PodState) -> Iterator[str]:
+    """What each limit would have to be for the pod to start now."""
+    if app.queue is None or state.held_node:
+        return
+    demand = demand_of([state.pod.spec.requests])
+    for queue in app.queue.lineage:
+        path, most_running = queue.spec.path, queue.spec.max_applications
+        for resource, most in queue.spec.max.items():
+            used, asked = queue.used.get(resource, 0), demand.get(resource, 0)
+            if asked and used + asked > most:
+                yield (
+                    f"Queue {path} uses {quantity(resource, used)} of its {amount_of(resource, most)}. "
+                    f"A maximum of {quantity(resource, used + asked)} would admit this pod."
+                )
+        if not app.running and 0 < most_running <= queue.running:
+            yield f"Queue {path} runs {counted(queue.running, 'application')}, and may run {most_running}."

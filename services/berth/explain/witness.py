@@ -1,0 +1,169 @@
+"""A scheduler that only folds recorded rounds, and keeps the stories of the pods that it is asked about."""
+
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from berth.config.settings import Config
+from berth.explain import stories
+from berth.explain.fitting import judge_choice
+from berth.explain.stories import Sighting, Story
+from berth.model.commands import Bind, DeletePlaceholder, Evict, FailPod, PodOrder, ScaleGroup, TaintNode
+from berth.model.events import CommandDeferred, Fact, ListEnded, Outcome, PodSeen
+from berth.model.eviction import EvictionAdvice
+from berth.model.pods import Pod
+from berth.model.records import Decision, Record
+from berth.model.scaling import ScaleVerdict
+from berth.model.state import PodState
+from berth.placement.hosts import Occupant
+from berth.scheduler.decider import Scheduler
+from berth.scheduler.roster import App
+
+MAX_ENDED_STORIES = 50_000
+MAX_ACTIONS = 5_000
+
+Action = Evict | EvictionAdvice | FailPod | ScaleGroup | TaintNode
+
+
+class Interest(NamedTuple):
+    follows: Callable[[Pod], bool]
+    judges: bool = False
+    """Whether each Bind of a followed pod is judged as it passes, which is too slow for every pod."""
+
+
+NOBODY = Interest(lambda pod: False)
+EVERYBODY = Interest(lambda pod: True)
+
+
+def matches(pod: Pod, query: str) -> bool:
+    return query in (pod.uid, pod.name, pod.key)
+
+
+class Witness(Scheduler):
+    def __init__(self, config: Config, interest: Interest) -> None:
+        super().__init__(config)
+        self.stories: dict[str, Story] = {}
+        self.actions: deque[Action] = deque(maxlen=MAX_ACTIONS)
+        self.failures: OrderedDict[str, Outcome] = OrderedDict()
+        # The time of the round that is being folded.
+        self.clock_ms = 0
+        self._interest = interest
+        self._ended: OrderedDict[str, None] = OrderedDict()
+        self._verdicts: WeakKeyDictionary[App, ScaleVerdict] = WeakKeyDictionary()
+        self._cause: Record | None = None
+        self._eavesdrop()
+
+    def configure(self, config: Config) -> None:
+        super().configure(config)
+        self._eavesdrop()
+
+    def apply(self, record: Record) -> None:
+        self._cause = record
+        if isinstance(record, PodOrder):
+            self.hear(record)
+        elif isinstance(record, Fact) and not self.world.producers.is_stale(record):
+            self._note_fact(record)
+        super().apply(record)
+
+    def hear(self, decision: Decision) -> None:
+        """Takes note of any decider's decision, before the state has moved for it."""
+        if isinstance(decision, Action):
+            self.actions.append(decision)
+        concerned = [getattr(decision, "uid", "")]
+        if isinstance(decision, ScaleVerdict):
+            concerned = [*decision.uids, *self._members_to_tell(decision)]
+        elif isinstance(decision, Evict):
+            concerned.append(decision.preemptor_uid)
+        elif isinstance(decision, DeletePlaceholder):
+            concerned.append(decision.member_uid)
+        for story in filter(None, map(self.stories.get, concerned)):
+            story.add(getattr(decision, "at_ms", self.clock_ms), decision)
+            if self._interest.judges and isinstance(decision, Bind):
+                story.choice = (decision, judge_choice(self.world, story.pod, decision))
+
+    def _members_to_tell(self, verdict: ScaleVerdict) -> list[str]:
+        """A gang's verdicts name its placeholders, and people ask about its members."""
+        app = self.roster.apps.get(verdict.application)
+        if app is None:
+            return []
+        self._verdicts[app] = verdict
+        return [uid for uid in app.unplaced if uid in app.members and uid not in verdict.uids]
+
+    def _eavesdrop(self) -> None:
+        roster = self.world.pods.observer
+
+        def observer(
+            old: PodState | None, new: PodState | None, before: Occupant | None, after: Occupant | None
+        ) -> None:
+            if roster is not None:
+                roster(old, new, before, after)
+            if new is None and old is not None:
+                self._left(old.pod)
+            elif new is not None and old is None:
+                self._arrived(new.pod)
+            elif new is not None and old is not None and new.pod is not old.pod:
+                self._changed(new.pod)
+
+        self.world.pods.observer = observer
+
+    def _time(self) -> int:
+        at_ms = getattr(self._cause, "at_ms", 0)
+        return max(at_ms, self.world.now_ms) if 0 < at_ms <= self.clock_ms else self.clock_ms
+
+    def _note_fact(self, fact: Fact) -> None:
+        if isinstance(fact, PodSeen):
+            pod = fact.pod
+            # The state never holds a pod that had ended before it was first seen.
+            if pod.finished and pod.uid not in self.stories and self._interest.follows(pod):
+                self.stories[pod.uid] = Story(pod)
+                self._left(pod)
+        elif isinstance(fact, CommandDeferred) or (isinstance(fact, Outcome) and not fact.applied):
+            if story := self.stories.get(fact.target):
+                story.add(self._time(), fact)
+            if isinstance(fact, Outcome) and fact.command_type not in ("Bind", "Unschedulable"):
+                self.failures[fact.command_id] = fact
+                if len(self.failures) > MAX_ACTIONS:
+                    self.failures.popitem(last=False)
+
+    def _arrived(self, pod: Pod) -> None:
+        if not self._interest.follows(pod):
+            return
+        story = self.stories.setdefault(pod.uid, Story(pod))
+        story.pod = pod
+        self._ended.pop(pod.uid, None)
+        if self._cause is None:
+            where = f"on {pod.node}" if pod.node else "there"
+            story.add(
+                self.world.now_ms, Sighting(stories.FOUND, f"was already {where} where the reading begins")
+            )
+        elif pod.node:
+            story.add(self._time(), Sighting(stories.ON_NODE, f"appeared, already on {pod.node}"))
+        else:
+            story.add(self._time(), stories.CREATED)
+            app = self.roster.app_of.get(pod.uid)
+            if app is not None and app.key in self.roster.reserving and app in self._verdicts:
+                story.add(self._time(), self._verdicts[app])
+
+    def _changed(self, pod: Pod) -> None:
+        if story := self.stories.get(pod.uid):
+            for sighting in stories.changes_between(story.pod, pod):
+                story.add(self._time(), sighting)
+            story.pod = pod
+
+    def _left(self, pod: Pod) -> None:
+        story, cause = self.stories.get(pod.uid), self._cause
+        if story is None:
+            return
+        ending = stories.DELETED
+        if isinstance(cause, PodSeen) and cause.pod.uid == pod.uid:
+            self._changed(cause.pod)
+            ending = Sighting(stories.FINISHED, f"ended with the phase {cause.pod.phase}")
+        elif isinstance(cause, PodSeen):
+            ending = ending._replace(message=f"was replaced by a pod of the same name, UID {cause.pod.uid}")
+        elif isinstance(cause, ListEnded):
+            ending = ending._replace(message="was missing from a fresh list of pods")
+        story.add(self._time(), ending)
+        self._ended[pod.uid] = None
+        if len(self._ended) > MAX_ENDED_STORIES:
+            del self.stories[self._ended.popitem(last=False)[0]]

@@ -1,0 +1,1 @@
+"""Reads a log back for `why`, `queues`, `whatif` and the console. It writes to no topic."""

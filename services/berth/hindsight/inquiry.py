@@ -1,0 +1,62 @@
+"""The questions that are answered by reading a log once."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from berth.bus.history import LATEST
+from berth.bus.log import SHADOW, Log
+from berth.explain.answers import Choice, Explanation
+from berth.explain.queues import QueueUse, queue_uses
+from berth.explain.why import choose, explain
+from berth.explain.witness import Interest, matches
+from berth.explain.wording import counted, printable
+from berth.hindsight.playback import Playback, Progress, open_playback, scheduler_name
+from berth.model.commands import Bind
+from berth.model.errors import InputError
+
+
+class UnknownPodError(InputError):
+    """The log does not show the pod by the time asked about."""
+
+
+async def play_to(playback: Playback, at_ms: int | None, progress: Progress | None = None) -> None:
+    await playback.play(LATEST if at_ms is None else at_ms, progress)
+    if not playback.machine.started or (at_ms is not None and playback.machine.round.now_ms > at_ms):
+        raise InputError("the log does not reach back to that time")
+
+
+async def ask_why(
+    log: Log, query: str, start_ms: int, at_ms: int | None, progress: Progress | None = None
+) -> Explanation:
+    interest = Interest(partial(matches, query=query), judges=True)
+    async with open_playback(log, None, interest, followers=True) as playback:
+        await play_to(playback, at_ms, progress)
+        unread = await playback.read_ahead() if at_ms is None else 0
+    witness, now_ms = playback.witness, playback.now_ms if at_ms is None else at_ms
+    found = choose(witness.stories.values(), query, now_ms)
+    if not found:
+        when = "" if at_ms is None else " by that time"
+        raise UnknownPodError(f"the log shows no pod {printable(query)}{when}; give NAMESPACE/NAME or a UID")
+    judged = found[-1].choice
+    choice = judged[1] if judged and judged[0] == found[-1].bind(now_ms) else None
+    answer = explain(found, witness.roster, choice, start_ms, now_ms)
+    notes = [f"The scheduler has yet to read {counted(unread, 'event')}, shown here."] if unread else []
+    if await scheduler_name(log) == SHADOW:
+        notes.append("This is a shadow log: none of Berth's decisions in it took effect.")
+    return replace(answer, notes=[*answer.notes, *notes])
+
+
+async def judge_again(log: Log, bind: Bind) -> Choice | None:
+    """Starts from the last snapshot before the Bind. None if the log no longer reaches that far."""
+    interest = Interest(lambda pod: pod.uid == bind.uid, judges=True)
+    async with open_playback(log, bind.at_ms - 1, interest) as playback:
+        await playback.play(bind.at_ms)
+    story = playback.witness.stories.get(bind.uid) if playback.machine.started else None
+    return story.choice[1] if story and story.choice else None
+
+
+async def ask_queues(log: Log, at_ms: int | None, progress: Progress | None = None) -> list[QueueUse]:
+    async with open_playback(log, LATEST if at_ms is None else at_ms) as playback:
+        await play_to(playback, at_ms, progress)
+    return queue_uses(playback.witness.roster)
