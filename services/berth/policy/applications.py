@@ -6,6 +6,7 @@ from berth.model.names import MAX_LABEL_VALUE
 from berth.model.pods import Pod
 from berth.policy import keys
 from berth.policy.ownership import is_placeholder, parse_bool
+from berth.policy.users import user_of
 
 _SHARED_SUFFIX = "-autogen"
 _UNIQUE_SUFFIX = "-uniqueautogen"
@@ -50,7 +51,9 @@ def application_key(pod: Pod) -> str:
         return f"{identifier}/gang"
     queue = requested_queue(pod)
     # Queue names ignore case, so this spelling means the same queue and cannot be taken for the gang.
-    return f"{identifier}/{'Gang' if queue == 'gang' else queue}"
+    key = f"{identifier}/{'Gang' if queue == 'gang' else queue}"
+    # Placement rules and ACLs judge an application's first pod, so each user needs their own.
+    return f"{key}/{user_of(pod).name}" if keys.USER_INFO in pod.annotations else key
 
 
 def requested_queue(pod: Pod) -> str:

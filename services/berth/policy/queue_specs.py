@@ -30,6 +30,8 @@ class QueueSpec(Frozen, frozen=True, kw_only=True):
     preemption_fence: bool = False
     preemption_disabled: bool = False
     preemption_delay_ms: int = 30_000
+    unreadable_limit: str = ""
+    """Names a limit that does not parse. The queue takes nothing more until that is mended."""
 
 
 def spec_of(path: str, terms: Terms, inherited: Mapping[str, str]) -> QueueSpec:
@@ -59,10 +61,8 @@ def heritable(properties: Mapping[str, str]) -> dict[str, str]:
 
 
 def with_namespace_limits(terms: Terms, namespace: Namespace) -> Terms:
-    """An annotation that does not parse leaves the template's limit in place."""
     annotations = namespace.annotations
-    count = annotations.get(keys.NAMESPACE_MAX_APPLICATIONS, "").strip()
-    most = int(count) if count.isascii() and count.isdigit() and len(count) < 19 else 0
+    most = _count(annotations.get(keys.NAMESPACE_MAX_APPLICATIONS, ""))
     return Terms(
         guaranteed=_resources(annotations.get(keys.NAMESPACE_GUARANTEED, "")) or terms.guaranteed,
         max=_resources(annotations.get(keys.NAMESPACE_QUOTA, "")) or terms.max,
@@ -71,9 +71,21 @@ def with_namespace_limits(terms: Terms, namespace: Namespace) -> Terms:
     )
 
 
+def unreadable_limit(namespace: Namespace) -> str:
+    for key, parse in ((keys.NAMESPACE_QUOTA, _resources), (keys.NAMESPACE_MAX_APPLICATIONS, _count)):
+        if (text := namespace.annotations.get(key)) and parse(text) is None:
+            return f"the annotation {key} of namespace {namespace.name} cannot be read: {text[:80]}"
+    return ""
+
+
+def _count(text: str) -> int | None:
+    text = text.strip()
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
+
+
 @lru_cache(maxsize=1024)
-def _resources(text: str) -> Map[int]:
+def _resources(text: str) -> Map[int] | None:
     try:
         return parse_resources(with_cpu(msgspec.json.decode(text, type=dict[str, str | int | float])))
     except (msgspec.DecodeError, UnicodeError, InputError):
-        return EMPTY
+        return None

@@ -20,7 +20,7 @@ from berth.model.objects import Namespace
 from berth.model.pods import Pod
 from berth.policy import keys
 from berth.policy.applications import allows_preemption, requested_queue
-from berth.policy.queue_specs import QueueSpec, heritable, spec_of, with_namespace_limits
+from berth.policy.queue_specs import QueueSpec, heritable, spec_of, unreadable_limit, with_namespace_limits
 from berth.policy.users import user_of
 
 __all__ = [
@@ -104,7 +104,10 @@ class QueueTree:
                 template = queue.template
         if not leaf:
             return spec_of(path, Terms(), inherited)
-        return spec_of(path, with_namespace_limits(template, namespace) if namespace else template, inherited)
+        if namespace is None:
+            return spec_of(path, template, inherited)
+        spec = spec_of(path, with_namespace_limits(template, namespace), inherited)
+        return msgspec.structs.replace(spec, unreadable_limit=unreadable_limit(namespace))
 
     def _lineage(self, path: str) -> list[Queue]:
         """The configured queues on the path, nearest first."""

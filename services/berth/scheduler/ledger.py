@@ -42,6 +42,8 @@ class Queue:
 
     def over_max(self, demand: Mapping[str, int], relief: Mapping["Queue", Amounts] | None = None) -> str:
         """Which maximum the demand would pass, or "". `relief` is use to disregard, by queue."""
+        if self.spec.unreadable_limit:
+            return self.spec.unreadable_limit
         for queue in self.lineage:
             spared = relief.get(queue, {}) if relief else {}
             for resource, most in queue.spec.max.items():
@@ -59,7 +61,7 @@ class Queue:
         return ""
 
     def capped(self) -> list["Queue"]:
-        return [queue for queue in self.lineage if queue.spec.max or queue.spec.max_applications]
+        return [q for q in self.lineage if q.spec.max or q.spec.max_applications or q.spec.unreadable_limit]
 
 
 class Ledger:

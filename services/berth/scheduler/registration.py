@@ -120,7 +120,7 @@ def _found_running(roster: Roster, app: App, gang: Gang, groups: tuple[TaskGroup
 
 
 def _rejection(app: App, groups: tuple[TaskGroup, ...]) -> str:
-    if app.queue is None or not groups:
+    if app.queue is None or not groups or app.queue.spec.unreadable_limit:
         return ""
     if app.queue.spec.fair:
         return f"queue {app.queue.spec.path} sorts applications fairly, and a gang needs fifo"

@@ -1,0 +1,86 @@
+"""What the fold does with late, repeated and failed things, which the simulated cluster never sends."""
+
+import pytest
+from msgspec.structs import replace
+
+from berth.config.settings import Config
+from berth.model.base import Map
+from berth.model.commands import Bind, CreatePlaceholder, FailPod, Unschedulable
+from berth.model.events import ListEnded, ListStarted, NodeSeen, ObjectGone, Outcome, PodSeen, ProducerClaimed
+from berth.model.nodes import Node
+from berth.model.pods import Pod, PodSpec
+from berth.model.rounds import Round
+from berth.policy import keys
+from berth.scheduler.decider import Scheduler
+
+NODE = Node("n", "n", Map({"cpu": 1000, "pods": 10}))
+
+
+def a_pod(uid, name="", **fields):
+    return Pod(uid, name or uid, spec=PodSpec(Map({"cpu": 1000})), **fields)
+
+
+def failure(command, target, reason="Refused", **fields):
+    kind = type(command).__name__
+    return Outcome(
+        command_id=command.id, command_type=kind, applied=False, target=target, reason=reason, **fields
+    )
+
+
+@pytest.fixture
+def feed():
+    scheduler = Scheduler(Config())
+
+    def feed(*events, at=0, only=Bind):
+        for event in events:
+            scheduler.apply(PodSeen(pod=event) if isinstance(event, Pod) else event)
+        decisions = scheduler.decide(at * 1000, 100)
+        number = scheduler.round + 1
+        scheduler.apply(
+            Round(service="scheduler", number=number, now_ms=at * 1000, events_offset=0, limit=100)
+        )
+        return [decision for decision in decisions if isinstance(decision, only)]
+
+    feed(NodeSeen(node=NODE))
+    return feed
+
+
+def test_a_failed_bind_is_tried_again_after_a_backoff_and_its_failure_frees_the_room_only_once(feed):
+    (first,) = feed(a_pod("a"))
+    assert feed(failure(first, "a")) == []
+    assert [bind.uid for bind in feed(at=1)] == ["a"]
+    assert feed(failure(first, "a"), a_pod("b"), at=100) == []
+
+
+def test_a_pod_bound_elsewhere_takes_its_charge_along(feed):
+    (first,) = feed(a_pod("a"))
+    other = NodeSeen(node=replace(NODE, name="m", uid="m"))
+    binds = feed(other, failure(first, "a", "BoundElsewhere", node="m"), a_pod("b"), a_pod("c"))
+    assert [(bind.uid, bind.node) for bind in binds] == [("b", "n")]
+
+
+def test_a_late_record_brings_no_pod_back_and_unbinds_none(feed):
+    old, new = a_pod("old", "web"), a_pod("new", "web")
+    feed(old, ObjectGone(kind="Pod", uid="old", name="web", namespace="default"), replace(new, node="n"))
+    assert feed(old, new, a_pod("other")) == []
+
+
+def test_nothing_is_decided_during_a_list_and_it_drops_only_its_own_pods(feed):
+    first, second = {"producer": "p", "epoch": 1}, {"producer": "p", "epoch": 2}
+    feed(ProducerClaimed(**first), PodSeen(pod=a_pod("listed", node="n"), **first), a_pod("mine"))
+    assert feed(ProducerClaimed(kinds=("Pod",), **second), ListStarted(kind="Pod", **second)) == []
+    late = PodSeen(pod=a_pod("listed", node="n"), **first)
+    assert [bind.uid for bind in feed(late, ListEnded(kind="Pod", **second))] == ["mine"]
+
+
+def test_a_refused_placeholder_is_asked_for_again_under_a_new_name_until_the_gang_times_out(feed):
+    annotations = {
+        keys.TASK_GROUPS: '[{"name": "w", "minMember": 1, "minResource": {"cpu": 1}}]',
+        keys.PARAMETERS: "gangSchedulingStyle=Hard placeholderTimeoutInSeconds=60",
+    }
+    (first,) = feed(a_pod("a", annotations=Map(annotations)), only=CreatePlaceholder)
+    (report,) = feed(failure(first, f"default/{first.name}", message="exceeded quota"), only=Unschedulable)
+    assert "exceeded quota" in report.message
+    (second,) = feed(at=5, only=CreatePlaceholder)
+    assert second.name != first.name
+    assert [command.uid for command in feed(at=60, only=FailPod)] == ["a"]
