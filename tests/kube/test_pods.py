@@ -1,9 +1,13 @@
 import json
+from pathlib import Path
 
 import pytest
+from kubernetes_asyncio import client
 
+from berth.kube.decode import affinity, pods, requests
 from berth.kube.decode.objects import decode_object, decode_raw
 from berth.kube.decode.pods import decode_pod
+from berth.kube.decode.typos import unknown_fields
 from berth.model.errors import InputError
 from berth.model.pods import ClaimUse, Disk, HostPort
 from berth.model.quantities import MAX_QUANTITY
@@ -195,11 +199,51 @@ def test_an_unreadable_live_pod_is_refused_by_name_and_keeps_its_identity():
     assert "'lots' is not a quantity" in decoded.spec.unsupported[0]
 
 
+def test_an_unreadable_live_pod_is_still_charged_its_requests():
+    decoded = decode_raw("Pod", json.dumps(pod("p", cpu="2", node="n1", affinity=3)).encode())
+    assert decoded.spec.unsupported and decoded.spec.requests == {"cpu": 2000}
+
+
 def test_an_unreadable_manifest_is_named_with_its_field():
     with pytest.raises(InputError, match=r"Pod default/p: spec.priority: expected int, got str"):
         decode_object("Pod", pod("p", priority="high"))
 
 
 def test_nulls_and_unquoted_values_read_as_the_clean_manifest():
-    loose = pod("p", labels={"v": 2, "on": True, "role": None}, tolerations=None, nodeSelector=None)
+    loose = pod("p", labels={"v": 2, "on": True, "role": None}, tolerations=None, priority="0")
     assert decode_pod(loose) == decode_pod(pod("p", labels={"v": "2", "on": "true", "role": ""}))
+
+
+@pytest.mark.parametrize(
+    ("fields", "path"),
+    [
+        ({"nodeSelecter": {"a": "b"}}, "spec.nodeSelecter"),
+        ({"containers": [{"resources": {"request": {"cpu": 1}}}]}, "spec.containers.resources.request"),
+        ({"affinity": {"podAntiAffinity": {"required": [{}]}}}, "spec.affinity.podAntiAffinity.required"),
+    ],
+)
+def test_a_misspelt_constraint_in_a_file_is_refused_by_name(fields, path):
+    assert spec_of(**fields, offline=True).unsupported == (f"{path} (unknown field)",)
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        ("V1PodSpec", pods.Spec),
+        ("V1Toleration", pods.TolerationShape),
+        ("V1Container", requests.Container),
+        ("V1ContainerPort", requests.Port),
+        ("V1ResourceRequirements", requests.Resources),
+        ("V1PodResourceClaim", pods.Present),
+        ("V1PodAffinityTerm", affinity.AffinityTerm),
+        ("V1TopologySpreadConstraint", affinity.Spread),
+    ],
+)
+def test_no_real_field_passes_for_a_misspelling(model, shape):
+    fields = dict.fromkeys(getattr(client, model).attribute_map.values(), "set")
+    assert list(unknown_fields(fields, shape(), "")) == []
+
+
+def test_the_docs_list_every_field_of_the_spec():
+    page = (Path(__file__).parents[2] / "docs" / "pod-fields.md").read_text()
+    assert [name for name in client.V1PodSpec.attribute_map.values() if f"`{name}" not in page] == []

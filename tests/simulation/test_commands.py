@@ -153,3 +153,28 @@ def test_packing_the_trace_at_once_uses_nearly_every_gpu(tmp_path):
         line for line in report.splitlines() if line.startswith("  nvidia.com/gpu")
     ).split()
     assert total == "6,212" and 6200 <= int(used.replace(",", "")) <= 6212
+
+
+def test_a_run_ends_although_a_budget_refuses_for_ever(tmp_path):
+    def budget(name):
+        status = {"disruptionsAllowed": 1}
+        return {
+            "kind": "PodDisruptionBudget",
+            "metadata": {"name": name},
+            "spec": {"selector": {}},
+            "status": status,
+        }
+
+    config = {"kind": "BerthConfig", "preemption": {"neverBreakBudgets": True}}
+    expect = {"kind": "Expect", "pending": ["high"], "evicted": []}
+    pods = (pod("low", cpu="4", node="n1"), pod("high", priority=9))
+    lines = simulate(tmp_path, config, node("n1"), budget("a"), budget("b"), *pods, expect)
+    assert sum(line["type"] == "Evict" for line in lines) <= 3
+
+
+def test_a_run_lasts_until_the_scale_down_timer_has_fired(tmp_path):
+    groups = [{"name": "g", "max": 3, "template": node("t")}]
+    config = {"kind": "BerthConfig", "nodeGroups": groups, "scaleDown": {"afterSeconds": 86_400}}
+    lines = simulate(tmp_path, config, pod("p"), event(100, "DELETED", pod("p")))
+    up, down = (line for line in lines if line["type"] == "ScaleGroup")
+    assert (up["size"], down["size"]) == (1, 0) and down["at"] >= 86_500

@@ -157,6 +157,8 @@ def test_reschedule_unbinds_only_pods_that_berth_could_move(read):
         (pod("p", labels={"v": 1.10}), "labels: v: 1.1 is not text"),
         (pod("p", uid="n"), "has the UID of default/first"),
         ({"kind": "Pod"}, "metadata.name is missing"),
+        ({"kind": "Pod."}, "may hold only"),
+        (pod("p\x1b[2J"), "invisible character"),
         ({"kind": "pod"}, "must be written Pod"),
         ({"strategy": "pack"}, "has no kind"),
         (event("1m", "ADDED", pod("p")), "at is '1m'"),
@@ -192,6 +194,8 @@ def test_the_trace_is_played_by_its_timestamps(read_text):
         "Pods of 2023,,\n\n" + PODS + ",,,\n",
         PODS.replace(",", "\t").replace("cpu_milli", "CPU Milli"),
         PODS.replace(",1000,", ', "1000.0",'),
+        PODS.replace(",1000,", ',"1,000",'),
+        PODS.replace(",1000,", ",1.000E+03,"),
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(read_text, saved):
@@ -205,6 +209,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read_text, saved):
         (PODS.replace(",1000,", ",1,000,"), ":2: 9 cells"),
         (PODS.replace("\nb,", "\na,"), ":3: a is also at"),
         (PODS.replace("num_gpu", "gpus"), ":1: the header needs one column num_gpu"),
+        (PODS + "Total,1500,512,1,,,,\n", ":4: 'Total' is not the name of a pod"),
         ("x,y\n", ":1: no header row"),
     ],
 )

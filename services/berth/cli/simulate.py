@@ -89,9 +89,11 @@ def _play(simulation: "Simulation", until_ms: int | None, last_ms: int, as_json:
         total=span, desc="virtual time", unit="s", unit_scale=True, delay=1, leave=False, disable=hidden
     ) as bar:
         for commands in simulation.instants(until_ms):
+            lines = []
             for command in commands:
                 if isinstance(command, Notice):
                     warn(f"{command.namespace}/{command.name}: {command.message}")
                 elif as_json:
-                    sys.stdout.write(json.dumps(command_json(command, simulation.start_ms)) + "\n")
+                    lines.append(json.dumps(command_json(command, simulation.start_ms)) + "\n")
+            sys.stdout.write("".join(lines))
             bar.update(min(span, (simulation.now_ms - simulation.start_ms) // 1000) - bar.n)

@@ -94,10 +94,11 @@ def summary(simulation: Simulation) -> Iterator[str]:
 
 
 def _reasons(simulation: Simulation, pending: list[Pod]) -> Iterator[str]:
-    """Messages that differ only in their counts are one reason, told by its latest pod's message."""
-    groups: dict[str, list[Pod]] = {}
+    """Messages that differ only in counts and order are one reason, told by its latest pod's message."""
+    groups: dict[frozenset[str], list[Pod]] = {}
     for pod in pending:
-        groups.setdefault(re.sub(r"\b[0-9]+\b", "", _why(simulation, pod)), []).append(pod)
+        words = frozenset(re.findall(r"[^\W\d][\w/-]*", _why(simulation, pod)))
+        groups.setdefault(words, []).append(pod)
     largest = sorted(groups.values(), key=len, reverse=True)
     for pods in largest[:_MAX_REASONS]:
         more = f" and {len(pods) - _NAMES_PER_REASON:,} more" if len(pods) > _NAMES_PER_REASON else ""

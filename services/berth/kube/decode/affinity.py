@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import field
 
-from berth.kube.decode.manifest import Int32, Shape
+from berth.kube.decode.manifest import Closed, Int32
 from berth.kube.decode.selectors import (
     LabelSelector,
     NodeSelector,
@@ -21,12 +21,12 @@ _NODE_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
 _POLICIES = ("Honor", "Ignore")
 
 
-class NodePreference(Shape):
+class NodePreference(Closed):
     weight: Int32 = 0
     preference: NodeSelectorTerm = field(default_factory=NodeSelectorTerm)
 
 
-class NodeAffinity(Shape):
+class NodeAffinity(Closed):
     required: NodeSelector | None = field(default=None, name=_REQUIRED)
     preferred: list[NodePreference] = field(default_factory=list, name=_PREFERRED)
 
@@ -38,7 +38,7 @@ class NodeAffinity(Shape):
         )
 
 
-class AffinityTerm(Shape):
+class AffinityTerm(Closed):
     topology_key: str = ""
     label_selector: LabelSelector | None = None
     namespaces: list[str] = []
@@ -56,12 +56,12 @@ class AffinityTerm(Shape):
         return PodTerm(self.topology_key, selector, tuple(self.namespaces), namespace_selector, weight)
 
 
-class WeightedTerm(Shape):
+class WeightedTerm(Closed):
     weight: Int32 = 0
     pod_affinity_term: AffinityTerm = field(default_factory=AffinityTerm)
 
 
-class PodAffinity(Shape):
+class PodAffinity(Closed):
     required: list[AffinityTerm] = field(default_factory=list, name=_REQUIRED)
     preferred: list[WeightedTerm] = field(default_factory=list, name=_PREFERRED)
 
@@ -76,7 +76,7 @@ class PodAffinity(Shape):
         )
 
 
-class Affinity(Shape):
+class Affinity(Closed):
     node_affinity: NodeAffinity = field(default_factory=NodeAffinity)
     pod_affinity: PodAffinity = field(default_factory=PodAffinity)
     pod_anti_affinity: PodAffinity = field(default_factory=PodAffinity)
@@ -101,7 +101,7 @@ class Affinity(Shape):
                     yield f"spec.affinity.{name} (malformed selector)"
 
 
-class Spread(Shape):
+class Spread(Closed):
     topology_key: str = ""
     max_skew: Int32 = 1
     when_unsatisfiable: str = "DoNotSchedule"

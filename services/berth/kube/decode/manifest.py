@@ -22,13 +22,17 @@ class Shape(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     """Part of a Kubernetes object. Undeclared fields are skipped without being built."""
 
 
+class Closed(Shape):
+    """A shape that declares every field that Kubernetes has there, so any other is a mistake."""
+
+
 def convert(manifest: object, shape: type[T]) -> T:
     try:
         return msgspec.convert(manifest, shape)
     except msgspec.ValidationError:
         pass
     try:
-        return msgspec.convert(_tidy(manifest, ""), shape)
+        return msgspec.convert(_tidy(manifest, ""), shape, strict=False)
     except msgspec.ValidationError as error:
         cause, _, path = str(error).replace("`", "").partition(" - at $")
         cause = cause[:1].lower() + cause[1:]

@@ -1,13 +1,16 @@
 """Decodes an object of any kind, from plain data or straight from the API server's bytes."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from berth.kube.decode import nodes, pods, storage, workloads
 from berth.kube.decode.manifest import Shape, convert
 from berth.kube.decode.metadata import Manifest
+from berth.kube.decode.requests import Demand, effective_requests
 from berth.model.errors import InputError
 from berth.model.events import NodeSeen, ObjectGone, ObjectSeen, PodSeen
 from berth.model.nodes import Node
@@ -45,10 +48,16 @@ class _Remains(Manifest):
     status: storage.Phase = msgspec.field(default_factory=storage.Phase)
 
 
+class _Demanding(Shape):
+    spec: Demand
+
+
 def decode_object(kind: str, manifest: Mapping[str, object], *, offline: bool = False) -> Item:
     """`offline` fills in what an API server would have, for a manifest that none has stored."""
     shape, build = _BUILDERS[kind]
     try:
+        if kind == "Pod":
+            return pods.decode_pod(manifest, offline=offline)
         return build(convert(manifest, shape), offline)
     except InputError as error:
         raise InputError(f"{describe(kind, manifest)}: {error}") from None
@@ -81,7 +90,7 @@ def decode_versioned(kind: str, raw: bytes | msgspec.Raw) -> tuple[Item, str]:
         if kind != "Pod":
             raise InputError(f"{describe(kind, plain)}: {error}") from None
         remains = convert(plain, _Remains)
-        return _refused_pod(remains, str(error)), remains.metadata.resource_version
+        return _refused_pod(remains, plain, str(error)), remains.metadata.resource_version
 
 
 def parse_json(raw: bytes | msgspec.Raw) -> object:
@@ -91,11 +100,14 @@ def parse_json(raw: bytes | msgspec.Raw) -> object:
         raise InputError(f"not JSON: {error}") from None
 
 
-def _refused_pod(remains: _Remains, cause: str) -> Pod:
+def _refused_pod(remains: _Remains, plain: object, cause: str) -> Pod:
     spec = pods.Spec(node_name=remains.spec.node_name, scheduler_name=remains.spec.scheduler_name)
     pod = pods.build_pod(pods.PodManifest(remains.metadata, spec, pods.Status(remains.status.phase)), False)
-    refused = msgspec.structs.replace(pod.spec, unsupported=(f"an unreadable field ({cause:.200})",))
-    return msgspec.structs.replace(pod, spec=refused)
+    # If it runs, its room must be charged whatever else is wrong with it.
+    with suppress(InputError):
+        requests, _ = effective_requests(convert(plain, _Demanding).spec, None, offline=False)
+        pod = replace(pod, spec=replace(pod.spec, requests=requests))
+    return pods.refuse(pod, f"an unreadable field ({cause:.200})")
 
 
 def seen_event(

@@ -6,12 +6,14 @@ from typing import Annotated
 
 import msgspec
 from msgspec import field
+from msgspec.structs import replace
 
 from berth.kube.decode.affinity import Affinity, Spread
 from berth.kube.decode.manifest import Int32, Quantities, Shape, convert
 from berth.kube.decode.metadata import DEFAULT_NAMESPACE, Condition, Manifest, parse_time_ms
 from berth.kube.decode.requests import Allocation, Demand, Resize, Resources, effective_requests
 from berth.kube.decode.selectors import decode_node_selector
+from berth.kube.decode.typos import unknown_fields
 from berth.kube.decode.volumes import PodVolume, Present
 from berth.model.base import Map
 from berth.model.pods import HostPort, Pod, PodSpec, Toleration
@@ -81,13 +83,22 @@ class _SpecSource(Shape):
     pod_name: str
 
 
-_encode_source = msgspec.msgpack.Encoder().encode
-_decode_source = msgspec.msgpack.Decoder(_SpecSource).decode
+_encode_source = msgspec.json.Encoder().encode
+_decode_source = msgspec.json.Decoder(_SpecSource).decode
 
 
 def decode_pod(manifest: Mapping[str, object], *, offline: bool = False) -> Pod:
     """`offline` fills in what an API server would have, for a manifest that none has stored."""
-    return build_pod(convert(manifest, PodManifest), offline)
+    shaped = convert(manifest, PodManifest)
+    pod = build_pod(shaped, offline)
+    if offline and (unknown := tuple(unknown_fields(manifest.get("spec"), shaped.spec, "spec"))):
+        return refuse(pod, *unknown)
+    return pod
+
+
+def refuse(pod: Pod, *fields: str) -> Pod:
+    unsupported = tuple(dict.fromkeys(pod.spec.unsupported + fields))
+    return replace(pod, spec=replace(pod.spec, unsupported=unsupported))
 
 
 def build_pod(manifest: PodManifest, offline: bool) -> Pod:
@@ -125,7 +136,7 @@ def _spec_source(manifest: PodManifest, offline: bool) -> _SpecSource:
     volumes = [volume for volume in spec.volumes if volume.matters()]
     secrets = spec.image_pull_secrets if _TASK_GROUPS in metadata.annotations else []
     return _SpecSource(
-        msgspec.structs.replace(spec, node_name="", volumes=volumes, image_pull_secrets=secrets),
+        replace(spec, node_name="", volumes=volumes, image_pull_secrets=secrets),
         offline,
         _resize(manifest.status),
         {key: metadata.labels[key] for key in keys if key in metadata.labels},

@@ -1,10 +1,10 @@
 """Label selectors and node selectors."""
 
-from berth.kube.decode.manifest import Shape
+from berth.kube.decode.manifest import Closed
 from berth.model.selectors import NodeTerm, Requirement, Selector
 
 
-class Expression(Shape):
+class Expression(Closed):
     key: str = ""
     operator: str = ""
     values: list[str] = []
@@ -16,12 +16,12 @@ class Expression(Shape):
         return self.operator in (("In", "NotIn") if self.values else ("Exists", "DoesNotExist"))
 
 
-class LabelSelector(Shape):
+class LabelSelector(Closed):
     match_labels: dict[str, str] = {}
     match_expressions: list[Expression] = []
 
 
-class NodeSelectorTerm(Shape):
+class NodeSelectorTerm(Closed):
     match_expressions: list[Expression] = []
     match_fields: list[Expression] = []
 
@@ -32,7 +32,7 @@ class NodeSelectorTerm(Shape):
         )
 
 
-class NodeSelector(Shape):
+class NodeSelector(Closed):
     node_selector_terms: list[NodeSelectorTerm] = []
 
 

@@ -29,6 +29,7 @@ class Source(Shape):
     iqn: str = ""
     pool: str = "rbd"
     image: str = ""
+    monitors: list[str] = []
     claim_name: str = ""
     medium: str = ""
 
@@ -91,21 +92,24 @@ class PodVolume(InTreeSources):
         source = self.persistent_volume_claim
         return None if source is None else ClaimUse(source.claim_name)
 
-    def disk(self) -> Disk | None:
+    def disks(self) -> list[Disk]:
         if self.iscsi is not None:
-            return Disk(f"iscsi/{self.iscsi.iqn}", shareable=self.iscsi.read_only)
-        if self.rbd is not None:
-            return Disk(f"rbd/{self.rbd.pool}/{self.rbd.image}", shareable=self.rbd.read_only)
+            return [Disk(f"iscsi/{self.iscsi.iqn}", shareable=self.iscsi.read_only)]
+        if rbd := self.rbd:
+            # Two images are the same only if their Ceph clusters share a monitor.
+            ids = [f"rbd/{monitor}/{rbd.pool}/{rbd.image}" for monitor in rbd.monitors or [""]]
+            return [Disk(disk_id, shareable=rbd.read_only) for disk_id in ids]
         migrated = self.migrated()
         if migrated is None:
-            return None
+            return []
         kind, source = migrated
-        return Disk(
+        disk = Disk(
             f"{kind}/{source.handle}",
             shareable=kind == "gce-pd" and source.read_only,
             exclusive=kind in ("gce-pd", "aws-ebs"),
             driver=driver_of(kind),
         )
+        return [disk]
 
     def is_local(self) -> bool:
         on_disk = self.empty_dir is not None and not self.empty_dir.medium.startswith(("Memory", "HugePages"))

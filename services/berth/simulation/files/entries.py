@@ -109,6 +109,8 @@ class Contents:
             raise InputError(f"{where}: the document has no kind (a configuration needs `kind: BerthConfig`)")
         if _SPELLINGS.get(kind.strip().lower(), kind) != kind:
             raise InputError(f"{where}: kind {kind!r} must be written {_SPELLINGS[kind.strip().lower()]}")
+        if not (kind.isascii() and kind.isalnum()):
+            raise InputError(f"{where}: kind {kind!r:.60} may hold only the letters A to Z and digits")
         group = str(manifest.get("apiVersion") or "").rpartition("/")[0]
         if kind not in _READ_KINDS:
             self.passed_over[kind[:63]] += 1

@@ -68,6 +68,8 @@ class Timeline:
             self._created_ms.pop((entry.kind, item.uid), None)
         item = self._identified(entry.kind, item, at_ms)
         address = (entry.kind, key_of(item))
+        if not address[1].isprintable():
+            raise InputError(f"{entry.kind} {address[1]!r:.100}: the name has an invisible character")
         if deleted:
             self._pod_keys.pop(item.uid, None)
             if self._uids.get(address) == item.uid:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 from berth.model.errors import InputError
@@ -17,8 +18,12 @@ PODS_PER_NODE = 110
 _NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
 _POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu")
 _HEADER_SEARCH_LINES = 20
-# Spreadsheets add a fraction of zeros. Three of them could as well be a group of thousands.
-_WHOLE = re.compile(r"([0-9]{1,19})(?:[.,](?:0{1,2}|0{4,}))?")
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
+_TOTALS = ("total", "totals", "sum")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:[\s'][0-9]{3})+|[1-9][0-9]{0,2}(?:[.,][0-9]{3}){2,}")
+_GROUPED_BY_COMMA = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
+# Spreadsheets add fractions and exponents. A bare fraction of three digits could as well be thousands.
+_NUMBER = re.compile(r"(?![0-9]+[.,][0-9]{3}$)[0-9]{1,19}(?:[.,][0-9]{1,19})?(?:[eE]\+?[0-9]{1,2})?")
 
 
 def find_header(text: str) -> tuple[int, str] | None:
@@ -38,8 +43,8 @@ def trace_entries(text: str, source: str) -> Iterator[Entry]:
             f"and pods {', '.join(_POD_COLUMNS)}"
         )
     rows = _rows(text, source, *header)
-    where, cells = next(rows)
-    columns = [_column(cell) for cell in cells]
+    where, headings = next(rows, (source, []))
+    columns = [_column(cell) for cell in headings]
     of_nodes = "sn" in columns or "gpu" in columns
     for column in _NODE_COLUMNS if of_nodes else _POD_COLUMNS:
         if columns.count(column) != 1:
@@ -48,12 +53,14 @@ def trace_entries(text: str, source: str) -> Iterator[Entry]:
             )
     named: dict[str, str] = {}
     for where, cells in rows:
-        if [_column(cell) for cell in cells[:2]] == columns[:2]:
+        if cells == headings:
             continue
-        row = _Row(where, columns, cells)
+        row = _Row(where, columns, cells, header[1])
         name = row.text("sn" if of_nodes else "name")
-        if not name or named.setdefault(name, where) != where:
-            raise InputError(f"{where}: " + (f"{name} is also at {named[name]}" if name else "no name"))
+        if not _NAME.fullmatch(name) or name.lower() in _TOTALS:
+            raise InputError(f"{where}: {name!r:.60} is not the name of a {'node' if of_nodes else 'pod'}")
+        if named.setdefault(name, where) != where:
+            raise InputError(f"{where}: {name} is also at {named[name]}")
         yield from [_node(name, row)] if of_nodes else _pod(name, row)
 
 
@@ -73,29 +80,34 @@ def _rows(text: str, source: str, skipped: int, delimiter: str) -> Iterator[tupl
 
 
 class _Row:
-    def __init__(self, where: str, columns: list[str], cells: list[str]) -> None:
+    def __init__(self, where: str, columns: list[str], cells: list[str], delimiter: str) -> None:
         if any(cell.strip() for cell in cells[len(columns) :]):
             raise InputError(f"{where}: {len(cells)} cells under a header of {len(columns)}")
         self.where = where
+        self._has_decimal_point = delimiter == ","
         self._cells = dict(zip(columns, cells, strict=False))
 
     def text(self, column: str) -> str:
         return self._cells.get(column, "").strip()
 
     def number(self, column: str) -> int:
-        match = _WHOLE.fullmatch(self.text(column))
-        if match is None:
-            raise InputError(
-                f"{self.where}: {column} is {self.text(column)!r:.40}; write a whole number in plain digits"
-            )
-        return int(match[1])
+        text = self.text(column)
+        if len(text) < 20 and text.isdecimal():
+            return int(text)
+        grouped = _GROUPED.fullmatch(text) or (self._has_decimal_point and _GROUPED_BY_COMMA.fullmatch(text))
+        if grouped and len(text) < 26:
+            return int(re.sub(r"[^0-9]", "", text))
+        if _NUMBER.fullmatch(text) and (number := Fraction(text.replace(",", "."))).denominator == 1:
+            return int(number)
+        raise InputError(f"{self.where}: {column} is {text!r:.40}; write a whole number in plain digits")
 
     def time_ms(self, column: str) -> int | None:
         if not self.text(column):
             return None
-        if self.number(column) > MAX_SECONDS:
+        seconds = self.number(column)
+        if seconds > MAX_SECONDS:
             raise InputError(f"{self.where}: {column} is over the limit of {MAX_SECONDS:,} seconds")
-        return 1000 * self.number(column)
+        return 1000 * seconds
 
     def resources(self, gpu_column: str) -> dict[str, str]:
         amounts = {"cpu": f"{self.number('cpu_milli')}m", "memory": f"{self.number('memory_mib')}Mi"}
