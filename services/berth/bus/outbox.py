@@ -1,44 +1,53 @@
 """Batches a producer's events on their way to the log."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
 from berth.model.events import Event
 
 _MAX_BATCH = 2000
+_INTERVAL_SECONDS = 0.01
+_PATIENCE_SECONDS = 0.25
 
 
 class Outbox:
-    """An event after a quiet spell goes at once. Under load, writes are `interval_seconds` apart."""
+    """Keeps events in order. Every write costs each decider a round, so only urgent ones go at once."""
 
-    def __init__(self, write: Callable[[Sequence[Event]], Awaitable[None]], interval_seconds: float) -> None:
+    def __init__(self, write: Callable[[Sequence[Event]], Awaitable[None]]) -> None:
         self._write = write
-        self._interval_seconds = interval_seconds
         self._events: list[Event] = []
         self._filled = asyncio.Event()
+        self._pressing = asyncio.Event()
         self._progressed = asyncio.Event()
 
-    def __len__(self) -> int:
-        return len(self._events)
-
-    def put(self, event: Event) -> None:
+    def put(self, event: Event, urgent: bool = True) -> None:
+        """An event that is not urgent goes with the next that is, or after a quarter of a second."""
         self._events.append(event)
         self._filled.set()
+        if urgent or len(self._events) >= _MAX_BATCH:
+            self._pressing.set()
 
     async def drain(self, down_to: int = 2 * _MAX_BATCH) -> None:
         """Waits until no more than so many events are unwritten. A producer calls it to stay bounded."""
         while len(self._events) > down_to:
+            self._pressing.set()
             self._progressed.clear()
             await self._progressed.wait()
 
     async def run(self) -> None:
         while True:
             await self._filled.wait()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await self._pressing.wait()
             batch = self._events[:_MAX_BATCH]
+            if len(batch) == len(self._events):
+                self._pressing.clear()
             await self._write(batch)
             del self._events[: len(batch)]
             self._progressed.set()
             if not self._events:
                 self._filled.clear()
             if len(self._events) < _MAX_BATCH:
-                await asyncio.sleep(self._interval_seconds)
+                await asyncio.sleep(_INTERVAL_SECONDS)

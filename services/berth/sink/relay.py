@@ -22,7 +22,6 @@ from berth.sink.lease import Lease
 from berth.sink.ledger import Ledger
 
 MAX_OPEN_PER_TOPIC = 200_000
-_OUTCOME_INTERVAL_SECONDS = 0.05
 _SAVE_SECONDS = 1
 _READ_SECONDS = 5
 _DRAIN_SECONDS = 6
@@ -59,7 +58,7 @@ class Relay:
         self._monitor = monitor
         self._lease = Lease(log, cluster, term)
         self._executor = Executor(self._lease, limiter, config, self, now_ms, settle_seconds)
-        self._outbox = Outbox(self._publish, _OUTCOME_INTERVAL_SECONDS)
+        self._outbox = Outbox(self._publish)
         self._ledger = Ledger({}, {}, 0)
         self._saved: dict[str, int] = {}
         self._unsaved = asyncio.Event()
@@ -84,7 +83,8 @@ class Relay:
         await first_of(*loops, self._read_until(stop, starts))
 
     def report(self, event: Outcome | CommandDeferred) -> None:
-        self._outbox.put(event)
+        # Deciders have assumed success, so only a failure is news.
+        self._outbox.put(event, urgent=isinstance(event, Outcome) and not event.applied)
 
     def call_failed(self, call: Call, reply: Reply) -> None:
         self._monitor.call_failed(call, reply)

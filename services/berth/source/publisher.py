@@ -1,5 +1,6 @@
 """The source's voice in the log: its claim, its epoch, and its reports of lists and objects."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import Sequence
@@ -22,8 +23,8 @@ from berth.model.usage import Usage
 PRODUCER = "source"
 # Well inside the limit of a record, so that a snapshot or a command can hold the object too.
 MAX_OBJECT_BYTES = 512 * 1024
-_INTERVAL_SECONDS = 0.01
 _READ_SECONDS = 5
+_CLAIM_CHECK_SECONDS = 1
 
 log = structlog.get_logger()
 _pack = msgspec.msgpack.Encoder().encode
@@ -41,7 +42,7 @@ class Publisher:
         # Random, and not the claim's offset, so that a log means the same after export and import.
         self._epoch = secrets.randbelow(2**63 - 1) + 1
         self._claim_offset = 0
-        self.outbox = Outbox(self._write, _INTERVAL_SECONDS)
+        self.outbox = Outbox(self._write)
         # For each kind, a hash of what was last published of each UID. The objects are not kept.
         self._published: dict[str, dict[str, int]] = {kind: {} for kind in kinds}
         self._unlisted = set(kinds)
@@ -65,6 +66,9 @@ class Publisher:
                 for _, record in await reader.read(_READ_SECONDS):
                     if isinstance(record, ProducerClaimed) and record.producer == PRODUCER:
                         raise UnavailableError("another source has taken over")
+                # Deciders are safe meanwhile, so this need not cost a fetch for every write.
+                if reader.position >= reader.end:
+                    await asyncio.sleep(_CLAIM_CHECK_SECONDS)
         finally:
             await reader.close()
 
@@ -89,7 +93,9 @@ class Publisher:
         published = self._published[kind]
         if published.get(item.uid) != (digest := hash(packed)):
             published[item.uid] = digest
-            self.outbox.put(seen_event(item, now_ms(), PRODUCER, self._epoch))
+            # Most events confirm a bind or follow a running pod, and neither gives a decider work.
+            settled = isinstance(item, Pod) and bool(item.node) and not item.finished
+            self.outbox.put(seen_event(item, now_ms(), PRODUCER, self._epoch), urgent=not settled)
             self._events.labels(kind).inc()
 
     def gone(self, kind: str, uid: str, name: str, namespace: str = "") -> None:
