@@ -2,14 +2,13 @@ import json
 
 import pytest
 
-from berth.kube.decode.objects import DECODED_KINDS, decode_object
+from berth.kube.decode.objects import DECODED_KINDS, decode_object, decode_raw
 from berth.kube.decode.usage import decode_usage
-from berth.kube.decode.watch import decode_list_page, decode_watch_line
 from berth.model.errors import InputError
 from berth.model.nodes import Taint
 from berth.model.objects import KINDS
 from berth.model.usage import PodUsage, Reading, VolumeUsage
-from tests.support.manifests import container, node, pod
+from tests.support.manifests import container, node
 
 
 def decoded(kind, offline=False, **manifest):
@@ -61,28 +60,9 @@ def test_a_daemon_set_pod_gets_its_defaults_and_tolerations():
     assert any(t.tolerates(Taint("node.kubernetes.io/unschedulable")) for t in template.spec.tolerations)
 
 
-def test_watch_lines():
-    def line(kind, subject):
-        return decode_watch_line("Pod", json.dumps({"type": kind, "object": subject}).encode())
-
-    manifest = pod("p")
-    manifest["metadata"]["resourceVersion"] = "7"
-    assert line("ADDED", manifest)[:3] == ("ADDED", decode_object("Pod", manifest), "7")
-    assert line("BOOKMARK", {"metadata": {"resourceVersion": "9"}})[1:3] == (None, "9")
-    assert line("ERROR", {"kind": "Status", "code": 410, "message": "too old"})[3:] == (410, "too old")
-    with pytest.raises(InputError, match="no valid watch event"):
-        decode_watch_line("Pod", b'{"type": "ADD')
-
-
-def test_one_bad_item_does_not_spoil_a_list_page():
-    body = {"metadata": {"resourceVersion": "3", "continue": "t"}, "items": [node("a", cpu="?"), node("b")]}
-    page = decode_list_page("Node", json.dumps(body).encode())
-    assert ([item.name for item in page.items], page.resource_version, page.continue_token) == (
-        ["b"],
-        "3",
-        "t",
-    )
-    assert page.problems[0].startswith("Node a: cpu:")
+def test_an_unreadable_live_node_is_named():
+    with pytest.raises(InputError, match="Node a: cpu:"):
+        decode_raw("Node", json.dumps(node("a", cpu="?")).encode())
 
 
 def test_usage_summary():

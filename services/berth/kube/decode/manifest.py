@@ -13,9 +13,7 @@ Quantities = dict[str, str | int | float]
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 
 _TEXT_MAPS = frozenset({"labels", "annotations", "nodeSelector", "matchLabels"})
-_TEXT_FIELDS = frozenset(
-    {"name", "namespace", "nodeName", "uid", "resourceVersion", "value", "values", "status"}
-)
+_TEXT_FIELDS = frozenset({"name", "namespace", "nodeName", "uid", "value", "values", "status"})
 
 
 class Shape(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):

@@ -72,25 +72,18 @@ def describe(kind: str, manifest: object) -> str:
 
 
 def decode_raw(kind: str, raw: bytes | msgspec.Raw) -> Item:
-    return decode_versioned(kind, raw)[0]
-
-
-def decode_versioned(kind: str, raw: bytes | msgspec.Raw) -> tuple[Item, str]:
-    """A stored object and its resourceVersion. A pod that cannot be read is refused, not lost."""
+    """An object as the API server sent it. A pod that cannot be read is refused, not lost."""
     shape, build = _BUILDERS[kind]
     try:
-        manifest = _DECODERS[kind].decode(raw)
-        return build(manifest, False), manifest.metadata.resource_version
+        return build(_DECODERS[kind].decode(raw), False)
     except (msgspec.DecodeError, InputError, UnicodeError, RecursionError):
         plain = parse_json(raw)
     try:
-        manifest = convert(plain, shape)
-        return build(manifest, False), manifest.metadata.resource_version
+        return build(convert(plain, shape), False)
     except InputError as error:
         if kind != "Pod":
             raise InputError(f"{describe(kind, plain)}: {error}") from None
-        remains = convert(plain, _Remains)
-        return _refused_pod(remains, plain, str(error)), remains.metadata.resource_version
+        return _refused_pod(plain, str(error))
 
 
 def parse_json(raw: bytes | msgspec.Raw) -> object:
@@ -100,7 +93,8 @@ def parse_json(raw: bytes | msgspec.Raw) -> object:
         raise InputError(f"not JSON: {error}") from None
 
 
-def _refused_pod(remains: _Remains, plain: object, cause: str) -> Pod:
+def _refused_pod(plain: object, cause: str) -> Pod:
+    remains = convert(plain, _Remains)
     spec = pods.Spec(node_name=remains.spec.node_name, scheduler_name=remains.spec.scheduler_name)
     pod = pods.build_pod(pods.PodManifest(remains.metadata, spec, pods.Status(remains.status.phase)), False)
     # If it runs, its room must be charged whatever else is wrong with it.

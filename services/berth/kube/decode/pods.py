@@ -183,7 +183,7 @@ def _build_spec(key: bytes) -> PodSpec:
         spread=tuple(constraint.decoded(source.labels) for constraint in spec.topology_spread_constraints),
         host_ports=tuple(dict.fromkeys(_host_ports(spec, source.offline))),
         claims=tuple(dict.fromkeys(use for item in spec.volumes if (use := item.claim(source.pod_name)))),
-        disks=tuple(disk for volume in spec.volumes if (disk := volume.disk())),
+        disks=tuple(disk for volume in spec.volumes for disk in volume.disks()),
         local_volumes=tuple(volume.name for volume in spec.volumes if volume.is_local()),
         projected_volumes=tuple(volume.name for volume in spec.volumes if volume.is_projected()),
         gates=tuple(gate.name for gate in spec.scheduling_gates),
