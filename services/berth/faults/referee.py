@@ -1,0 +1,137 @@
+"""The checks made as things happen: on each record that reaches the log, and each write to the cluster.
+
+They go by the cluster as it truly is, and use none of a decider's bookkeeping.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from berth.bus.records import Logged
+from berth.config.settings import Config
+from berth.faults import violation
+from berth.faults.violation import Violation
+from berth.model.commands import Bind, Command, PodOrder, TaintNode
+from berth.model.events import Event, NodeSeen, Outcome
+from berth.model.nodes import Node
+from berth.model.pods import Pod
+from berth.model.quantities import PODS
+from berth.model.rounds import Round
+from berth.policy.applications import (
+    application_key,
+    parameters_text,
+    requested_queue,
+    task_group_name,
+    task_groups_text,
+)
+from berth.policy.ownership import is_placeholder
+from berth.policy.queues import ancestors, queue_tree
+from berth.policy.task_groups import parse_parameters, parse_task_groups
+from berth.simulation.store import Store
+
+
+def requested(pods: Sequence[Pod]) -> Counter[str]:
+    total = Counter({PODS: len(pods)})
+    for pod in pods:
+        total.update(pod.spec.requests)
+    return total
+
+
+class Referee:
+    def __init__(self, store: Store, config: Config) -> None:
+        self.unanswered: dict[str, Command] = {}
+        self.counts: Counter[str] = Counter()
+        self._store = store
+        self._tree = queue_tree(config)
+        self._by_uid: dict[str, list[Command]] = {}
+        self._failed: dict[str, Outcome] = {}
+        self._rounds: Counter[str] = Counter()
+        self._nodes: dict[str, Node] = {}
+        self._reserved: set[str] = set()
+
+    def running(self) -> list[Pod]:
+        return [pod for pod in self._store.pods.values() if pod.node and not pod.finished]
+
+    def watch(self, event: Event) -> None:
+        # A node that has been deleted keeps its pods, and comes back at the same size.
+        if isinstance(event, NodeSeen):
+            self._nodes[event.node.name] = event.node
+
+    def logged(self, record: Logged) -> None:
+        if isinstance(record, Round):
+            self.counts["Round"] += 1
+            self._rounds[record.service] += 1
+            if record.number != self._rounds[record.service]:
+                raise Violation(violation.FENCING, f"a second {record.service} wrote round {record.number}")
+        elif isinstance(record, Command):
+            self._commanded(record)
+        elif isinstance(record, Outcome):
+            command = self.unanswered.pop(record.command_id, None)
+            if isinstance(command, Bind) and not record.applied:
+                self._failed[command.id] = record
+                self._check_failure(command, record)
+
+    def writing(self, uid: str, *kinds: type[Command]) -> None:
+        if not any(isinstance(command, kinds) for command in self._by_uid.get(uid, ())):
+            names = " or ".join(kind.__name__ for kind in kinds)
+            raise Violation(violation.WRONG_UID, f"a write hit {uid}, which no {names} names")
+
+    def binding(self, pod: Pod, node: str) -> None:
+        binds = [bind for bind in self._by_uid[pod.uid] if isinstance(bind, Bind) and bind.node == node]
+        if not binds:
+            raise Violation(violation.WRONG_UID, f"{pod.uid} was bound to {node} by another pod's command")
+        if pod.finished:
+            return
+        others = self.running()
+        for resource, amount in requested([pod, *(other for other in others if other.node == node)]).items():
+            if amount > (room := self._nodes[node].allocatable.get(resource, 0)):
+                message = f"with {pod.uid}, {node} holds {amount} {resource} of its {room}"
+                raise Violation(violation.OVERCOMMIT, message)
+        if cause := self.quota_passed([pod, *others]):
+            raise Violation(violation.QUOTA, f"with {pod.uid}, {cause}")
+        self._check_gang(pod, others)
+        if all(bind.id in self._failed for bind in binds):
+            raise Violation(violation.OUTCOME, f"{binds[-1].id} bound {pod.uid} after it was reported failed")
+
+    def removing(self, node: str) -> None:
+        if self._store.find(Node, node) and (left := [pod.uid for pod in self.running() if pod.node == node]):
+            raise Violation(violation.DRAIN, f"{node} was removed while it ran {', '.join(left)}")
+
+    def quota_passed(self, pods: Sequence[Pod]) -> str:
+        """Which queue's limit these pods pass together, or nothing."""
+        if self._tree is None:
+            return ""
+        by_queue: dict[str, list[Pod]] = {}
+        for pod in pods:
+            for path in ancestors(requested_queue(pod)):
+                by_queue.setdefault(path, []).append(pod)
+        for path, members in by_queue.items():
+            spec, used = self._tree.spec(path, None), requested(members)
+            for resource, most in spec.max.items():
+                if used[resource] > most:
+                    return f"{path} holds {used[resource]} {resource} of its {most}"
+            if 0 < spec.max_applications < len(set(map(application_key, members))):
+                return f"{path} runs more than {spec.max_applications} applications"
+        return ""
+
+    def _commanded(self, command: Command) -> None:
+        reason = getattr(command, "reason", "") if type(command).__name__ in ("Evict", "ScaleGroup") else ""
+        self.counts[f"{type(command).__name__} {reason}".strip()] += 1
+        self.unanswered[command.id] = command
+        if isinstance(command, PodOrder | TaintNode):
+            self._by_uid.setdefault(command.uid, []).append(command)
+
+    def _check_failure(self, bind: Bind, outcome: Outcome) -> None:
+        pod = self._store.pods.get(bind.uid)
+        if pod is not None and pod.node == bind.node:
+            message = f"{bind.id} bound {pod.uid}, and was reported failed: {outcome.message}"
+            raise Violation(violation.OUTCOME, message)
+
+    def _check_gang(self, pod: Pod, others: list[Pod]) -> None:
+        groups, key = parse_task_groups(task_groups_text(pod)), application_key(pod)
+        if is_placeholder(pod):
+            peers = (peer for peer in (pod, *others) if is_placeholder(peer) and application_key(peer) == key)
+            held = Counter(map(task_group_name, peers))
+            if all(held[group.name] >= group.min_member for group in groups):
+                self._reserved.add(key)
+        elif groups and parse_parameters(parameters_text(pod)).hard and key not in self._reserved:
+            raise Violation(violation.GANG, f"{pod.uid} was bound before Hard gang {key} had its room")

@@ -1,0 +1,157 @@
+"""One seed: a storm of faults over a workload, a calm, the workload's removal, and the checks."""
+
+import traceback
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from random import Random
+from typing import NamedTuple, cast
+
+from berth.bus.local import LocalLog, complete
+from berth.bus.machine import Machine
+from berth.bus.records import Logged
+from berth.faults import rest, violation
+from berth.faults.api_server import ApiServer
+from berth.faults.broker import Broker
+from berth.faults.deciders import Seat
+from berth.faults.dice import Dice, Fault
+from berth.faults.network import Network
+from berth.faults.recollection import check_history
+from berth.faults.referee import Referee
+from berth.faults.scenario import Scenario, full_config
+from berth.faults.sinks import Sinks
+from berth.faults.source import Source
+from berth.faults.violation import Violation
+from berth.simulation.store import Store
+from berth.state.decider import WorldDecider
+
+# Longer than the autoscaler's longest back-off and all that follows it.
+_CALM_WITHIN_MS = 2 * 3_600_000
+_MAX_TURNS_AN_INSTANT = 2000
+
+Trace = Callable[[int, object], None]
+
+
+class Failure(NamedTuple):
+    check: str
+    at_ms: int
+    message: str
+
+
+class Result(NamedTuple):
+    seed: int
+    failure: Failure | None
+    faults: Counter[str]
+    work: Counter[str]
+    """Rounds, snapshots and commands, by kind."""
+
+
+def run_seed(seed: int, steps: int, trace: Trace | None = None) -> Result:
+    """`trace` is given the time and each record, call and change of leader."""
+    run, failure = _Run(seed, steps, trace), None
+    try:
+        run.play()
+    except Violation as broken:
+        failure = Failure(broken.check, run.store.now_ms, str(broken))
+    except Exception as error:
+        run.note(traceback.format_exc())
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        failure = Failure(violation.CRASH, run.store.now_ms, f"{error!r} in {place.name}")
+    return Result(seed, failure, run.dice.counts, run.referee.counts)
+
+
+class _Run:
+    def __init__(self, seed: int, steps: int, trace: Trace | None) -> None:
+        self._trace = trace
+        random = Random(seed)
+        self.config = config = full_config(random)
+        self.dice = dice = Dice(random)
+        self.store = store = Store({})
+        self.referee = Referee(store, config)
+        self.note(config)
+        self._scenario = Scenario(store, config, dice, steps)
+        self._broker = broker = Broker(self._logged)
+        self._source = Source(store, broker, dice, self._scenario.sample)
+        network = Network(
+            store, ApiServer(store, config, self.referee), dice, self._scenario.recreate, self.note
+        )
+        self._sinks = Sinks(store, broker, network, config, dice, self.note)
+        self._seats = [Seat(service, store, broker, config, dice, self.note) for service in config.deciders]
+
+    def note(self, what: object) -> None:
+        if self._trace is not None:
+            self._trace(self.store.now_ms, what)
+
+    def play(self) -> None:
+        store = self.store
+        store.after(self._scenario.end_ms, self._calm)
+        with ExitStack() as stack:
+            stack.enter_context(closing(self._sinks))
+            for seat in self._seats:
+                stack.enter_context(closing(seat))
+            self._until_rest(self._scenario.end_ms + _CALM_WITHIN_MS)
+            rest.check_nothing_starves(store, self.config, self.referee)
+            self.note("every workload is deleted")
+            store.after(0, self._scenario.delete_every_workload)
+            self._until_rest(store.now_ms + _CALM_WITHIN_MS)
+        rest.check_emptied(store, _decider(self._machines()[0]))
+        whole, trimmed = LocalLog(self._broker.untrimmed), LocalLog(self._broker)
+        for machine in self._machines():
+            self.referee.counts["Snapshot"] += complete(check_history(whole, trimmed, machine))
+
+    def _machines(self) -> list[Machine]:
+        return [seat.leader.machine for seat in self._seats if seat.leader is not None]
+
+    def _calm(self) -> None:
+        self.note("faults stop")
+        self.dice.stormy = False
+
+    def _logged(self, records: Sequence[Logged]) -> None:
+        for record in records:
+            self.note(record)
+            self.referee.logged(record)
+
+    def _until_rest(self, limit_ms: int) -> None:
+        now_ms, turns = self.store.now_ms, 0
+        while True:
+            writes = self._broker.writes
+            self._turn(now_ms)
+            times = [part.next_due() for part in (self.store, self._source, *self._seats)]
+            if self._broker.writes != writes:
+                times.append(now_ms)
+            pending = [time for time in times if time is not None]
+            # The sink renews its lease for ever, so its timers alone are no sign of work.
+            if not pending and self._sinks.steady and not self.referee.unanswered:
+                break
+            next_ms = max(now_ms, min([*pending, self._sinks.next_due() or limit_ms + 1]))
+            now_ms, turns = next_ms, turns + 1 if next_ms == now_ms else 0
+            if now_ms > limit_ms or turns > _MAX_TURNS_AN_INSTANT:
+                raise Violation(
+                    violation.UNREST, f"no rest, with {len(self.referee.unanswered)} command(s) open"
+                )
+        rest.check_leaks(self.store, self.referee)
+        for machine in self._machines():
+            rest.check_belief(self.store, _decider(machine))
+
+    def _turn(self, now_ms: int) -> None:
+        """Every process takes one step."""
+        changes = self.store.advance(now_ms)
+        for event in changes:
+            self.referee.watch(event)
+            self._source.watch(event)
+            self._scenario.react(event)
+        # Faults come while things happen, as one in a lull would find nothing to break.
+        if changes:
+            self._source.disturb()
+            self._sinks.disturb()
+            if self.dice.strikes(Fault.TRIM):
+                self.note("the log is trimmed")
+                self._broker.trim_all_it_may()
+        self._source.run()
+        self._sinks.run()
+        for seat in self._seats:
+            seat.run()
+
+
+def _decider(machine: Machine) -> WorldDecider:
+    return cast(WorldDecider, machine.decider)

@@ -1,0 +1,125 @@
+"""A stand-in for the source. It keeps the real one's protocol: a claim, then lists and watches by kind."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from berth.bus.log import EVENTS
+from berth.faults.broker import Broker
+from berth.faults.dice import Dice, Fault
+from berth.kube.decode.objects import Item, seen_event
+from berth.model.events import (
+    Event,
+    ListEnded,
+    ListStarted,
+    NodeSeen,
+    ObjectGone,
+    ObjectSeen,
+    PodSeen,
+    ProducerClaimed,
+    UsageSampled,
+)
+from berth.model.nodes import Node
+from berth.model.objects import KINDS, Budget, Namespace, NodeGroup
+from berth.model.pods import Pod
+from berth.simulation.store import Store
+
+_PRODUCER = "source"
+_LISTED: tuple[type[Item], ...] = (Node, Pod, Namespace, Budget, NodeGroup)
+_SAMPLES = "usage"
+
+
+class Source:
+    """Each kind keeps its order, and lags on its own."""
+
+    def __init__(
+        self, store: Store, broker: Broker, dice: Dice, sample: Callable[[str], UsageSampled]
+    ) -> None:
+        self._store = store
+        self._broker = broker
+        self._dice = dice
+        self._sample = sample
+        self._epoch = 0
+        # By kind, what is on its way to the log and when it may go. Empty while no source runs.
+        self._lanes: dict[str, deque[tuple[int, Event]]] = {}
+        self._starting = True
+
+    def next_due(self) -> int | None:
+        return min((lane[0][0] for lane in self._lanes.values() if lane), default=None)
+
+    def watch(self, event: Event) -> None:
+        if self._lanes:
+            self._queue(_lane_of(event), event)
+
+    def run(self) -> None:
+        """Call it once `watch` has had every change so far, or one could follow a list that is newer."""
+        if self._starting:
+            self._start()
+        due = []
+        for lane in self._lanes.values():
+            while lane and lane[0][0] <= self._store.now_ms:
+                due += [lane.popleft()[1]] * (1 + self._dice.strikes(Fault.DUPLICATE_EVENT))
+        self._publish(due, self._epoch)
+
+    def disturb(self) -> None:
+        dice = self._dice
+        if not self._lanes:
+            return
+        if dice.strikes(Fault.RELIST):
+            self._list(dice.random.choice((Pod, Pod, *_LISTED)))
+        elif dice.strikes(Fault.SOURCE_CRASH):
+            self._replace()
+        elif dice.strikes(Fault.STALE_SOURCE):
+            # It froze with a whole list in hand, which would undo all that has happened since.
+            self._list(dice.random.choice((Pod, Node)))
+            unsent = [event for lane in self._lanes.values() for _, event in lane]
+            self._store.after(
+                self._replace() + dice.delay_ms(60), partial(self._publish, unsent, self._epoch)
+            )
+
+    def _replace(self) -> int:
+        self._lanes = {}
+        self._store.after(delay_ms := self._dice.delay_ms(30), self._elect)
+        return delay_ms
+
+    def _elect(self) -> None:
+        self._starting = True
+
+    def _start(self) -> None:
+        self._starting = False
+        self._epoch += 1
+        kinds = tuple(KINDS[kind] for kind in _LISTED)
+        self._publish([ProducerClaimed(kinds=kinds)], self._epoch)
+        self._lanes = {lane: deque() for lane in (*kinds, _SAMPLES)}
+        for kind in _LISTED:
+            self._list(kind)
+
+    def _list(self, kind: type[Item]) -> None:
+        """The watch has broken, so what it had yet to deliver is never seen."""
+        name, items = KINDS[kind], self._store.all(kind)
+        self._lanes[name].clear()
+        for event in (ListStarted(kind=name), *map(seen_event, items), ListEnded(kind=name)):
+            self._queue(name, event)
+        for node in items if kind is Node else ():
+            self._queue(_SAMPLES, self._sample(node.name))
+
+    def _queue(self, lane: str, event: Event) -> None:
+        lag_ms = self._dice.delay_ms(60) if self._dice.strikes(Fault.WATCH_LAG) else 0
+        self._lanes[lane].append((self._store.now_ms + lag_ms, event))
+
+    def _publish(self, events: list[Event], epoch: int) -> None:
+        if events:
+            now_ms = self._store.now_ms
+            stamped = [replace(event, at_ms=now_ms, producer=_PRODUCER, epoch=epoch) for event in events]
+            self._broker.append(EVENTS, stamped)
+
+
+def _lane_of(event: Event) -> str:
+    match event:
+        case PodSeen(pod=item) | NodeSeen(node=item) | ObjectSeen(object=item):
+            return KINDS[type(item)]
+        case ObjectGone():
+            return event.kind
+    return _SAMPLES
