@@ -44,6 +44,7 @@ class Autoscaler(WorldDecider):
 
     def configure(self, config: Config) -> None:
         super().configure(config)
+        self._demand.recount()
         self._roster = None
         self._pace.note_change()
 
@@ -73,7 +74,7 @@ class Autoscaler(WorldDecider):
                 names, drains = self._current_roster().node_names, self._drains.by_node
                 groups = self._groups(now_ms)
                 unneeded = find_unneeded(self.world, self._demand, settings, groups, drains, names, wanted)
-                self._drains.track(outbox, unneeded)
+                self._drains.track(outbox, unneeded, "its pods no longer fit elsewhere")
                 self._drains.begin(outbox, settings, unneeded)
         if settings is not None:
             self._drains.advance(outbox, settings, groups)
@@ -167,7 +168,7 @@ class Autoscaler(WorldDecider):
     def _halt(self, outbox: Outbox) -> None:
         waiting = sorted(self._demand.waiting.values(), key=lambda state: state.arrival)
         self._verdicts.log_changes(outbox, ((state.pod, _HALTED) for state in waiting))
-        self._drains.track(outbox, {})
+        self._drains.track(outbox, {}, _HALTED.message)
 
     def _observe(self, record: Record) -> None:
         match record:

@@ -1,4 +1,4 @@
-"""The pods that the scheduler could not place, and the applications that they belong to."""
+"""The pods that the scheduler could not place, and the gangs that are reserving or running."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,12 +15,13 @@ from berth.model.pods import Pod
 from berth.model.scaling import GANG_INCOMPLETE, HELD, LEFT_OUT
 from berth.model.state import PodState
 from berth.policy.applications import application_key
-from berth.policy.ownership import is_ours, is_placeholder
-from berth.policy.task_groups import parse_task_groups
+from berth.policy.ownership import is_ours
+from berth.scheduler.roster import reserves_room
 from berth.state.world import World
 
 LOWEST_PRIORITY = -10
 _DELAY = f"{ANNOTATION_PREFIX}pod-scale-up-delay"
+_PARTLY_REPORTED = Finding(GANG_INCOMPLETE, "not all of its gang has been found unschedulable")
 
 
 class Lot(NamedTuple):
@@ -38,7 +39,8 @@ class Demand:
     def __init__(self, world: World) -> None:
         self.waiting: dict[str, PodState] = {}
         self._world = world
-        self._applications: dict[str, Application] = {}
+        self._gangs: dict[str, Application] = {}
+        # An application ends with the last of its pods, and the scheduler logs nothing then.
         self._pod_counts: Counter[str] = Counter()
 
     def pod_changed(self, old: PodState | None, new: PodState | None) -> None:
@@ -48,28 +50,31 @@ class Demand:
             self.waiting.pop(old.pod.uid, None)
         if old is not None and new is not None and old.pod is new.pod:
             return
-        if new is not None:
+        if new is not None and is_ours(new.pod, self._world.config):
             self._pod_counts[application_key(new.pod)] += 1
-        if old is not None:
+        if old is not None and is_ours(old.pod, self._world.config):
             self._pod_counts[key := application_key(old.pod)] -= 1
             if not self._pod_counts[key]:
                 del self._pod_counts[key]
-                self._applications.pop(key, None)
+                self._gangs.pop(key, None)
+
+    def recount(self) -> None:
+        """A new configuration can change whose pods they are."""
+        pods = (state.pod for state in self._world.pods.by_uid.values())
+        self._pod_counts = Counter(application_key(pod) for pod in pods if is_ours(pod, self._world.config))
+        self._gangs = {key: gang for key, gang in self._gangs.items() if key in self._pod_counts}
 
     def put(self, application: Application) -> None:
-        if application.key in self._pod_counts:
-            self._applications[application.key] = application
+        self._gangs.pop(application.key, None)
+        live = application.gang is not None and application.gang.phase in (RESERVING, RUNNING)
+        if live and application.key in self._pod_counts:
+            self._gangs[application.key] = application
 
     def records(self) -> Iterator[Application]:
-        return (self._applications[key] for key in sorted(self._applications))
-
-    def application(self, pod: Pod) -> Application | None:
-        return self._applications.get(application_key(pod))
+        return (self._gangs[key] for key in sorted(self._gangs))
 
     def in_live_gang(self, pod: Pod) -> bool:
-        application = self.application(pod)
-        gang = application.gang if application else None
-        return is_placeholder(pod) or (gang is not None and gang.phase in (RESERVING, RUNNING))
+        return reserves_room(pod) or (bool(self._gangs) and application_key(pod) in self._gangs)
 
     def timers(self) -> Iterator[int]:
         return (_counts_from_ms(s.pod) for s in self.waiting.values() if _DELAY in s.pod.annotations)
@@ -85,37 +90,29 @@ class Demand:
             else:
                 pods.append(state.pod)
         lots = _in_lots(pods)
-        whole = self._whole_gangs({pod.uid for pod in pods}) if any(lot.gang for lot in lots) else set()
-        partial = [lot for lot in lots if lot.gang and application_key(lot.pods[0]) not in whole]
-        excuse = Finding(GANG_INCOMPLETE, "the scheduler has yet to report all of its gang as unschedulable")
-        excused += [(pod, excuse) for lot in partial for pod in lot.pods]
-        return [lot for lot in lots if not lot.gang or application_key(lot.pods[0]) in whole], excused
+        split = self._split_gangs({pod.uid for pod in pods}) if any(lot.gang for lot in lots) else set()
+        whole = []
+        for lot in lots:
+            if lot.gang and application_key(lot.pods[0]) in split:
+                excused += [(pod, _PARTLY_REPORTED) for pod in lot.pods]
+            else:
+                whole.append(lot)
+        return whole, excused
 
-    def _whole_gangs(self, counted: set[str]) -> set[str]:
-        """The gangs whose every placeholder exists, and either has room or is counted."""
-        present: Counter[str] = Counter()
-        unreported = set()
-        for uid, state in self._world.pods.by_uid.items():
-            if is_placeholder(state.pod) and not state.leaving:
-                present[key := application_key(state.pod)] += 1
-                if not (state.node or state.held_node or uid in counted):
-                    unreported.add(key)
-        return {key for key, count in present.items() if key not in unreported and count >= self._places(key)}
-
-    def _places(self, key: str) -> int:
-        application = self._applications.get(key)
-        if application is None or (gang := application.gang) is None or gang.phase != RESERVING:
-            return 0
-        try:
-            groups = parse_task_groups(gang.task_groups)
-        except InputError:
-            return 0
-        return sum(max(0, group.min_member - gang.taken.get(group.name, 0)) for group in groups)
+    def _split_gangs(self, counted: set[str]) -> set[str]:
+        """The gangs with a placeholder that neither has room nor is counted. Reports can span rounds."""
+        return {
+            application_key(state.pod)
+            for uid, state in self._world.pods.by_uid.items()
+            if not (state.node or state.held_node or state.leaving or uid in counted)
+            and reserves_room(state.pod)
+            and is_ours(state.pod, self._world.config)
+        }
 
 
 def _precedence(state: PodState) -> tuple[int, bool, int, int]:
     pod = state.pod
-    return -pod.spec.priority, not is_placeholder(pod), pod.created_ms, state.arrival
+    return -pod.spec.priority, not reserves_room(pod), pod.created_ms, state.arrival
 
 
 def _in_lots(pods: list[Pod]) -> list[Lot]:
@@ -123,7 +120,7 @@ def _in_lots(pods: list[Pod]) -> list[Lot]:
     lots: list[Lot] = []
     gangs: dict[str, Lot] = {}
     for pod in pods:
-        if is_placeholder(pod):
+        if reserves_room(pod):
             if (key := application_key(pod)) not in gangs:
                 lots.append(gangs.setdefault(key, Lot([], True)))
             gangs[key].pods.append(pod)

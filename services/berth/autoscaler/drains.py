@@ -24,6 +24,8 @@ from berth.state.world import World
 REST_MS = 180_000
 MAX_PAUSE_AFTER_GROWTH_MS = 600_000
 MAX_OCCUPIED_DRAINS = 10
+# A node that was emptied in time may wait this much longer for its group to be ready to shrink.
+_REMOVAL_MS = 60_000
 
 
 class Drains:
@@ -54,6 +56,7 @@ class Drains:
                 yield _ripe_ms(settings, drain, node, group)
             elif settings and drain.phase == DRAINING:
                 yield _stalled_ms(settings, drain)
+                yield _stalled_ms(settings, drain) + _REMOVAL_MS
                 yield from (state.retry_ms for state in self._world.pods_on(drain.node))
 
     def review(self, outbox: Outbox, groups: list[Group]) -> None:
@@ -80,13 +83,13 @@ class Drains:
             if node.taints and has_drain_taint(node) and node.name not in self.by_node:
                 self._undo(outbox, _drain(node, owner, UNDONE, outbox), "no drain of the node is known")
 
-    def track(self, outbox: Outbox, unneeded: dict[str, Candidate]) -> None:
-        """Starts and stops the nodes' timers."""
+    def track(self, outbox: Outbox, unneeded: dict[str, Candidate], cause: str) -> None:
+        """Starts and stops the nodes' timers. A drain of any other node is undone, with the cause given."""
         for drain in self.by_node:
             if drain.phase == UNNEEDED and drain.node not in unneeded:
                 outbox.add(replace(drain, phase=NEEDED, since_ms=outbox.now_ms))
             elif drain.phase == DRAINING and drain.node not in unneeded:
-                self._undo(outbox, drain, "its pods no longer fit elsewhere")
+                self._undo(outbox, drain, cause)
         for name, candidate in unneeded.items():
             if name not in self.by_node:
                 outbox.add(_drain(candidate.node, candidate.group, UNNEEDED, outbox))
@@ -143,9 +146,10 @@ class Drains:
         return node if node is not None and node.uid == drain.uid else None
 
     def _obstacle(self, settings: ScaleDown, drain: Drain, node: Node, now_ms: int) -> str:
-        if cause := drain.problem or blocker(self._world, self._demand, node, tenants(self._world, node)):
+        states = tenants(self._world, node)
+        if cause := drain.problem or blocker(self._world, self._demand, node, states):
             return cause
-        if now_ms >= _stalled_ms(settings, drain):
+        if now_ms >= _stalled_ms(settings, drain) + (0 if states else _REMOVAL_MS):
             return f"the drain did not finish within {settings.drain_seconds:g} s"
         return ""
 
@@ -185,8 +189,7 @@ def _ripe_ms(settings: ScaleDown, drain: Drain, node: Node, group: Group) -> int
 
 
 def _stalled_ms(settings: ScaleDown, drain: Drain) -> int:
-    # The deadline itself is still in time.
-    return drain.since_ms + round(settings.drain_seconds * 1000) + 1
+    return drain.since_ms + max(1, round(settings.drain_seconds * 1000))
 
 
 def _is_steady(group: Group) -> bool:

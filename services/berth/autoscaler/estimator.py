@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from fractions import Fraction
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -29,31 +30,48 @@ def estimate(
     world: World, group: Group, template: Template, runs: list[Run], first: int, most: int
 ) -> Estimate:
     """Packs the runs onto at most `most` copies, numbered from `first`. The cluster is left as it was."""
-    placements: list[Placement] = []
+    copies = _Copies(world, template, f"{group.name}#estimate-", first, most, runs)
     taken = []
-    used: dict[str, None] = {}
-    rows = np.zeros(0, np.intp)
-    most = min(most, sum(len(run.pods) for run in runs))
-    # Adding a node empties the fit caches, so copies come in doubling batches. But a spare copy is
-    # an empty domain, and would make pods that must spread ask for nodes that they do not need.
-    singly = any(run.spreads for run in runs)
     with world.cluster.overlay():
         for run in runs:
-            pods = deque(run.pods)
-            while True:
-                placed = first_fit(world, pods, rows)
-                placements += placed
-                used.update((placement.node, None) for placement in placed)
-                if not pods or len(used) < len(rows) or len(rows) == most:
-                    break
-                end = min(most, len(rows) + (1 if singly else max(1, len(rows))))
-                names = (f"{group.name}#estimate-{first + index}" for index in range(len(rows), end))
-                rows = np.append(rows, [add_copy(world, template, name) for name in names])
-            if len(pods) < len(run.pods):
-                taken.append((run, len(run.pods) - len(pods)))
-            elif not world.fit(pods[0]).big_enough()[rows[0]]:
+            if packed := copies.pack(run):
+                taken.append((run, packed))
+            elif not world.fit(run.pods[0]).big_enough()[copies.rows[0]]:
                 run.unsuited.add(group.name)
-    return Estimate(group, template, list(used), placements, taken)
+    return Estimate(group, template, list(copies.used), copies.placements, taken)
+
+
+class _Copies:
+    """The nodes of one estimate. Adding a node empties the fit caches, so they come in doubling batches."""
+
+    def __init__(
+        self, world: World, template: Template, prefix: str, first: int, most: int, runs: list[Run]
+    ) -> None:
+        self.rows = np.zeros(0, np.intp)
+        self.used: dict[str, None] = {}
+        self.placements: list[Placement] = []
+        self._world = world
+        self._template = template
+        self._names = (f"{prefix}{index}" for index in count(first))
+        self._most = min(most, sum(len(run.pods) for run in runs))
+        # A spare copy is an empty host, which would make such pods ask for nodes that they do not need.
+        self._no_spares = any(run.spreads_over_hosts for run in runs)
+
+    def pack(self, run: Run) -> int:
+        """Places pods of the run, adding copies until one stays empty. Returns how many."""
+        pods, added, one_each = deque(run.pods), 0, 0
+        while True:
+            placed = first_fit(self._world, pods, self.rows)
+            self.placements += placed
+            self.used.update((placement.node, None) for placement in placed)
+            if not pods or len(self.used) < len(self.rows) or len(self.rows) == self._most:
+                return len(run.pods) - len(pods)
+            # While each copy takes a single pod, a copy for each remaining pod leaves none spare.
+            one_each = one_each + added if len(placed) == added else 0
+            batch = min(one_each, len(pods)) if self._no_spares else len(self.rows)
+            added = min(max(1, batch), self._most - len(self.rows))
+            rows = [add_copy(self._world, self._template, name) for name in islice(self._names, added)]
+            self.rows = np.append(self.rows, rows)
 
 
 def choose(estimates: list[Estimate], expander: str) -> Estimate:
@@ -66,7 +84,7 @@ def choose(estimates: list[Estimate], expander: str) -> Estimate:
 
 def _unused(option: Estimate, resource: str) -> Fraction:
     offered = option.template.node.allocatable.get(resource, 0) * len(option.nodes)
-    asked = sum(run.spec.requests.get(resource, 0) * count for run, count in option.taken)
+    asked = sum(run.spec.requests.get(resource, 0) * pods for run, pods in option.taken)
     return Fraction(offered - asked, offered) if offered else Fraction(0)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from berth.model.commands import VolumeBinding
+from berth.model.nodes import HOSTNAME_LABEL
 from berth.model.pods import Pod
 from berth.placement.columns import Numbers
 from berth.state.world import World
@@ -33,9 +34,10 @@ class Run:
     def __init__(self, pods: Iterable[Pod]) -> None:
         self.pods = deque(pods)
         self.spec = self.pods[0].spec
-        self.spreads = any(constraint.hard for constraint in self.spec.spread)
+        spread_keys = [constraint.topology_key for constraint in self.spec.spread if constraint.hard]
+        self.spreads_over_hosts = HOSTNAME_LABEL in spread_keys
         # Whether placing other pods can open a node to these.
-        self.follows_others = self.spreads or bool(self.spec.affinity)
+        self.follows_others = bool(spread_keys or self.spec.affinity)
         # The groups whose nodes could not take these pods even when empty.
         self.unsuited: set[str] = set()
 

@@ -8,17 +8,14 @@ from typing import NamedTuple
 from berth.autoscaler.daemons import add_copy
 from berth.autoscaler.demand import Demand
 from berth.autoscaler.groups import Group
-from berth.autoscaler.packing import Placement, likeness, runs_of
-from berth.autoscaler.quotas import Quotas
+from berth.autoscaler.packing import Placement, runs_of
 from berth.autoscaler.sketch import Sketch
 from berth.autoscaler.verdicts import Finding, Verdicts
 from berth.model.pods import Pod
-from berth.model.scaling import BOUGHT, FITS_EXISTING, GANG_INCOMPLETE, HELD, NO_GROUP, UPCOMING
+from berth.model.scaling import BOUGHT, FITS_EXISTING, GANG_INCOMPLETE, NO_GROUP, UPCOMING
 from berth.policy.ownership import is_placeholder
 from berth.state.world import World
 
-# Quota that went to pods which then found no room is offered to the next in line, this many times.
-_QUOTA_TURNS = 8
 _GROUPS_NAMED = 8
 _GANG_SHORT = "its gang gets all its nodes or none, and a placeholder finds no room"
 
@@ -36,69 +33,30 @@ class ScaleUpPlan(NamedTuple):
     findings: list[tuple[Pod, Finding]]
 
 
+class _ShortGang(NamedTuple):
+    placeholders: list[Pod]
+    homeless: Pod
+
+
 def plan_scale_up(
     world: World, demand: Demand, verdicts: Verdicts, groups: list[Group], nodes: list[str], now_ms: int
 ) -> ScaleUpPlan:
     lots, findings = demand.lots(now_ms)
     if not lots:
         return ScaleUpPlan([], [], findings)
-    quotas = Quotas(world, demand)
+    unplaced: list[Pod] = []
+    short_gangs: list[_ShortGang] = []
     with ExitStack() as stack:
         sketch = Sketch(world, stack, groups, nodes, now_ms)
         sketch.add_upcoming(sum(len(lot.pods) for lot in lots))
-        search = _Search(sketch, quotas, verdicts)
-        for lot in lots:
-            (search.for_gang if lot.gang else search.for_pods)(lot.pods)
-        findings += search.held
-        findings += _refusals(world, sketch, search, now_ms)
+        for pods, gang in lots:
+            if not gang:
+                unplaced += sketch.accommodate(pods, verdicts.counted_for, last=pods is lots[-1].pods)
+            elif left := sketch.accommodate_all(pods, verdicts.counted_for):
+                short_gangs.append(_ShortGang(pods, left[0]))
+        findings += _refusals(world, sketch, unplaced, short_gangs, now_ms)
     findings += _successes(sketch)
     return ScaleUpPlan(_purchases(sketch), sketch.placements, findings)
-
-
-class _Search:
-    """Takes lots through the quotas to the sketch, and keeps the pods that get nothing."""
-
-    def __init__(self, sketch: Sketch, quotas: Quotas, verdicts: Verdicts) -> None:
-        self.held: list[tuple[Pod, Finding]] = []
-        self.unplaced: list[Pod] = []
-        # Each with one of its placeholders that found no room.
-        self.short_gangs: list[tuple[list[Pod], Pod]] = []
-        self._sketch = sketch
-        self._quotas = quotas
-        self._counted_for = verdicts.counted_for
-
-    def for_pods(self, pods: list[Pod]) -> None:
-        for _ in range(_QUOTA_TURNS):
-            admitted, held = self._admit(pods)
-            left = self._sketch.accommodate(admitted, self._counted_for)
-            self._quotas.refund(left)
-            self.unplaced += left
-            if not left or not held:
-                break
-            hopeless = {likeness(pod) for pod in left}
-            self.unplaced += [pod for pod, _ in held if likeness(pod) in hopeless]
-            held = [(pod, finding) for pod, finding in held if likeness(pod) not in hopeless]
-            pods = [pod for pod, _ in held]
-        self.held += held
-
-    def for_gang(self, pods: list[Pod]) -> None:
-        admitted, held = self._admit(pods)
-        if held:
-            self.held += [(pod, held[0][1]) for pod in pods]
-        elif left := self._sketch.accommodate_all(pods, self._counted_for):
-            self.short_gangs.append((pods, left[0]))
-        else:
-            return
-        self._quotas.refund(admitted)
-
-    def _admit(self, pods: list[Pod]) -> tuple[list[Pod], list[tuple[Pod, Finding]]]:
-        admitted, held = [], []
-        for pod in pods:
-            if queue := self._quotas.admit(pod):
-                held.append((pod, Finding(HELD, f"queue {queue} will be full once the pods ahead of it run")))
-            else:
-                admitted.append(pod)
-        return admitted, held
 
 
 def _purchases(sketch: Sketch) -> list[Purchase]:
@@ -129,15 +87,17 @@ def _successes(sketch: Sketch) -> Iterator[tuple[Pod, Finding]]:
             yield pod, upcoming[sketch.upcoming[node]] if node in sketch.upcoming else existing
 
 
-def _refusals(world: World, sketch: Sketch, search: _Search, now_ms: int) -> list[tuple[Pod, Finding]]:
-    runs = runs_of(search.unplaced)
-    examples = [run.pods[0] for run in runs] + [pod for _, pod in search.short_gangs]
+def _refusals(
+    world: World, sketch: Sketch, unplaced: list[Pod], short_gangs: list[_ShortGang], now_ms: int
+) -> list[tuple[Pod, Finding]]:
+    runs = runs_of(unplaced)
+    examples = [run.pods[0] for run in runs] + [pod for _, pod in short_gangs]
     causes = _causes(world, sketch, examples, now_ms) if examples else []
     findings = []
     for run, cause in zip(runs, causes, strict=False):
         finding = Finding(NO_GROUP, f"no node group can help: {cause}")
         findings += [(pod, finding) for pod in run.pods]
-    for (pods, _), cause in zip(search.short_gangs, causes[len(runs) :], strict=True):
+    for (pods, _), cause in zip(short_gangs, causes[len(runs) :], strict=True):
         findings += [(pod, Finding(GANG_INCOMPLETE, f"{_GANG_SHORT}: {cause}")) for pod in pods]
     return findings
 

@@ -60,13 +60,20 @@ class Sketch:
             self.upcoming.update(dict.fromkeys(names, group.name))
             self._upcoming_rows[group.name] = rows_of(self._world, names)
 
-    def accommodate(self, pods: list[Pod], counted_for: Callable[[Pod], str]) -> list[Pod]:
+    def accommodate(
+        self, pods: list[Pod], counted_for: Callable[[Pod], str], last: bool = False
+    ) -> list[Pod]:
         """Finds room for as many as it can, buying nodes where it must. Returns the rest."""
         runs = sorted(runs_of(pods), key=self._largest_first)
         self._return_to_groups(runs, counted_for)
         self._fill(runs)
         while (runs := [run for run in runs if run.pods]) and (options := self._options(runs)):
-            self._buy(choose(options, self._world.config.autoscaler.expander))
+            option = choose(options, self._world.config.autoscaler.expander)
+            self._buy(option)
+            if last and not any(run.pods for run in runs):
+                # No pod is left to see these nodes, so they need not be built a second time.
+                break
+            self._build(option)
             self._fill(run for run in runs if run.follows_others)
         return [pod for run in runs for pod in run.pods]
 
@@ -130,11 +137,13 @@ class Sketch:
         return [option for option in options if option.nodes]
 
     def _buy(self, option: Estimate) -> None:
-        self._add_nodes(option.template, option.nodes)
         self.bought.update(dict.fromkeys(option.nodes, option.group.name))
-        for placement in option.placements:
-            self._world.cluster.place(*placement)
         self.placements += option.placements
         for run, count in option.taken:
             for _ in range(count):
                 run.pods.popleft()
+
+    def _build(self, option: Estimate) -> None:
+        self._add_nodes(option.template, option.nodes)
+        for placement in option.placements:
+            self._world.cluster.place(*placement)
