@@ -17,7 +17,7 @@ class Toy:
 
     def __init__(self, service, config):
         self.service = service
-        self.follows_scheduler = service != "scheduler"
+        self.follows_scheduler = service not in ("scheduler", "shadow")
         self.config = config
         self.pods = {}
         self.round = 0

@@ -20,6 +20,7 @@ from berth.bus.cursor import Cursor, refuse_newer
 from berth.bus.log import (
     EVENTS,
     SCHEDULER,
+    SINK,
     TOPICS,
     Log,
     NewerFormatError,
@@ -30,7 +31,7 @@ from berth.bus.log import (
 from berth.bus.records import Barrier, DeadLetter, Logged, Snapshot
 from berth.bus.schemagen import fingerprint_of, schema_of
 from berth.bus.schemas import schema_index
-from berth.model.base import Frozen, Map
+from berth.model.base import EMPTY, Frozen, Map
 from berth.model.errors import InputError
 from berth.model.events import ProducerClaimed
 from berth.model.rounds import Round
@@ -48,6 +49,8 @@ class ExportEnd(Frozen, frozen=True, kw_only=True):
     """How many records come before it."""
     starts: Map[int]
     """Each topic's first offset, which is above 0 if it had been trimmed."""
+    sink_offsets: Map[int] = EMPTY
+    """How far the sink had come, so that it does not apply old commands again."""
 
 
 class Exported(Frozen, frozen=True, kw_only=True):
@@ -62,6 +65,7 @@ class Exported(Frozen, frozen=True, kw_only=True):
 
 
 async def export_log(log: Log, file: IO[bytes], progress: Progress) -> int:
+    sink_offsets = Map(await log.load_offsets(SINK))
     # Topics refer only to those listed before them, so ends taken from the last agree even on a live log.
     bounds = {topic: await log.bounds(topic) for topic in reversed(TOPICS)}
     metadata = {FORMAT_KEY: str(schema_index().format)}
@@ -75,7 +79,8 @@ async def export_log(log: Log, file: IO[bytes], progress: Progress) -> int:
                     writer.write(to_datum(Exported(topic=topic, offset=offset, record=record)))
                 count += len(page)
                 progress(len(page))
-    end = ExportEnd(records=count, starts=Map({topic: bounds[topic].start for topic in TOPICS}))
+    starts = Map({topic: bounds[topic].start for topic in TOPICS})
+    end = ExportEnd(records=count, starts=starts, sink_offsets=sink_offsets)
     writer.write(to_datum(Exported(topic="", offset=0, record=end)))
     writer.flush()
     return count
@@ -173,3 +178,7 @@ async def import_log(log: Log, file: IO[bytes], source: str, end: ExportEnd, pro
             ):
                 raise InputError("something else is writing to the target. Stop it, reset the log and retry")
             progress(len(page))
+    if end.sink_offsets:
+        await log.save_offsets(
+            SINK, {topic: renumbering.offset(topic, old) for topic, old in end.sink_offsets.items()}
+        )

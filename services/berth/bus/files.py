@@ -10,9 +10,9 @@ import msgspec
 
 from berth.bus.codec import decode_or_keep, encode, format_of
 from berth.bus.frames import TopicFile
-from berth.bus.log import EVENTS, TOPICS, Bounds, DamagedLogError, Entry, missing
+from berth.bus.log import EVENTS, TOPICS, Bounds, DamagedLogError, Entry, LogUnavailableError, missing
 from berth.bus.records import Logged
-from berth.model.errors import InputError, UnavailableError
+from berth.model.errors import InputError
 
 _PAGE_RECORDS = 1000
 
@@ -76,7 +76,9 @@ class FileStore:
         try:
             yield
         except OSError as error:
-            raise UnavailableError(f"cannot {verb} the log in {self._directory}: {error.strerror}") from None
+            raise LogUnavailableError(
+                f"cannot {verb} the log in {self._directory}: {error.strerror}"
+            ) from None
 
     def append(self, topic: str, records: Sequence[Logged]) -> int:
         if not records:

@@ -16,6 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import structlog
+
 from berth.bus.log import Bounds, DamagedLogError, missing
 
 _MAGIC = b"BRTH"
@@ -69,31 +71,39 @@ class TopicFile:
         self._firsts, self._places = array("q"), array("q")
         self._size = self._end = 0
         self._scan()
-        if self._writable:
+        if self._writable and (torn := os.fstat(self._file.fileno()).st_size - self._size):
+            structlog.get_logger().warning("cutting off a torn write", file=str(self._path), bytes=torn)
             self._file.truncate(self._size)
 
     def _scan(self) -> None:
+        last = None
+        for found in self._headers():
+            if last is not None:
+                self._add(*last)
+            last = found
+        if last is not None and self._payload(*last) is not None:
+            self._add(*last)
+
+    def _headers(self) -> Iterator[tuple[int, Header]]:
+        """Those beyond what is indexed, by place. Payloads are not read."""
         size = os.fstat(self._file.fileno()).st_size
         place = self._size
         while 0 <= place <= size - _HEADER_BYTES:
             header = _header(self._bytes(place, _HEADER_BYTES))
             if header is None:
                 place = self._next_magic(place + 1)
-                continue
-            after = place + _HEADER_BYTES + header.length
-            if after > size or (after == size and self._payload(place, header) is None):
-                return
-            self._add(place, header.first, header.records, after)
-            place = after
+            else:
+                yield place, header
+                place += _HEADER_BYTES + header.length
 
     def _next_magic(self, place: int) -> int:
         with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as view:
             return view.find(_MAGIC, place)
 
-    def _add(self, place: int, first: int, records: int, after: int) -> None:
-        self._firsts.append(first)
+    def _add(self, place: int, header: Header) -> None:
+        self._firsts.append(header.first)
         self._places.append(place)
-        self._end, self._size = first + records, after
+        self._end, self._size = header.first + header.records, place + _HEADER_BYTES + header.length
 
     def _bytes(self, place: int, length: int) -> bytes:
         return os.pread(self._file.fileno(), length, place)
@@ -138,7 +148,7 @@ class TopicFile:
             with suppress(OSError):
                 self._file.truncate(place)
             raise
-        self._add(place, first, len(values), place + len(frame))
+        self._add(place, Header(*_FIELDS.unpack_from(frame)[1:]))
         return first
 
     def trim(self, offset: int) -> None:

@@ -7,7 +7,7 @@ from typing import Self
 from berth.bus import snapshots
 from berth.bus.cursor import Recorded, RoundCursor
 from berth.bus.inputs import Inputs
-from berth.bus.log import DECIDER_NAMES, EVENTS, GapError, Log, commands_topic, service_of
+from berth.bus.log import DECIDER_NAMES, EVENTS, GapError, Log, commands_topic
 from berth.bus.machine import (
     Adjust,
     Build,
@@ -29,7 +29,7 @@ class History:
     def __init__(self, log: Log, name: str, start: Checkpoint | None, end: int, follow: bool = False) -> None:
         self.start = start
         self.end = end
-        self._service = service_of(name)
+        self._service = name
         self._follow = follow
         last = start.manifest.round if start else before_first_round(self._service)
         self._setup = Setup.logged(start.manifest.configured) if start else None

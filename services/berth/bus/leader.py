@@ -3,6 +3,7 @@
 After any failure the state in memory may be ahead of the log: drop the leader and recover a new one.
 """
 
+import asyncio
 from collections.abc import Coroutine, Sequence
 from contextlib import aclosing
 from typing import Any, NamedTuple
@@ -37,6 +38,8 @@ MAX_INPUTS = 20_000
 SNAPSHOT_EVERY = 20_000
 # A quiet cluster needs snapshots too, or nothing could ever be trimmed.
 SNAPSHOT_AGE_MS = 3_600_000
+# A large restore takes seconds, and health checks must be answered meanwhile.
+_RESTORE_SLICE = 5000
 
 
 class _Tenure(NamedTuple):
@@ -52,17 +55,14 @@ class Leader:
         service: str,
         config: Config,
         *,
-        name: str | None = None,
         build: Build = make_decider,
         limit: int = ROUND_LIMIT,
         max_inputs: int = MAX_INPUTS,
         snapshot_every: int = SNAPSHOT_EVERY,
     ) -> None:
-        """`name` picks the topics that it writes, and is the service's unless it is a shadow."""
-        self.name = name or service
+        self.name = service
         self.machine = Machine(service, build)
         self._log = log
-        self._service = service
         self._setup = Setup.of(service, config)
         self._limit = limit
         self._max_inputs = max_inputs
@@ -91,7 +91,7 @@ class Leader:
         if self._history is None:
             if await self._has_no_past((await self._log.bounds(commands_topic(self.name))).end):
                 return False
-            self._history = self._open(await find_start(self._log, self.name, LATEST))
+            self._history = await self._open(await find_start(self._log, self.name, LATEST))
         step = await self._history.arrived()
         if step is not None:
             self._fold(step)
@@ -109,8 +109,10 @@ class Leader:
         """Fences earlier leaders, commits a barrier, and folds all that came before it."""
         committer = self._committer = await self._log.fence(self.name)
         topic = commands_topic(self.name)
-        end = (await committer.commit({topic: [Barrier(service=self._service, version=__version__)]}))[topic]
-        history = self._history = self._history or self._open(await self._starting_point(committer, end))
+        end = (await committer.commit({topic: [Barrier(service=self.name, version=__version__)]}))[topic]
+        history = self._history = self._history or await self._open(
+            await self._starting_point(committer, end)
+        )
         history.end = end
         async for step in history:
             self._fold(step)
@@ -124,10 +126,12 @@ class Leader:
         self._backlog_end = (await self._log.bounds(leading.topic)).end
         self._tenure = _Tenure(committer, history.inputs, leading)
 
-    def _open(self, start: Checkpoint | None) -> History:
+    async def _open(self, start: Checkpoint | None) -> History:
         history = History(self._log, self.name, start, 0)
         if start is not None:
-            self.machine.restore(start)
+            for first in range(0, len(start.records) or 1, _RESTORE_SLICE):
+                self.machine.restore(start._replace(records=start.records[first : first + _RESTORE_SLICE]))
+                await asyncio.sleep(0)
             self._snapshot_size, self._snapshot_ms = len(start.records), start.manifest.round.now_ms
             # The decider has what it needs of them.
             start.records.clear()
@@ -164,7 +168,7 @@ class Leader:
         self.machine.configure(self._setup)
         offset = (await self._log.bounds(commands_topic(self.name))).start
         round = Round(
-            service=self._service,
+            service=self.name,
             # Above any round that a trim has made it forget, so that no command's id is used twice.
             number=offset,
             now_ms=world.manifest.round.now_ms,

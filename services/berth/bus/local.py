@@ -1,8 +1,8 @@
-"""The log port over a store in this process. Nothing here suspends unless it is asked to wait."""
+"""The log port over a store in this process. Nothing here needs an event loop unless asked to wait."""
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Protocol, TypeVar
 
@@ -37,7 +37,9 @@ class Store(Protocol):
 def complete(coroutine: Coroutine[Any, Any, T]) -> T:
     """Runs, with no event loop, a coroutine that awaits only a `LocalLog`."""
     try:
-        coroutine.send(None)
+        # A bare yield only offers other tasks a turn.
+        while coroutine.send(None) is None:
+            pass
     except StopIteration as finished:
         result: T = finished.value
         return result
@@ -69,7 +71,9 @@ class LocalLog:
         return _LocalCommitter(self, name, self.generations[name])
 
     @asynccontextmanager
-    async def leadership(self, name: str) -> AsyncIterator[Term]:
+    async def leadership(self, name: str, on_standby: Callable[[], None]) -> AsyncIterator[Term]:
+        if self._seats[name].locked():
+            on_standby()
         async with self._seats[name]:
             yield _EndlessTerm()
 

@@ -3,7 +3,7 @@
 Each topic is one ordered sequence. Names here are short: Kafka puts the topic prefix in front.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
@@ -14,7 +14,7 @@ EVENTS = "events"
 DEAD_LETTERS = "dead-letters"
 SCHEDULER = "scheduler"
 DECIDERS = (SCHEDULER, "autoscaler", "evictor")
-# The scheduler under another name. No sink reads its topic, so its commands cannot take effect.
+# Judges another scheduler. It issues no command, and no sink reads its topic.
 SHADOW = "shadow"
 DECIDER_NAMES = (*DECIDERS, SHADOW)
 SINK = "sink"
@@ -41,16 +41,16 @@ def topics_of(name: str) -> tuple[str, ...]:
 TOPICS = (EVENTS, DEAD_LETTERS, *(topic for name in DECIDER_NAMES for topic in topics_of(name)))
 
 
-def service_of(name: str) -> str:
-    return SCHEDULER if name == SHADOW else name
-
-
 def epoch_of(claim_offset: int) -> int:
     """Counted from 1, as 0 stands for a producer that makes no claim."""
     return claim_offset + 1
 
 
-class FencedError(UnavailableError):
+class LogUnavailableError(UnavailableError):
+    """The log could be opened, but does not work just now. A write may or may not have been made."""
+
+
+class FencedError(LogUnavailableError):
     """Another process has taken over as this decider."""
 
 
@@ -119,8 +119,11 @@ class Log(Protocol):
     async def fence(self, name: str) -> Committer:
         """Makes every earlier committer of this name fail, and undoes what it had not committed."""
 
-    def leadership(self, name: str) -> AbstractAsyncContextManager[Term]:
-        """Entering waits until this process is elected, and leaving hands over."""
+    def leadership(self, name: str, on_standby: Callable[[], None]) -> AbstractAsyncContextManager[Term]:
+        """Entering waits until this process is elected, and leaving hands over.
+
+        `on_standby` is called if meanwhile another process turns out to lead.
+        """
 
     async def load_offsets(self, service: str) -> dict[str, int]: ...
 

@@ -100,6 +100,7 @@ class Machine:
             self._decider.configure(config)
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        """It may be given the records a part at a time."""
         self.configure(Setup.logged(checkpoint.manifest.configured))
         restore = self.decider.restore
         for record in checkpoint.records:

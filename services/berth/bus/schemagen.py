@@ -112,8 +112,8 @@ def write(directory: Path, *, release: bool = False) -> None:
         if not path.exists() or path.read_text(encoding="utf-8") != text:
             path.parent.mkdir(exist_ok=True)
             path.write_text(text, encoding="utf-8")
-    for path in directory.glob("*.avsc"):
-        if path.name not in texts:
+    for path in directory.rglob("*.avsc"):
+        if path.relative_to(directory).as_posix() not in texts:
             path.unlink()
 
 

@@ -1,5 +1,6 @@
 """A decider's state in the log: checksummed chunks in one topic, then a record in another that lists them."""
 
+import asyncio
 import hashlib
 import zlib
 from collections.abc import Iterable, Iterator
@@ -20,7 +21,7 @@ from berth.bus.log import (
     snapshots_topic,
 )
 from berth.bus.machine import Checkpoint
-from berth.bus.records import Snapshot, SnapshotChunk
+from berth.bus.records import Encodable, Snapshot, SnapshotChunk
 from berth.model.errors import InputError
 from berth.model.records import StateRecord
 from berth.model.rounds import Configured, Round
@@ -50,6 +51,7 @@ async def write_chunks(
         chunk = SnapshotChunk(round=round.number, index=index, data=data)
         offsets.append(await log.append(chunks_topic(name), [chunk]))
         checksums.append(hashlib.sha256(data).hexdigest())
+        await asyncio.sleep(0)
     return Snapshot(
         round=round,
         configured=configured,
@@ -100,8 +102,11 @@ async def load(log: Log, name: str, manifest: Snapshot) -> Checkpoint | None:
     chunks = await read_chunks(log, name, manifest)
     if chunks is None:
         return None
+    records: list[Encodable] = []
     try:
-        records = [decode(value) for data in chunks for value in unpack(zlib.decompress(data))]
+        for data in chunks:
+            records += map(decode, unpack(zlib.decompress(data)))
+            await asyncio.sleep(0)
     except InputError as error:
         # The checksums hold, so these are the very bytes that were written.
         raise InputError(

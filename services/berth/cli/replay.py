@@ -15,8 +15,6 @@ from berth.model.errors import InputError
 if TYPE_CHECKING:
     from berth.bus.machine import Adjust
     from berth.bus.replay import Difference, Tally
-    from berth.config.settings import Config
-    from berth.config.text import Document
 
 _SHOWN_TO_PEOPLE = 20
 _SHOWN_IN_JSON = 10_000
@@ -46,14 +44,15 @@ def replay(
     """
     import asyncio
 
+    from berth.cli.configuration import naming_prefix, overridden
     from berth.config.text import read_documents
     from berth.hosting.logs import configure_logging
 
     configure_logging()
     gc.set_threshold(100_000)
     documents = None if config_path is None else list(read_documents(config_path))
-    adjust = None if documents is None else partial(_overridden, documents)
-    location = where.locate(_naming_prefix(documents or []), directory)
+    adjust = None if documents is None else partial(overridden, documents)
+    location = where.locate(naming_prefix(documents or []), directory)
     most = show if show is not None else _SHOWN_IN_JSON if output == "json" else _SHOWN_TO_PEOPLE
     start_ms, tallies, listed = asyncio.run(_replay(location, adjust, since, until, most))
     if others := sorted(
@@ -69,24 +68,6 @@ def replay(
     )
     if any(tally.differences for tally in tallies.values()):
         raise click.exceptions.Exit(1)
-
-
-def _overridden(documents: list["Document"], recorded: "Config") -> "Config":
-    from berth.config.canonical import config_text
-    from berth.config.loading import load_config
-    from berth.config.text import Document
-
-    base = Document(json.loads(config_text(recorded)), "the recorded configuration", 1)
-    return load_config(None, [base, *documents])
-
-
-def _naming_prefix(documents: list["Document"]) -> "Config | None":
-    from berth.cli.configuration import configured
-
-    named = any(
-        isinstance(document.value, dict) and "topicPrefix" in document.value for document in documents
-    )
-    return configured(None, documents) if named else None
 
 
 async def _replay(

@@ -14,6 +14,7 @@ SERVICES = ("source", "scheduler", "autoscaler", "evictor", "sink", "admission",
 
 @click.command()
 @click.argument("services", nargs=-1, type=click.Choice(SERVICES), metavar="[SERVICE]...")
+@setting("--shadow", is_flag=True, help="Only watch another scheduler, and report where Berth disagrees.")
 @log_options
 @cluster_options
 @config_option
@@ -37,6 +38,7 @@ SERVICES = ("source", "scheduler", "autoscaler", "evictor", "sink", "admission",
 )
 def run(
     services: tuple[str, ...],
+    shadow: bool,
     where: LogChoice,
     kubeconfig: str | None,
     kube_context: str | None,
@@ -55,7 +57,8 @@ def run(
 
     configure_logging(given["log_format"], given["log_level"])
     config = configured(config_path)
-    services = tuple(dict.fromkeys(services)) or ("source", *config.deciders, "sink")
+    services = tuple(dict.fromkeys(services))
+    services = _in_shadow(services) if shadow else services or ("source", *config.deciders, "sink")
     plan = Plan(
         services=services,
         config=config,
@@ -66,6 +69,13 @@ def run(
         listens={service: _listen(service, given) for service in ("admission", "console")},
     )
     run_until_signalled(plan)
+
+
+def _in_shadow(services: tuple[str, ...]) -> tuple[str, ...]:
+    """The shadow takes the scheduler's place, and nothing runs that could ever change the cluster."""
+    if acting := [name for name in services if name not in ("source", "scheduler", "console")]:
+        raise click.UsageError(f"--shadow changes nothing, so it cannot run {', '.join(acting)}")
+    return tuple("shadow" if name == "scheduler" else name for name in services or ("source", "scheduler"))
 
 
 def _health(given: dict[str, Any]) -> "Listen | None":

@@ -31,7 +31,6 @@ class Context:
         kubeconfig: str | None = None,
         kube_context: str | None = None,
         listen: Listen | None = None,
-        shadow: bool = False,
         metrics: Metrics | None = None,
         stop: asyncio.Event | None = None,
     ) -> None:
@@ -40,7 +39,6 @@ class Context:
         self.kubeconfig = kubeconfig
         self.kube_context = kube_context
         self.listen = listen or Listen()
-        self.shadow = shadow
         self.metrics = metrics or Metrics()
         # Once it is set, the service finishes what it has begun and returns.
         self.stop = stop or asyncio.Event()

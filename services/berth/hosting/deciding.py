@@ -12,6 +12,7 @@ from berth.bus.machine import Build, Step, make_decider
 from berth.hosting.context import Context
 from berth.hosting.racing import first_of, pause
 from berth.hosting.supervisor import when_elected
+from berth.model.shadow import Disagreement
 
 # The least time from one round's start to the next. A transaction costs the same whatever it holds, so
 # under load this gathers input, and when all is quiet it delays nothing. No pod waits on a follower.
@@ -27,8 +28,7 @@ def _now_ms() -> int:
 
 
 async def serve(context: Context, build: Build = make_decider) -> None:
-    name = SHADOW if context.shadow and context.service == SCHEDULER else context.service
-    leader = Leader(context.log, context.service, context.config, name=name, build=build)
+    leader = Leader(context.log, context.service, context.config, build=build)
     elected, caught_up = asyncio.Event(), asyncio.Event()
 
     async def stand_by() -> None:
@@ -47,7 +47,7 @@ async def serve(context: Context, build: Build = make_decider) -> None:
         await _Tenure(context, leader).run()
 
     try:
-        await first_of(when_elected(context, name, lead), stand_by())
+        await first_of(when_elected(context, context.service, lead), stand_by())
     finally:
         context.metrics.sources.pop(context.service, None)
         await leader.close()
@@ -111,9 +111,14 @@ class _Tenure:
             self._decisions.labels(self._context.service, kind.__name__).inc(count)
         self._set_aside.inc(len(step.rejected))
         logger = structlog.get_logger()
-        if self._context.service == SCHEDULER:
+        if self._context.service in (SCHEDULER, SHADOW):
             for letter in step.rejected[:_REJECTIONS_LOGGED]:
                 logger.warning("event set aside", offset=letter.offset, cause=letter.cause)
+        if self._context.service == SHADOW:
+            for found in step.decisions:
+                if isinstance(found, Disagreement):
+                    about = {"pod": f"{found.namespace}/{found.name}", "node": found.node}
+                    logger.warning("disagreement", reason=found.reason, **about, message=found.message)
         logger.debug(
             "round", number=step.round.number, inputs=len(step.inputs), decisions=len(step.decisions)
         )

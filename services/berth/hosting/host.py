@@ -13,7 +13,7 @@ import structlog
 
 from berth import __version__
 from berth.bus.connect import Location, open_log
-from berth.bus.log import DECIDERS, EVENTS, Log
+from berth.bus.log import DECIDER_NAMES, EVENTS, Log
 from berth.config.settings import Config
 from berth.hosting import deciding
 from berth.hosting.context import Context, Listen
@@ -23,7 +23,7 @@ from berth.hosting.supervisor import Serve, supervise, when_elected
 from berth.model.errors import UnavailableError
 
 _ELECTED = ("source", "sink")
-_WRITERS = (*_ELECTED, *DECIDERS)
+_WRITERS = (*_ELECTED, *DECIDER_NAMES)
 _DRAIN_SECONDS = 15
 _PROBE_SECONDS = 5
 
@@ -38,7 +38,6 @@ class Plan:
     kube_context: str | None = None
     health: Listen | None = None
     listens: Mapping[str, Listen] = field(default_factory=dict)
-    shadow: bool = False
 
 
 def run_until_signalled(plan: Plan) -> None:
@@ -56,7 +55,7 @@ def run_until_signalled(plan: Plan) -> None:
 
 
 def _entry(service: str) -> Serve:
-    if service in DECIDERS:
+    if service in DECIDER_NAMES:
         return deciding.serve
     serve: Serve = importlib.import_module(f"berth.{service}.service").serve
     return partial(when_elected, name=service, serve=serve) if service in _ELECTED else serve
@@ -101,7 +100,6 @@ class Host:
             kubeconfig=plan.kubeconfig,
             kube_context=plan.kube_context,
             listen=plan.listens.get(service),
-            shadow=plan.shadow,
             metrics=self._metrics,
             stop=self._stop,
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 import structlog
 
-from berth.bus.log import FencedError, Term
+from berth.bus.log import LogUnavailableError, Term
 from berth.hosting.context import Context
 from berth.hosting.racing import first_of, pause
 from berth.model.errors import UnavailableError
@@ -16,9 +16,8 @@ Serve = Callable[[Context], Coroutine[Any, Any, None]]
 
 FIRST_BACKOFF_SECONDS = 0.25
 MAX_BACKOFF_SECONDS = 5
-# A failure this soon, from a service that has never worked, is more likely a wrong setting than an outage.
+# If the cluster fails a service this soon, before it has ever worked, a setting is likely to be wrong.
 _START_UP_SECONDS = 60
-_STANDBY_AFTER_SECONDS = 1
 
 
 async def supervise(context: Context, serve: Serve) -> None:
@@ -31,7 +30,7 @@ async def supervise(context: Context, serve: Serve) -> None:
             await serve(context)
         except UnavailableError as error:
             starting = not context.has_worked and loop.time() - born < _START_UP_SECONDS
-            if starting and not isinstance(error, FencedError):
+            if starting and not isinstance(error, LogUnavailableError):
                 raise
             context.not_ready(str(error))
         if loop.time() - began > 2 * MAX_BACKOFF_SECONDS:
@@ -44,26 +43,25 @@ async def when_elected(context: Context, name: str, serve: Serve) -> None:
     """Serves for one term. Whatever ends it, the process leaves the group and so rejoins as a standby."""
     leading = context.metrics.gauge("leader", "1 while this process leads the service.", ["service"])
     leading.labels(context.service).set(0)
+
+    def stand_by() -> None:
+        # A standby counts as ready, or a rolling upgrade would wait for it for ever.
+        if context.trouble:
+            structlog.get_logger().info("standing by", service=context.service)
+        context.trouble = ""
+
     async with AsyncExitStack() as stack:
         terms: list[Term] = []
 
         async def stand() -> None:
-            terms.append(await stack.enter_async_context(context.log.leadership(name)))
+            terms.append(await stack.enter_async_context(context.log.leadership(name, stand_by)))
 
-        await first_of(stand(), _stand_by(context))
+        await first_of(stand(), context.stop.wait())
         if context.stop.is_set():
             return
         structlog.get_logger().info("elected")
+        context.trouble = context.trouble or "taking over"
         leading.labels(context.service).set(1)
         stack.callback(leading.labels(context.service).set, 0)
         if await first_of(serve(context), terms[0].ended()):
             context.not_ready("another process has been elected")
-
-
-async def _stand_by(context: Context) -> None:
-    """A standby counts as ready, or a rolling upgrade would wait for it for ever."""
-    await pause(context.stop, _STANDBY_AFTER_SECONDS)
-    if not context.stop.is_set():
-        structlog.get_logger().info("standing by")
-        context.trouble = ""
-        await context.stop.wait()

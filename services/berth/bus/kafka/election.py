@@ -54,8 +54,9 @@ class Ballot:
 class _Candidacy:
     """Lives on the service's loop. Only `_stand` and `_belong` run on the election's thread."""
 
-    def __init__(self, endpoint: Endpoint, name: str) -> None:
+    def __init__(self, endpoint: Endpoint, name: str, on_standby: Callable[[], None]) -> None:
         self._endpoint = endpoint
+        self._on_standby = on_standby
         self._group = endpoint.named(name)
         self._home = asyncio.get_running_loop()
         self._loop = asyncio.new_event_loop()
@@ -86,6 +87,8 @@ class _Candidacy:
         elif leading_as:
             self._leading_as = leading_as
             self._settled.set()
+        else:
+            self._on_standby()
 
     def _finish(self, failure: Exception | None) -> None:
         self._failure = failure
@@ -146,8 +149,8 @@ class _Candidacy:
 
 
 @asynccontextmanager
-async def leadership(endpoint: Endpoint, name: str) -> AsyncIterator[Term]:
-    candidacy = _Candidacy(endpoint, name)
+async def leadership(endpoint: Endpoint, name: str, on_standby: Callable[[], None]) -> AsyncIterator[Term]:
+    candidacy = _Candidacy(endpoint, name, on_standby)
     try:
         await candidacy.elected()
         yield candidacy

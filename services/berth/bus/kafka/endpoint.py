@@ -12,8 +12,8 @@ from aiokafka import errors
 from aiokafka.helpers import create_ssl_context
 
 from berth.bus.connect import Location, Security
-from berth.bus.log import FencedError
-from berth.model.errors import BerthError, InputError, UnavailableError
+from berth.bus.log import FencedError, LogUnavailableError
+from berth.model.errors import BerthError, InputError
 
 FORMAT_HEADER = "berth-format"
 # aiokafka retries most requests for ever, so each call gets a deadline from outside.
@@ -78,7 +78,9 @@ class Endpoint:
                 "docs/log.md lists the ACLs that each service needs"
             )
         cause = "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
-        return UnavailableError(f"cannot {doing} (Kafka at {self.address}): {cause}")
+        if isinstance(error, errors.KafkaConnectionError):
+            cause = "no connection"
+        return LogUnavailableError(f"cannot {doing} (Kafka at {self.address}): {cause}")
 
 
 def _security_options(security: Security) -> dict[str, Any]:

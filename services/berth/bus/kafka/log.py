@@ -1,6 +1,6 @@
 """The log port on Kafka: every topic has one partition, and every name has the topic prefix."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 from berth.bus.connect import Location
@@ -65,9 +65,9 @@ class KafkaLog:
         return committer
 
     @asynccontextmanager
-    async def leadership(self, name: str) -> AsyncIterator[Term]:
+    async def leadership(self, name: str, on_standby: Callable[[], None]) -> AsyncIterator[Term]:
         self._must_write()
-        async with election.leadership(self._endpoint, name) as term:
+        async with election.leadership(self._endpoint, name, on_standby) as term:
             yield term
 
     async def load_offsets(self, service: str) -> dict[str, int]:

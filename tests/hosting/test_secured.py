@@ -1,0 +1,138 @@
+"""Services on a broker with TLS, SCRAM and the ACLs that docs/log.md lists, through an outage."""
+
+import asyncio
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+from aiokafka.client import AIOKafkaClient
+from aiokafka.protocol.admin import CreateAclsRequest
+
+from berth.bus.connect import Location, Security, open_log
+from berth.bus.kafka.endpoint import DeniedError
+from berth.bus.log import EVENTS, commands_topic
+from berth.bus.replay import Replay, Tally
+from berth.bus.trimming import plan_trim
+from berth.config.loading import load_config
+from berth.config.text import Document
+from berth.hosting.host import Host, Plan
+from berth.hosting.logs import configure_logging
+from berth.localstack import kafka as local
+from berth.model.errors import UnavailableError
+from tests.support.logs import until
+from tests.support.stack import node, pod
+from tests.support.toy_decider import pod_seen
+
+pytestmark = pytest.mark.real
+
+SERVICES = ("source", "sink", "scheduler", "autoscaler", "evictor")
+PASSWORDS = {user: f"hunter2-{user}" for user in (*SERVICES, "console", "operator")}
+# The protocol's numbers.
+RESOURCES = {"Topic": 2, "Group": 3, "TransactionalId": 5}
+OPERATIONS = {"Read": 3, "Write": 4, "Create": 5, "Delete": 6, "DescribeConfigs": 10}
+LITERAL, PREFIXED, ALLOW = 3, 4, 3
+
+
+def documented_acls():
+    text = (Path(__file__).parents[2] / "docs" / "log.md").read_text()
+    for row in re.findall(rf"^\| (.+ \| (?:{'|'.join(RESOURCES)}) \| .+) \|$", text, re.MULTILINE):
+        users, (resource,), names, operations = (
+            cell.replace("`", "").split(", ") for cell in row.split(" | ")
+        )
+        for user in users:
+            for name in names:
+                pattern = PREFIXED if name == "*" else LITERAL
+                target = "berth." + name.replace("NAME", user).rstrip("*")
+                for operation in operations:
+                    yield (
+                        RESOURCES[resource],
+                        target,
+                        pattern,
+                        f"User:{user}",
+                        "*",
+                        OPERATIONS[operation],
+                        ALLOW,
+                    )
+
+
+async def grant(address):
+    client = AIOKafkaClient(bootstrap_servers=address)
+    await client.bootstrap()
+    for acl in documented_acls():
+        response = await client.send(client.get_random_node(), CreateAclsRequest(*acl))
+        assert response.creation_responses[0][0] == 0
+    await client.close()
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    with local.Kafka(tmp_path_factory.mktemp("secured"), security=local.Security(PASSWORDS)) as started:
+        asyncio.run(grant(started.address))
+        yield started
+
+
+def as_user(broker, user, **changes):
+    security = Security(ca_file=str(broker.ca_file), username=user, password=PASSWORDS[user])
+    return Location(kafka=broker.secure_address, security=dataclasses.replace(security, **changes))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"password": "hunter2-wrong"}, "invalid credentials"),
+        ({"ca_file": None, "tls": True}, "certificate verify failed"),
+        ({"ca_file": None}, "whether it wants TLS or SASL"),
+        ({"username": None}, "whether it wants TLS or SASL"),
+    ],
+    ids=["password", "authority", "no TLS", "no SASL"],
+)
+async def test_a_wrong_setting_is_named(broker, changes, message):
+    with pytest.raises(UnavailableError, match=message) as raised:
+        async with open_log(as_user(broker, "console", **changes)):
+            pass
+    assert "hunter2" not in str(raised.value)
+
+
+async def test_each_service_works_with_its_own_acls_and_rides_out_a_broker_restart(broker, api, capsys):
+    async def bind(name):
+        api.create(pod(name))
+        await until(
+            lambda: any(task.done() for task in running) or api.get("Pod", name)["spec"].get("nodeName")
+        )
+        assert [task.result() for task in running if task.done()] == []
+
+    configure_logging("json", "debug")
+    config = load_config(None, [Document({"eviction": {"hard": {"memory.available": "1Mi"}}}, "test", 1)])
+    stop = asyncio.Event()
+    plans = [Plan((name,), config, as_user(broker, name), str(api.kubeconfig)) for name in SERVICES]
+    hosts = [Host(plan, stop) for plan in plans]
+    running = [asyncio.create_task(host.run()) for host in hosts]
+    try:
+        api.create(node("n"))
+        await bind("before")
+        await until(lambda: not any(host.troubles() for host in hosts))
+        broker.kill()
+        await until(lambda: all(host.troubles() for host in hosts))
+        await asyncio.to_thread(broker.start)
+        await bind("after")
+        await until(lambda: not any(host.troubles() for host in hosts))
+    finally:
+        stop.set()
+        await asyncio.gather(*running)
+
+    logged = capsys.readouterr().err
+    assert "not ready" in logged
+    assert "hunter2" not in logged + repr(plans)
+    async with open_log(as_user(broker, "console")) as log:
+        tally = Tally()
+        assert [each async for each in Replay().differences(log, "scheduler", tally)] == []
+        assert tally.decisions >= 2
+    for user, topic in (("scheduler", EVENTS), ("source", commands_topic("scheduler"))):
+        async with open_log(as_user(broker, user), writes=True) as log:
+            with pytest.raises(DeniedError, match="ACLs"):
+                await log.append(topic, [pod_seen("forged")])
+    async with open_log(as_user(broker, "operator"), writes=True) as log:
+        assert await plan_trim(log, 0)
+        await log.trim(EVENTS, 1)
+        await log.reset()

@@ -1,0 +1,107 @@
+"""The shell around a service, on a log in memory."""
+
+import asyncio
+from functools import partial
+
+import pytest
+
+from berth.bus.local import LocalLog
+from berth.bus.log import EVENTS, LogUnavailableError, commands_topic, snapshots_topic
+from berth.bus.memory import MemoryStore
+from berth.config.settings import Config
+from berth.hosting import deciding, supervisor
+from berth.hosting.context import Context
+from berth.hosting.supervisor import supervise
+from berth.model.commands import Bind
+from berth.model.errors import InputError, UnavailableError
+from tests.support.logs import records_of, until
+from tests.support.toy_decider import Toy, pod_seen, pods_seen
+
+COMMANDS = commands_topic("scheduler")
+
+
+@pytest.fixture(autouse=True)
+def short_backoff(monkeypatch):
+    monkeypatch.setattr(supervisor, "FIRST_BACKOFF_SECONDS", 0.01)
+
+
+@pytest.mark.parametrize(("worked", "error"), [(False, UnavailableError), (True, InputError)])
+async def test_a_wrong_setting_ends_the_service(worked, error):
+    async def serve(context):
+        if worked:
+            context.ready()
+        raise error("wrong")
+
+    with pytest.raises(error):
+        await supervise(Context("source", Config()), serve)
+
+
+@pytest.mark.parametrize(("worked", "error"), [(True, UnavailableError), (False, LogUnavailableError)])
+async def test_an_outage_is_waited_out_as_not_ready(worked, error):
+    troubles = []
+
+    async def serve(context):
+        troubles.append(context.trouble)
+        if worked and len(troubles) == 1:
+            context.ready()
+        if len(troubles) < 3:
+            raise error("gone")
+        context.stop.set()
+
+    await supervise(Context("source", Config()), serve)
+    assert troubles == ["starting", "gone", "gone"]
+
+
+class Unreliable(MemoryStore):
+    """Fails the first commit of a bind, before or after writing it."""
+
+    def __init__(self, lands):
+        super().__init__()
+        self.lands, self.failed = lands, False
+
+    def append(self, topic, records):
+        if self.failed or not isinstance(records[-1], Bind):
+            return super().append(topic, records)
+        self.failed = True
+        if self.lands:
+            super().append(topic, records)
+        raise UnavailableError("no reply")
+
+
+def scheduler_on(store):
+    context = Context("scheduler", Config(), LocalLog(store))
+    return context, asyncio.create_task(supervise(context, partial(deciding.serve, build=Toy)))
+
+
+def lag_is_zero(context):
+    return (
+        context.metrics.registry.get_sample_value("berth_lag_records", {"service": "scheduler", "reason": ""})
+        == 0
+    )
+
+
+@pytest.mark.parametrize("lands", [False, True])
+async def test_after_an_unclear_commit_the_log_decides_and_no_pod_is_bound_twice(lands):
+    store = Unreliable(lands)
+    context, running = scheduler_on(store)
+    await context.log.append(EVENTS, [pod_seen("a")])
+    await until(lambda: store.failed)
+    await context.log.append(EVENTS, [pod_seen("b")])
+    await until(
+        lambda: lag_is_zero(context) and getattr(store.read(COMMANDS, 0)[-1].record, "uid", "") == "b"
+    )
+    context.stop.set()
+    await running
+    assert [bind.uid for bind in await records_of(context.log, COMMANDS, Bind)] == ["a", "b"]
+
+
+async def test_snapshots_are_written_unasked_and_bad_events_are_counted():
+    store = MemoryStore()
+    context, running = scheduler_on(store)
+    await context.log.append(EVENTS, [*pods_seen(10_001), pod_seen("")])
+    await until(lambda: store.bounds(snapshots_topic("scheduler")).end)
+    exposition = context.metrics.exposition().decode()
+    context.stop.set()
+    await running
+    assert 'berth_dead_letters_total{service="scheduler"} 1.0' in exposition
+    assert 'berth_pending_pods{reason="Waiting",service="scheduler"}' in exposition
