@@ -111,11 +111,11 @@ class Backlog:
         return line
 
     def _after_departure(self, line: Line, uid: str) -> None:
-        awaited_reclaim = uid in self.reclaims
-        self.reclaims.set(uid, None)
+        if awaited_reclaim := uid in self.reclaims:
+            self.reclaims.set(uid, None)
         # It may have stood in another's way to a queue's quota.
         self._roster.ledger.version += 1
-        if not line.tickets:
+        if not line.reports:
             del self.lines[line.key]
             self.parking.forget(line)
             self.unreported.pop(line, None)

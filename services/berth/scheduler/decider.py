@@ -100,7 +100,7 @@ class Scheduler(WorldDecider):
                 # Freed room may suit a line that this pass left out or has passed, so it starts over.
                 if cluster.changes & changes.ROOM_FREED or self._must_stop(outbox):
                     break
-                turns.finish(again=moved and bool(line.tickets))
+                turns.finish(again=moved and bool(line.reports))
             if len(outbox.decisions) == decided:
                 return True
 

@@ -19,7 +19,7 @@ def ticket_of(state: PodState) -> Ticket:
 
 
 class Line:
-    __slots__ = ("app", "key", "kind", "priority", "reports", "tickets", "tried_at")
+    __slots__ = ("app", "first", "key", "kind", "priority", "reports", "tickets", "tried_at")
 
     def __init__(self, key: Hashable, kind: int, app: App, priority: int) -> None:
         self.key = key
@@ -28,6 +28,7 @@ class Line:
         self.app = app
         self.priority = priority
         self.tickets: SortedList[Ticket] = SortedList()
+        self.first: Ticket = (0, 0, "")
         # Its pods by the reason and message that they last got.
         self.reports: dict[Report, dict[str, None]] = {}
         # The cluster's version when it last failed, if that is still to be trusted.
@@ -35,15 +36,17 @@ class Line:
 
     @property
     def head(self) -> str:
-        return self.tickets[0][2]
+        return self.first[2]
 
     def seniority(self) -> Ticket:
         """A gang stands where its first pod does, however late its placeholders were made."""
         if self.kind == GANG and (record := self.app.record) is not None:
             return (record.created_ms, record.arrival, "")
-        return self.tickets[0]
+        return self.first
 
     def add(self, ticket: Ticket, report: Report) -> None:
+        if not self.reports or ticket < self.first:
+            self.first = ticket
         self.tickets.add(ticket)
         self.reports.setdefault(report, {})[ticket[2]] = None
 
@@ -52,3 +55,5 @@ class Line:
         del self.reports[report][ticket[2]]
         if not self.reports[report]:
             del self.reports[report]
+        if self.reports and ticket == self.first:
+            self.first = self.tickets[0]

@@ -1,6 +1,5 @@
 """Berth's pods, grouped by application and charged to queues. All of it follows from the state."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -35,6 +34,7 @@ class App:
         self.declarers: dict[str, None] = {}
         self.placeholders: dict[str, None] = {}
         self.requests: dict[str, PlaceholderRequest] = {}
+        # Kept only when there are queues.
         self.used: Amounts = {}
         self.leaving: Amounts = {}
 
@@ -67,7 +67,8 @@ class Roster:
         self.ledger = Ledger(world, queue_tree(world.config))
         self.apps: dict[str, App] = {}
         self.app_of: dict[str, App] = {}
-        self.priorities: Counter[int] = Counter()
+        # How many placed pods have each priority.
+        self.priorities: dict[int, int] = {}
         self.gangs: dict[str, None] = {}
         self.reserving: dict[str, App] = {}
         self.gangs_version = 0
@@ -77,6 +78,7 @@ class Roster:
         self.stale: dict[str, None] = {}
         self.unnoticed: dict[str, None] = {}
         self.untended: dict[str, None] = {}
+        self._suspect: dict[str, None] = {}
         self._requests: dict[str, PlaceholderRequest] = {}
         world.pods.observer = self._on_pod
         for state in world.pods.by_uid.values():
@@ -153,7 +155,7 @@ class Roster:
     def _enrol(self, uid: str, was: App | None, state: PodState | None) -> App | None:
         if was is not None:
             del self.app_of[uid]
-            for group in (was.members, was.declarers, was.placeholders):
+            for group in (was.members, was.declarers, was.placeholders, self._suspect):
                 group.pop(uid, None)
         if state is None or not is_ours(pod := state.pod, self.world.config):
             return None
@@ -165,6 +167,8 @@ class Roster:
             app.members[uid] = None
             if pod.annotations and task_groups_text(pod):
                 app.declarers[uid] = None
+        if warnings(pod):
+            self._suspect[uid] = None
         if self._requests and pod.key in self._requests:
             self.put_request(pod.key, None)
         if app.record is None and self.ledger.tree is not None:
@@ -180,15 +184,17 @@ class Roster:
         if state.bind_id:
             self.queued_binds += sign * state.bind_queued
             _include(self.assumed, pod.uid, sign)
-        if (pod.annotations or pod.labels) and not state.noticed and warnings(pod):
+        if self._suspect and pod.uid in self._suspect and not state.noticed:
             _include(self.unnoticed, pod.uid, sign)
         if app.placeholders or app.declarers or (app.record is not None and app.record.gang):
             self.untended[app.key] = None
         if occupant is not None:
-            self.priorities[pod.spec.priority] += sign
-            if not self.priorities[pod.spec.priority]:
-                del self.priorities[pod.spec.priority]
-            self._charge(app, {**occupant.requests, PODS: 1}, state.leaving, sign)
+            priority = pod.spec.priority
+            self.priorities[priority] = count = self.priorities.get(priority, 0) + sign
+            if not count:
+                del self.priorities[priority]
+            if self.ledger.tree is not None:
+                self._charge(app, {**occupant.requests, PODS: 1}, state.leaving, sign)
 
     def _charge(self, app: App, amounts: Amounts, leaving: bool, sign: int) -> None:
         was_running = app.running
