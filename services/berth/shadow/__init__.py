@@ -1,0 +1,1 @@
+"""Judges the work of another scheduler from the events alone."""
