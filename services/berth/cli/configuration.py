@@ -1,10 +1,12 @@
 """Loads the configuration for a subcommand."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
+from berth.config.canonical import config_text
 from berth.config.loading import load_config
 from berth.config.settings import Config
 from berth.config.text import Document
@@ -19,3 +21,17 @@ def configured(
     for warning in config_warnings(config):
         click.echo(f"berth: warning: {warning}", err=True)
     return config
+
+
+def overridden(documents: Sequence[Document], recorded: Config) -> Config:
+    """A recorded configuration with the documents' keys changed."""
+    base = Document(json.loads(config_text(recorded)), "the recorded configuration", 1)
+    return load_config(None, [base, *documents])
+
+
+def naming_prefix(documents: Sequence[Document]) -> Config | None:
+    """The documents' configuration, if they say where in Kafka the log is."""
+    named = any(
+        isinstance(document.value, dict) and "topicPrefix" in document.value for document in documents
+    )
+    return configured(None, documents) if named else None

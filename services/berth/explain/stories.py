@@ -11,6 +11,7 @@ from berth.model.eviction import EvictionAdvice
 from berth.model.pods import Pod
 from berth.model.records import Record
 from berth.model.scaling import ScaleVerdict
+from berth.model.shadow import Disagreement
 
 MAX_HAPPENINGS = 200
 _OPENING_KEPT = 20
@@ -113,6 +114,6 @@ def _sentence(record: Record, uid: str) -> str:
             return f"the {record.command_type} did not take effect: {record.reason}{detail}"
         case CommandDeferred():
             return f"a command is put aside: {record.message}"
-        case ScaleVerdict():
+        case ScaleVerdict() | Disagreement():
             return record.message
     return ""

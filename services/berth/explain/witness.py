@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from msgspec.structs import replace
+
 from berth.config.settings import Config
 from berth.explain import stories
 from berth.explain.fitting import judge_choice
@@ -15,6 +17,7 @@ from berth.model.eviction import EvictionAdvice
 from berth.model.pods import Pod
 from berth.model.records import Decision, Record
 from berth.model.scaling import ScaleVerdict
+from berth.model.shadow import Disagreement
 from berth.model.state import PodState
 from berth.placement.hosts import Occupant
 from berth.scheduler.decider import Scheduler
@@ -41,17 +44,19 @@ def matches(pod: Pod, query: str) -> bool:
 
 
 class Witness(Scheduler):
-    def __init__(self, config: Config, interest: Interest) -> None:
+    def __init__(self, config: Config, interest: Interest = NOBODY) -> None:
         super().__init__(config)
         self.stories: dict[str, Story] = {}
         self.actions: deque[Action] = deque(maxlen=MAX_ACTIONS)
         self.failures: OrderedDict[str, Outcome] = OrderedDict()
         # The time of the round that is being folded.
         self.clock_ms = 0
+        self.has_forgotten = False
         self._interest = interest
         self._ended: OrderedDict[str, None] = OrderedDict()
         self._verdicts: WeakKeyDictionary[App, ScaleVerdict] = WeakKeyDictionary()
-        self._cause: Record | None = None
+        # The record that is being applied. None while a snapshot is restored.
+        self.cause: Record | None = None
         self._eavesdrop()
 
     def configure(self, config: Config) -> None:
@@ -59,8 +64,8 @@ class Witness(Scheduler):
         self._eavesdrop()
 
     def apply(self, record: Record) -> None:
-        self._cause = record
-        if isinstance(record, PodOrder):
+        self.cause = record
+        if isinstance(record, PodOrder | Disagreement):
             self.hear(record)
         elif isinstance(record, Fact) and not self.world.producers.is_stale(record):
             self._note_fact(record)
@@ -82,6 +87,21 @@ class Witness(Scheduler):
             if self._interest.judges and isinstance(decision, Bind):
                 story.choice = (decision, judge_choice(self.world, story.pod, decision))
 
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new is not None:
+            (self._arrived if old is None else self._changed)(new)
+        elif old is not None:
+            self._left(old)
+
+    def time_of(self, record: Record | None) -> int:
+        """A producer's own time counts only where it falls between the last round and this one."""
+        at_ms = getattr(record, "at_ms", 0)
+        return max(at_ms, self.world.now_ms) if 0 < at_ms <= self.clock_ms else self.clock_ms
+
+    def last_sight(self, pod: Pod) -> Pod:
+        """A pod that is leaving the state, as the record that ends it shows it."""
+        return self.cause.pod if isinstance(self.cause, PodSeen) and self.cause.pod.uid == pod.uid else pod
+
     def _members_to_tell(self, verdict: ScaleVerdict) -> list[str]:
         """A gang's verdicts name its placeholders, and people ask about its members."""
         app = self.roster.apps.get(verdict.application)
@@ -98,18 +118,13 @@ class Witness(Scheduler):
         ) -> None:
             if roster is not None:
                 roster(old, new, before, after)
-            if new is None and old is not None:
-                self._left(old.pod)
-            elif new is not None and old is None:
-                self._arrived(new.pod)
-            elif new is not None and old is not None and new.pod is not old.pod:
-                self._changed(new.pod)
+            if old is None or new is None or new.pod is not old.pod:
+                self.pod_changed(old.pod if old else None, new.pod if new else None)
 
         self.world.pods.observer = observer
 
     def _time(self) -> int:
-        at_ms = getattr(self._cause, "at_ms", 0)
-        return max(at_ms, self.world.now_ms) if 0 < at_ms <= self.clock_ms else self.clock_ms
+        return self.time_of(self.cause)
 
     def _note_fact(self, fact: Fact) -> None:
         if isinstance(fact, PodSeen):
@@ -132,7 +147,7 @@ class Witness(Scheduler):
         story = self.stories.setdefault(pod.uid, Story(pod))
         story.pod = pod
         self._ended.pop(pod.uid, None)
-        if self._cause is None:
+        if self.cause is None:
             where = f"on {pod.node}" if pod.node else "there"
             story.add(
                 self.world.now_ms, Sighting(stories.FOUND, f"was already {where} where the reading begins")
@@ -152,13 +167,13 @@ class Witness(Scheduler):
             story.pod = pod
 
     def _left(self, pod: Pod) -> None:
-        story, cause = self.stories.get(pod.uid), self._cause
+        story, cause = self.stories.get(pod.uid), self.cause
         if story is None:
             return
         ending = stories.DELETED
-        if isinstance(cause, PodSeen) and cause.pod.uid == pod.uid:
-            self._changed(cause.pod)
-            ending = Sighting(stories.FINISHED, f"ended with the phase {cause.pod.phase}")
+        if (last := self.last_sight(pod)).finished:
+            self._changed(replace(last, node=last.node or pod.node))
+            ending = Sighting(stories.FINISHED, f"ended with the phase {last.phase}")
         elif isinstance(cause, PodSeen):
             ending = ending._replace(message=f"was replaced by a pod of the same name, UID {cause.pod.uid}")
         elif isinstance(cause, ListEnded):
@@ -167,3 +182,4 @@ class Witness(Scheduler):
         self._ended[pod.uid] = None
         if len(self._ended) > MAX_ENDED_STORIES:
             del self.stories[self._ended.popitem(last=False)[0]]
+            self.has_forgotten = True

@@ -9,7 +9,7 @@ from berth.bus.log import SHADOW, Log
 from berth.explain.answers import Choice, Explanation
 from berth.explain.queues import QueueUse, queue_uses
 from berth.explain.why import choose, explain
-from berth.explain.witness import Interest, matches
+from berth.explain.witness import Interest, Witness, matches
 from berth.explain.wording import counted, printable
 from berth.hindsight.playback import Playback, Progress, open_playback, scheduler_name
 from berth.model.commands import Bind
@@ -30,7 +30,7 @@ async def ask_why(
     log: Log, query: str, start_ms: int, at_ms: int | None, progress: Progress | None = None
 ) -> Explanation:
     interest = Interest(partial(matches, query=query), judges=True)
-    async with open_playback(log, None, interest, followers=True) as playback:
+    async with open_playback(log, None, partial(Witness, interest=interest), followers=True) as playback:
         await play_to(playback, at_ms, progress)
         unread = await playback.read_ahead() if at_ms is None else 0
     witness, now_ms = playback.witness, playback.now_ms if at_ms is None else at_ms
@@ -43,14 +43,14 @@ async def ask_why(
     answer = explain(found, witness.roster, choice, start_ms, now_ms)
     notes = [f"The scheduler has yet to read {counted(unread, 'event')}, shown here."] if unread else []
     if await scheduler_name(log) == SHADOW:
-        notes.append("This is a shadow log: none of Berth's decisions in it took effect.")
+        notes.append("This is a shadow log: another scheduler placed the pods, and Berth only watched.")
     return replace(answer, notes=[*answer.notes, *notes])
 
 
 async def judge_again(log: Log, bind: Bind) -> Choice | None:
     """Starts from the last snapshot before the Bind. None if the log no longer reaches that far."""
     interest = Interest(lambda pod: pod.uid == bind.uid, judges=True)
-    async with open_playback(log, bind.at_ms - 1, interest) as playback:
+    async with open_playback(log, bind.at_ms - 1, partial(Witness, interest=interest)) as playback:
         await playback.play(bind.at_ms)
     story = playback.witness.stories.get(bind.uid) if playback.machine.started else None
     return story.choice[1] if story and story.choice else None

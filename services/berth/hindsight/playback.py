@@ -11,10 +11,12 @@ from berth.bus.cursor import Recorded, RoundCursor
 from berth.bus.history import LATEST, History, open_history, recorded_deciders
 from berth.bus.log import DECIDERS, EVENTS, SCHEDULER, SHADOW, Log, commands_topic
 from berth.bus.machine import Step
-from berth.explain.witness import NOBODY, Interest, Witness
+from berth.config.settings import Config
+from berth.explain.witness import Witness
 from berth.model.errors import InputError
 
 Progress = Callable[[int], object]
+Build = Callable[[Config], Witness]
 
 
 async def scheduler_name(log: Log) -> str | None:
@@ -43,8 +45,9 @@ class Follower:
 
 
 class Playback:
-    def __init__(self, log: Log, history: History, followers: list[Follower], interest: Interest) -> None:
-        self.machine = history.machine(build=lambda _, config: Witness(config, interest))
+    def __init__(self, log: Log, history: History, followers: list[Follower], build: Build) -> None:
+        self.machine = history.machine(build=lambda _, config: build(config))
+        self.from_snapshot = history.start is not None
         self._log = log
         self._history = history
         self._followers = followers
@@ -99,7 +102,7 @@ class Playback:
 
 @asynccontextmanager
 async def open_playback(
-    log: Log, since_ms: int | None, interest: Interest = NOBODY, *, followers: bool = False
+    log: Log, since_ms: int | None, build: Build = Witness, *, followers: bool = False
 ) -> AsyncIterator[Playback]:
     """It starts from the newest snapshot up to `since_ms`, or with None as early as the log allows."""
     name = await scheduler_name(log)
@@ -111,6 +114,6 @@ async def open_playback(
         for other in DECIDERS[1:] if followers and name == SCHEDULER else ():
             others.append(Follower(log, other, (await log.bounds(commands_topic(other))).start))
             await stack.enter_async_context(aclosing(others[-1].rounds.cursor))
-        playback = Playback(log, history, others, interest)
+        playback = Playback(log, history, others, build)
         await playback.look_for_more()
         yield playback

@@ -1,0 +1,183 @@
+"""What a log's world asked of Berth, with all that Berth itself brought about taken out."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from berth.model.commands import (
+    DRAIN_TAINT,
+    Bind,
+    CreatePlaceholder,
+    DeletePlaceholder,
+    Evict,
+    FailPod,
+    ScaleGroup,
+)
+from berth.model.events import Outcome
+from berth.model.nodes import NODE_GROUP_LABEL, Node
+from berth.model.objects import Budget, NodeGroup, Object, key_of
+from berth.model.pods import Pod
+from berth.model.records import Decision
+from berth.model.storage import Claim, Volume
+from berth.model.usage import Usage
+from berth.state.world import World
+
+
+class Arrival(NamedTuple):
+    """An object that appears, changes or goes, or a usage sample."""
+
+    at_ms: int
+    item: Pod | Node | Object | Usage
+    gone: bool = False
+
+
+@dataclass(slots=True)
+class Life:
+    """When a recorded pod started and ended. An end that Berth caused is left out."""
+
+    first: Pod
+    given: Pod
+    """The last version that is input."""
+    started_ms: int | None = None
+    terminating_ms: int | None = None
+    gone_ms: int | None = None
+    phase: str = ""
+    """Succeeded or Failed, if it finished and was not deleted."""
+    assigned: bool = False
+    ended_by: str = ""
+    """The command of Berth's that ended it."""
+    ended_ms: int = 0
+    linger_ms: int | None = None
+    """How long it took to go after that command."""
+    replaces: str = ""
+    """The evicted pod that its controller created it for."""
+
+
+class Workload:
+    """It is told of every decision, and of every change in the recorded world once the window is open."""
+
+    def __init__(self, world: World, *, shadow: bool) -> None:
+        self.arrivals: list[Arrival] = []
+        self.lives: dict[str, Life] = {}
+        self._world = world
+        self._shadow = shadow
+        self._given: dict[tuple[type, str], Node | Object] = {}
+        self._placeholders: set[str] = set()
+        self._sizes: dict[str, int] = {}
+        self._members: defaultdict[str, set[str]] = defaultdict(set)
+        # Berth's own: the UIDs of nodes that it bought and claims that it settled, and nodes that it removed.
+        self._caused: set[str] = set()
+        self._removed: set[str] = set()
+        self._disturbed: set[str] = set()
+        self._unreplaced: defaultdict[str, deque[str]] = defaultdict(deque)
+
+    def decided(self, decision: Decision) -> None:
+        match decision:
+            case CreatePlaceholder():
+                self._placeholders.add(f"{decision.namespace}/{decision.name}")
+            case Bind() if life := self.lives.get(decision.uid):
+                life.assigned = True
+                self._caused.update(binding.claim_uid for binding in decision.volumes)
+            case Evict() | DeletePlaceholder() | FailPod():
+                self._end(decision.uid, decision.id, decision.at_ms)
+            case ScaleGroup() if decision.provider == "local":
+                self._sizes[decision.group] = decision.size
+                self._removed.update(decision.remove)
+                for state in (state for node in decision.remove for state in self._world.pods_on(node)):
+                    self._end(state.pod.uid, decision.id, decision.at_ms)
+
+    def failed(self, outcome: Outcome) -> None:
+        life = self.lives.get(outcome.target)
+        if life is None or life.ended_by != outcome.command_id:
+            return
+        life.ended_by = ""
+        if life.linger_ms is not None:
+            life.gone_ms, life.linger_ms = life.ended_ms + life.linger_ms, None
+
+    def pod_arrived(self, at_ms: int, pod: Pod, *, at_opening: bool = False) -> None:
+        host = self._world.get(Node, pod.node)
+        if not at_opening and (pod.key in self._placeholders or (host and host.uid in self._caused)):
+            self._placeholders.discard(pod.key)
+            return
+        life = self.lives[pod.uid] = Life(pod, _as_submitted(pod), started_ms=at_ms if pod.node else None)
+        victims = self._unreplaced.get(pod.owner.uid) if pod.owner and not pod.node else None
+        while victims and not life.replaces:
+            victim = victims.popleft()
+            life.replaces = victim if self.lives[victim].ended_by else ""
+        self.arrivals.append(Arrival(at_ms, pod))
+
+    def pod_changed(self, at_ms: int, pod: Pod) -> None:
+        life = self.lives.get(pod.uid)
+        if life is None:
+            return
+        if pod.node and life.started_ms is None:
+            life.started_ms = at_ms
+            if not life.assigned and not self._shadow:
+                self.arrivals.append(Arrival(at_ms, replace(pod, terminating=False)))
+        if pod.terminating and life.terminating_ms is None and not life.ended_by:
+            life.terminating_ms = at_ms
+        if (submitted := _as_submitted(pod)) != life.given:
+            life.given = submitted
+            self.arrivals.append(Arrival(at_ms, submitted))
+
+    def pod_left(self, at_ms: int, pod: Pod) -> None:
+        if (life := self.lives.get(pod.uid)) is None:
+            return
+        if life.ended_by:
+            life.linger_ms = at_ms - life.ended_ms
+        else:
+            life.gone_ms, life.phase = at_ms, pod.phase if pod.finished else ""
+
+    def object_seen(self, at_ms: int, item: Node | Object, *, at_opening: bool = False) -> None:
+        key = (type(item), key_of(item))
+        given = self._given.get(key)
+        if isinstance(item, Node):
+            self._count_member(item, at_opening)
+            item = replace(item, taints=tuple(taint for taint in item.taints if taint.key != DRAIN_TAINT))
+        if item != given and not self._is_berths_doing(item, given):
+            self._given[key] = item
+            self.arrivals.append(Arrival(at_ms, item))
+
+    def object_gone(self, at_ms: int, item: Node | Object) -> None:
+        given = self._given.pop((type(item), key_of(item)), None)
+        if isinstance(item, Node):
+            self._members[item.labels.get(NODE_GROUP_LABEL, "")].discard(item.uid)
+            if item.name in self._removed:
+                self._removed.discard(item.name)
+                return
+        if given is not None:
+            self.arrivals.append(Arrival(at_ms, given, gone=True))
+
+    def _end(self, uid: str, command_id: str, at_ms: int) -> None:
+        life = self.lives.get(uid)
+        if life is None or life.terminating_ms is not None or life.gone_ms is not None:
+            return
+        life.ended_by, life.ended_ms = command_id, at_ms
+        if life.started_ms is not None:
+            self._disturbed.update(budget.uid for budget in self._world.budgets.covering(life.given))
+            if life.given.owner and life.given.owner.controller and not life.given.daemon:
+                self._unreplaced[life.given.owner.uid].append(uid)
+
+    def _count_member(self, node: Node, at_opening: bool) -> None:
+        group = node.labels.get(NODE_GROUP_LABEL, "")
+        members = self._members[group]
+        if not at_opening and node.uid not in members and len(members) < self._sizes.get(group, 0):
+            self._caused.add(node.uid)
+        members.add(node.uid)
+
+    def _is_berths_doing(self, item: Node | Object, given: Node | Object | None) -> bool:
+        if isinstance(item, Budget) and isinstance(given, Budget) and item.uid in self._disturbed:
+            if item.allowed >= given.allowed and not item.disrupted:
+                self._disturbed.discard(item.uid)
+            return item.selector == given.selector and item.allowed <= given.allowed
+        if isinstance(item, Volume):
+            return item.claim_uid in self._caused
+        return isinstance(item, NodeGroup) or (isinstance(item, Node | Claim) and item.uid in self._caused)
+
+
+def _as_submitted(pod: Pod) -> Pod:
+    return replace(
+        pod, node="", phase="Pending", terminating=False, started_ms=0, nominated_node="", disruption=""
+    )
