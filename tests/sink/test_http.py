@@ -4,12 +4,11 @@ import asyncio
 import subprocess
 import sys
 
-import aiohttp
 import pytest
 from aiohttp import web
 
 from berth.kube import client as client_module
-from berth.kube.calls import NOT_SENT, PODS, Call
+from berth.kube.calls import NO_REPLY, NOT_SENT, PODS, Call
 from berth.kube.client import connect
 from berth.localstack.process import free_port
 from berth.model.commands import Bind
@@ -20,7 +19,7 @@ from tests.support.sinks import Bench, command
 
 
 async def test_a_bind_survives_throttling_errors_a_cut_and_a_timeout(tmp_path, monkeypatch):
-    monkeypatch.setattr(client_module, "_TIMEOUT", aiohttp.ClientTimeout(total=1))
+    monkeypatch.setattr(client_module, "REQUEST_SECONDS", 1)
     faults, pod = ["throttle", "error", "cut", "hang"], {"metadata": {"uid": "a"}, "spec": {}}
 
     async def handler(request):
@@ -78,6 +77,7 @@ async def test_a_proxy_from_the_environment_is_used(tmp_path, monkeypatch):
         monkeypatch.setenv("no_proxy", "")
         async with connect(write_kubeconfig(tmp_path / "far", "http://cluster.invalid")) as client:
             assert await client.check() == "through the proxy to cluster.invalid"
+            assert b"through the proxy" in (await client.send(Call("create", PODS, "default", body={}))).body
 
 
 async def test_a_refused_connection_is_known_not_to_have_been_sent(tmp_path):
@@ -123,3 +123,56 @@ print([name for name in sys.modules if name.startswith("kubernetes_asyncio")])
     kubeconfig = write_kubeconfig(tmp_path / "config", "http://127.0.0.1:1")
     done = subprocess.run([sys.executable, "-c", script, kubeconfig], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "True False\n[]\n"), done.stderr
+
+
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
+
+
+@pytest.mark.parametrize(
+    ("chunks", "status", "body", "connections"),
+    [
+        ([OK[:9], OK[9:-1], OK[-1:]], 200, b"ok", 1),
+        (
+            [b"HTTP/1.1 201 X\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n", b"1\r\nb\r\n0\r\n\r\n"],
+            201,
+            b"ab",
+            1,
+        ),
+        ([b"HTTP/1.1 100 Continue\r\n\r\n", OK], 200, b"ok", 1),
+        ([b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 1\r\n\r\na"], 200, b"a", 2),
+        ([b"HTTP/1.0 502 Bad Gateway\r\n\r\ndown", None], 502, b"down", 2),
+        ([OK + OK.replace(b"ok", b"no")], 200, b"ok", 2),
+        ([OK[:-1], None], NO_REPLY, b"ConnectionResetError", 2),
+        ([b"not HTTP at all"], NO_REPLY, b"ConnectionResetError", 2),
+        ([], NO_REPLY, b"timed out", 2),
+    ],
+)
+async def test_a_connection_is_used_again_only_after_one_whole_reply(
+    tmp_path, monkeypatch, chunks, status, body, connections
+):
+    monkeypatch.setattr(client_module, "REQUEST_SECONDS", 30 if chunks else 0.2)
+    replies, writers = [chunks, [OK]], []
+
+    async def serve(reader, writer):
+        writers.append(writer)
+        while await reader.read(2**16):
+            for chunk in replies.pop(0) if len(replies) > 1 else replies[0]:
+                writer.close() if chunk is None else writer.write(chunk)
+                await asyncio.sleep(0.01)
+
+    server = await asyncio.start_server(serve, "127.0.0.1", 0)
+    kubeconfig = write_kubeconfig(
+        tmp_path / "config", f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    )
+    async with connect(kubeconfig) as client:
+        first = await client.send(Call("get", PODS, "default", "a"))
+        monkeypatch.undo()
+        second = await client.send(Call("get", PODS, "default", "b"))
+    server.close()
+    assert (first.status, first.body, second.body, len(writers)) == (status, body, b"ok", connections)
+
+
+async def test_a_server_whose_certificate_is_not_trusted_gets_no_request(control_plane, tmp_path):
+    async with connect(write_kubeconfig(tmp_path / "config", control_plane.url)) as client:
+        for reply in (await client.send(Call("get", PODS, "default", "a")), await client.get("/version")):
+            assert reply.status == NOT_SENT and "certificate verify failed" in reply.message

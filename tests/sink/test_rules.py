@@ -14,6 +14,7 @@ from berth.model.errors import UnavailableError
 from berth.model.events import CommandDeferred, Outcome
 from berth.sink import recorder
 from berth.sink.executor import SETTLE_SECONDS
+from berth.sink.lease import REGISTER
 from tests.support.sinks import Bench, command
 
 TOPIC = commands_topic("scheduler")
@@ -34,7 +35,7 @@ def on_virtual_time(test):
         selector = JumpingSelector()
         loop = asyncio.SelectorEventLoop(selector)
         loop.time = lambda: selector.now
-        run.selector = selector
+        loop.clock = selector
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(test(*args, **kwargs))
 
@@ -288,7 +289,7 @@ async def test_a_sink_that_wakes_after_being_replaced_sends_nothing_and_stops():
             await asyncio.sleep(0.05)
             sent = len(cluster.calls)
             async with bench(Scripted(), log=old.log).running():
-                test_a_sink_that_wakes_after_being_replaced_sends_nothing_and_stops.selector.now += 20
+                asyncio.get_running_loop().clock.now += 20
             await asyncio.sleep(10)
     assert len(cluster.calls) == sent == 1
 
@@ -303,3 +304,16 @@ async def test_stopping_drains_commands_and_events_and_saves_the_offset():
         await sink.task
     assert (len(sink.events(Outcome)), len(cluster.calls)) == (100, 200)
     assert (await sink.log.load_offsets(SINK))[TOPIC] == 101
+
+
+@on_virtual_time
+async def test_a_sink_outlives_the_brokers_memory_of_its_term(monkeypatch):
+    async with bench(Scripted()).running() as sink:
+        load, forgotten = sink.log.load_offsets, [REGISTER]
+
+        async def forget_once(service):
+            return {} if service in forgotten and forgotten.pop() else await load(service)
+
+        monkeypatch.setattr(sink.log, "load_offsets", forget_once)
+        await asyncio.sleep(20)
+        assert (await sink.apply(bind("a"))).applied and not forgotten

@@ -13,6 +13,7 @@ from yarl import URL
 
 from berth import __version__
 from berth.kube.calls import NO_REPLY, NOT_SENT, Call, Reply
+from berth.kube.connections import Connections, NotConnectedError
 from berth.kube.credentials import Credentials
 from berth.model.errors import InputError, UnavailableError
 
@@ -44,20 +45,30 @@ class Client:
         self._session = session
         # Looked up once: aiohttp's trust_env would read the environment and ~/.netrc on every call.
         self._proxy = credentials.proxy or _environment_proxy(self.server)
+        self._connections = Connections(self.server, credentials.server_name, _CONNECT_SECONDS)
         self._rejected = asyncio.Event()
 
     async def send(self, call: Call) -> Reply:
-        url = self.server + call.path
+        path, method = call.path, _METHODS[call.verb]
         if call.writes:
             # The server gives up when we do, which bounds how late an unanswered write can land.
-            url += f"{'&' if call.query else '?'}timeout={REQUEST_SECONDS}s"
-        options = self._options()
+            path += f"{'&' if call.query else '?'}timeout={REQUEST_SECONDS}s"
+        headers, body = self._headers(), b""
         if call.body is not None:
-            options["data"] = msgspec.json.encode(call.body)
-            options["headers"]["Content-Type"] = (
-                call.patch_type if call.verb == "patch" else "application/json"
-            )
-        return await self._exchange(_METHODS[call.verb], url, options)
+            headers["Content-Type"] = call.patch_type if call.verb == "patch" else "application/json"
+            body = msgspec.json.encode(call.body)
+        if self._proxy or call.verb == "list":
+            options = self._options() | {"headers": headers, "data": body or None}
+            return await self._exchange(method, self.server + path, options)
+        try:
+            async with asyncio.timeout(REQUEST_SECONDS):
+                response = await self._connections.request(method, path, headers, body, self._credentials.tls)
+        except (NotConnectedError, OSError) as error:
+            return _no_reply(error)
+        return self._reply(*response)
+
+    def close(self) -> None:
+        self._connections.close()
 
     async def get(self, path: str) -> Reply:
         """Reads a path that is not a resource, such as /version."""
@@ -102,12 +113,17 @@ class Client:
             except (InputError, TimeoutError) as error:
                 log.warning("credentials not refreshed", cause=str(error) or "timed out")
 
+    def _headers(self) -> dict[str, str]:
+        headers = {"User-Agent": f"berth/{__version__}", "Accept": "application/json"}
+        if self._credentials.authorization:
+            headers["Authorization"] = self._credentials.authorization
+        return headers
+
     def _options(self) -> dict[str, Any]:
-        credentials = self._credentials
         return {
-            "headers": {"Authorization": credentials.authorization} if credentials.authorization else {},
-            "ssl": credentials.tls,
-            "server_hostname": credentials.server_name,
+            "headers": self._headers(),
+            "ssl": self._credentials.tls or True,
+            "server_hostname": self._credentials.server_name,
             "proxy": self._proxy,
             "allow_redirects": False,
         }
@@ -120,27 +136,26 @@ class Client:
             return _no_reply(error)
 
     async def _read(self, response: aiohttp.ClientResponse) -> Reply:
-        body = await response.read()
-        if response.status < 400:
-            return Reply(response.status, body)
-        if response.status == 401:
+        return self._reply(response.status, await response.read(), response.headers.get("Retry-After", ""))
+
+    def _reply(self, status: int, body: bytes, retry_after: str) -> Reply:
+        if status == 401:
             self._rejected.set()
-        wait = response.headers.get("Retry-After", "")
-        return Reply(
-            response.status, body, min(int(wait), _MAX_RETRY_AFTER_SECONDS) if wait.isdecimal() else 0
-        )
+        seconds = min(float(retry_after), _MAX_RETRY_AFTER_SECONDS) if retry_after.isdecimal() else 0
+        return Reply(status, body, seconds)
 
 
 def _no_reply(error: Exception) -> Reply:
-    unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        cause = str(error.certificate_error)
-    elif isinstance(error, aiohttp.ClientConnectorError):
-        cause = f"no connection ({error.os_error.strerror or type(error.os_error).__name__})"
-    else:
-        # Other errors quote the request's URL or headers, where a proxy's password or our token may be.
-        cause = "timed out" if isinstance(error, TimeoutError) else type(error).__name__
-    return Reply(NOT_SENT if unsent else NO_REPLY, cause.encode())
+    """Never quotes aiohttp's own messages, which may hold a proxy's password or our token."""
+    if isinstance(error, NotConnectedError | aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        return Reply(NOT_SENT, f"no connection ({_cause(error.__cause__ or error)})".encode())
+    return Reply(NO_REPLY, _cause(error).encode())
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, TimeoutError):
+        return "timed out"
+    return getattr(error, "strerror", None) or type(error).__name__
 
 
 def _environment_proxy(server: str) -> str | None:
@@ -162,11 +177,7 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
         # Callers bound their own concurrency, so that no request waits unseen for a connection.
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),
         cookie_jar=aiohttp.DummyCookieJar(),
-        headers={
-            "User-Agent": f"berth/{__version__}",
-            "Accept": "application/json",
-            "Accept-Encoding": encoding,
-        },
+        headers={"Accept-Encoding": encoding},
         timeout=_TIMEOUT,
         read_bufsize=2**18,
     ) as session:
@@ -176,3 +187,4 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
             yield client
         finally:
             refresher.cancel()
+            client.close()

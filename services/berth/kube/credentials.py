@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import yaml
+from yarl import URL
 
 from berth.model.errors import InputError
 
@@ -62,7 +63,7 @@ class Credentials:
         self.server_name: str | None = None
         self.proxy: str | None = None
         self.authorization = ""
-        self.tls: ssl.SSLContext | bool = True
+        self.tls: ssl.SSLContext | None = None
 
     async def refresh(self) -> None:
         """Reads token files again, and runs an exec plugin whose token is about to expire."""
@@ -81,10 +82,16 @@ class Credentials:
             raise InputError(f"cannot use {source}: {_without_secrets(error)}") from None
 
     def _adopt(self, settings: Any) -> None:
+        authorization = settings.api_key.get("BearerToken", "").strip()
+        if not authorization.isprintable():
+            raise ValueError("its token holds a line break or another control character")
+        address = URL(settings.host)
+        if address.scheme not in ("http", "https") or not address.host or not address.port:
+            raise ValueError("its server is not an http or https URL")
         self.server = settings.host
         self.server_name = settings.tls_server_name
         self.proxy = settings.proxy
-        self.authorization = settings.api_key.get("BearerToken", "").strip()
+        self.authorization = authorization
         paths = (settings.ssl_ca_cert, settings.cert_file, settings.key_file)
         files = [Path(path).read_bytes() for path in paths if path]
         # Connections are pooled by TLS context, so it is replaced only when a certificate has changed.

@@ -78,6 +78,9 @@ class Attempt:
         reply = await self.send(Call("get", resource, namespace, name))
         if reply.absent:
             return None
+        if not reply.ok and self.history.doubtful:
+            # Only the object can say whether a write has landed, so there is no outcome without it.
+            raise Again(reply.message)
         found = require(reply).json()
         return found if uid in ("", found["metadata"]["uid"]) else None
 

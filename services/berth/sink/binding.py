@@ -21,6 +21,7 @@ async def bind(command: Bind, attempt: Attempt) -> None:
     }
     reply = await attempt.send(Call("create", PODS, command.namespace, command.name, "binding", body))
     # A repeat of a successful bind is a conflict too, so only the pod can say what a refusal means.
+    attempt.history.doubtful |= reply.status == 409
     if not reply.ok and not _is_bound(command, await attempt.read_pod(command)):
         require(reply)
 

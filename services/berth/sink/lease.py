@@ -39,7 +39,11 @@ class Lease:
         while True:
             await asyncio.sleep(_RENEW_SECONDS)
             asked = self._loop.time()
-            if (await self._log.load_offsets(REGISTER)).get(EVENTS) != self._term:
+            term = (await self._log.load_offsets(REGISTER)).get(EVENTS)
+            if term is None:
+                # Kafka forgets an offset a week after it was saved.
+                await self._log.save_offsets(REGISTER, {EVENTS: self._term})
+            elif term != self._term:
                 raise UnavailableError("another sink has taken over")
             self._until = asked + LEASE_SECONDS
             self._renewed.set()

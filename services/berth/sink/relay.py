@@ -68,15 +68,16 @@ class Relay:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Returns after draining, once `stop` is set. Cancelling it is like a crash, and as harmless."""
-        self._has_forerunner = await self._lease.take()
+        had_term = await self._lease.take()
         self._executor.suspect_from_now()
         saved = await self._log.load_offsets(SINK)
+        self._has_forerunner = had_term or bool(saved)
         topics = [commands_topic(decider) for decider in DECIDERS]
         bounds = {topic: await self._log.bounds(topic) for topic in (*topics, EVENTS)}
         self._saved = {topic: saved.get(topic, bound.start) for topic, bound in bounds.items()}
         starts = {topic: self._saved[topic] for topic in topics}
         self._ledger = Ledger(starts, {topic: bounds[topic].end for topic in topics}, self._saved[EVENTS])
-        if not (saved or self._has_forerunner):
+        if not self._has_forerunner:
             self._finished_before = set()
         self._monitor.ready()
         loops = (self._lease.keep(), self._executor.run(), self._outbox.run(), self._keep_saving())
