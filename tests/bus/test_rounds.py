@@ -34,13 +34,18 @@ async def test_a_restart_folds_the_recorded_commands_and_logs_a_changed_configur
     await log.append(EVENTS, [pod_seen("b")])
     await run_dry(log, await lead(config=Config(strategy="pack")), now_ms=4000)
     last = await lead(config=Config(strategy="pack"))
-    assert await run_dry(log, last) == []
 
     records = await records_of(log, COMMANDS)
     assert [*map(type, records)] == [Barrier, Configured, Round, Bind] * 2 + [Barrier]
     assert {uid: state.node for uid, state in last.decider.pods.items()} == {"a": "spread", "b": "pack"}
     rounds = [(each.number, each.events_offset, each.now_ms) for each in records if isinstance(each, Round)]
     assert rounds == [(1, 1, 5000), (2, 2, 5000)]
+
+
+async def test_a_new_leader_decides_once_even_without_input_so_that_it_finds_its_timers(log, lead):
+    await run_dry(log, await lead())
+    (step,) = await run_dry(log, await lead())
+    assert (step.round.number, step.inputs, step.round.limit > 0) == (2, [], True)
 
 
 async def test_a_deposed_leader_commits_nothing(log, lead):
@@ -122,7 +127,7 @@ async def test_bad_events_are_set_aside_once_and_alike_in_every_reading(log, lea
     assert [letter.offset for letter in letters] == [*range(len(bad))]
     assert all(cause in letter.cause for cause, letter in zip(bad, letters, strict=True))
     assert [bind.uid for bind in await records_of(log, COMMANDS, Bind)] == ["good"]
-    assert restarted.decider.applied == leader.decider.applied
+    assert restarted.decider.applied[:-1] == leader.decider.applied
     async with open_history(log, "scheduler") as history:
         assert [letter async for step in history for letter in step.rejected] == letters
 

@@ -71,6 +71,7 @@ class Leader:
         self._history: History | None = None
         self._tenure: _Tenure | None = None
         self._after = 0
+        self._has_led = False
         # Input before this offset is read before anything more is decided.
         self._backlog_end = 0
         self._since_snapshot = self._snapshot_size = 0
@@ -189,7 +190,8 @@ class Leader:
     def next_deadline(self) -> int | None:
         """When a round is due even without input."""
         last = self.machine.round
-        if not last.limit or last.config_digest != self._setup.record.digest:
+        # A decider finds its timers by deciding, so one that has only folded rounds knows of none.
+        if not (self._has_led and last.limit):
             return last.now_ms
         return self.decider.next_deadline()
 
@@ -222,6 +224,7 @@ class Leader:
         topic = commands_topic(self.name)
         records[topic] = step.records()
         self._after = (await committer.commit(records))[topic]
+        self._has_led = True
         self._count(step)
         return step
 
