@@ -138,6 +138,19 @@ async def test_an_attempt_that_lands_late_turns_a_refusal_into_success():
         assert (await sink.apply(bind("a"))).applied
 
 
+@pytest.mark.parametrize("status", [NO_REPLY, 409])
+@on_virtual_time
+async def test_a_bind_that_may_have_landed_has_no_outcome_while_the_pod_cannot_be_read(status):
+    class Blind(Scripted):
+        async def send(self, call):
+            return await super().send(call) if call.writes or now() > 2 * SETTLE_SECONDS else Reply(403)
+
+    cluster = Blind(in_turn(Reply(status)))
+    cluster.nodes["a"] = "n1"
+    async with bench(cluster).running() as sink:
+        assert (await sink.apply(bind("a"))).applied
+
+
 @on_virtual_time
 async def test_retry_after_is_honoured():
     async with bench(Scripted(in_turn(Reply(429, retry_after=7), None))).running() as sink:
