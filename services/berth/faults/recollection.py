@@ -4,7 +4,7 @@ from itertools import zip_longest
 
 from berth.bus import snapshots
 from berth.bus.history import LATEST, History, open_history
-from berth.bus.log import Log, commands_topic
+from berth.bus.log import Log
 from berth.bus.machine import Machine
 from berth.faults import violation
 from berth.faults.violation import Violation
@@ -22,7 +22,8 @@ async def check_history(whole: Log, trimmed: Log, live: Machine) -> int:
                 violation.SNAPSHOT, f"the {service}'s of round {manifest.round.number} is unsound"
             )
         kept.setdefault(manifest.round.number, []).append(checkpoint.records)
-    replayed = await _replay(whole, service, kept)
+    async with open_history(whole, service) as history:
+        replayed = await _replay(history, kept)
     _compare(replayed, list(live.decider.snapshot()), "the leader's memory")
     async with open_history(trimmed, service, LATEST) as history:
         restored = history.machine()
@@ -32,9 +33,9 @@ async def check_history(whole: Log, trimmed: Log, live: Machine) -> int:
     return sum(map(len, kept.values()))
 
 
-async def _replay(log: Log, service: str, kept: dict[int, list[list[StateRecord]]]) -> Machine:
-    history = History(log, service, None, (await log.bounds(commands_topic(service))).end)
+async def _replay(history: History, kept: dict[int, list[list[StateRecord]]]) -> Machine:
     machine = history.machine()
+    service = machine.round.service
     async for step in history:
         machine.read(step)
         for was, now in zip_longest(step.decisions, machine.redecide(step)):

@@ -116,7 +116,11 @@ class _Run:
         while True:
             writes = self._broker.writes
             self._turn(now_ms)
-            times = [part.next_due() for part in (self.store, self._source, *self._seats)]
+            times = [
+                self.store.next_due(),
+                self._source.next_due(),
+                *(seat.next_due() for seat in self._seats),
+            ]
             if self._broker.writes != writes:
                 times.append(now_ms)
             pending = [time for time in times if time is not None]

@@ -1,0 +1,141 @@
+"""Each test plants a bug in Berth, and expects the simulation to catch it."""
+
+import pytest
+from msgspec.structs import replace
+
+from berth.autoscaler.drains import Drains
+from berth.bus.local import _LocalCommitter
+from berth.faults import violation
+from berth.faults.run import run_seed
+from berth.kube.calls import Call
+from berth.model.commands import Bind
+from berth.model.events import Outcome
+from berth.model.state import Tombstone
+from berth.scheduler.decider import Scheduler
+from berth.scheduler.gangs.upkeep import Upkeep
+from berth.scheduler.ledger import Queue
+from berth.sink import binding
+from berth.state.pods import Pods
+from berth.state.producers import Producers
+from tests.support.offline import berth
+
+STEPS = 10
+
+
+def cache_keyed_by_name(patch):
+    seen = Pods.seen
+
+    def inherit(self, pod, *rest):
+        known = self.named(pod.key)
+        seen(self, pod if known is None else replace(pod, uid=known.pod.uid), *rest)
+
+    patch.setattr(Pods, "seen", inherit)
+
+
+def timer_on_assumptions(patch):
+    apply = Scheduler.apply
+
+    def expire(self, record):
+        apply(self, record)
+        now_ms, pods = self.world.now_ms, self.world.pods
+        for state in [pods.by_uid[uid] for uid in self.roster.assumed]:
+            if now_ms - state.bound_ms > 5000:
+                about = {"command_id": state.bind_id, "target": state.pod.uid}
+                pods.settled(Outcome(command_type="Bind", applied=False, **about), now_ms)
+
+    patch.setattr(Scheduler, "apply", expire)
+
+
+def no_fencing_of_deciders(patch):
+    commit = _LocalCommitter.commit
+
+    def unfenced(self, records):
+        self._generation = self._log.generations[self._name]
+        return commit(self, records)
+
+    patch.setattr(_LocalCommitter, "commit", unfenced)
+
+
+def no_fencing_of_sources(patch):
+    patch.setattr(Producers, "is_stale", lambda self, fact: False)
+
+
+def binding_without_a_uid(patch):
+    def by_name(*parts):
+        del parts[-1]["metadata"]["uid"]
+        return Call(*parts)
+
+    patch.setattr(binding, "Call", by_name)
+
+
+def quotas_ignored(patch):
+    patch.setattr(Queue, "over_max", lambda *_: "")
+
+
+def gangs_start_unreserved(patch):
+    patch.setattr(Upkeep, "_advance", lambda self, held: self._update(phase="Running"))
+
+
+def drains_never_finish(patch):
+    patch.setattr(Drains, "advance", lambda *_: None)
+    patch.setattr(Drains, "review", lambda *_: None)
+
+
+def freed_room_goes_unnoticed(patch):
+    apply = Scheduler.apply
+
+    def deaf(self, record):
+        apply(self, record)
+        self.world.cluster.changes = 0
+
+    patch.setattr(Scheduler, "apply", deaf)
+
+
+def snapshots_omit_tombstones(patch):
+    restore = Scheduler.restore
+    patch.setattr(Scheduler, "restore", lambda self, r: isinstance(r, Tombstone) or restore(self, r))
+
+
+def decisions_depend_on_the_process(patch):
+    decide = Scheduler.decide
+
+    def by_age(self, now_ms, limit):
+        self.age = getattr(self, "age", 0) + 1
+        decisions = decide(self, now_ms, limit)
+        return [replace(d, reason=str(self.age)) if isinstance(d, Bind) else d for d in decisions]
+
+    patch.setattr(Scheduler, "decide", by_age)
+
+
+# With each, the seed where the search begins. Any change to Berth can move the first that catches it.
+PLANTED = [
+    (cache_keyed_by_name, violation.BELIEF, 31),
+    (timer_on_assumptions, violation.OVERCOMMIT, 8),
+    (no_fencing_of_deciders, violation.FENCING, 0),
+    (no_fencing_of_sources, violation.BELIEF, 0),
+    (binding_without_a_uid, violation.WRONG_UID, 0),
+    (quotas_ignored, violation.QUOTA, 0),
+    (gangs_start_unreserved, violation.GANG, 0),
+    (drains_never_finish, violation.LEAK, 0),
+    (freed_room_goes_unnoticed, violation.STARVATION, 0),
+    (snapshots_omit_tombstones, violation.SNAPSHOT, 0),
+    (decisions_depend_on_the_process, violation.REPLAY, 0),
+]
+
+
+@pytest.mark.parametrize(("plant", "check", "first"), PLANTED, ids=[row[0].__name__ for row in PLANTED])
+def test_a_planted_bug_is_caught(monkeypatch, plant, check, first):
+    with monkeypatch.context() as patch:
+        plant(patch)
+        results = (run_seed(seed, STEPS) for seed in range(first, first + 300))
+        caught = next((r for r in results if r.failure and r.failure.check == check), None)
+    assert caught, f"no seed failed the {check} check"
+    assert run_seed(caught.seed, STEPS).failure is None
+
+
+def test_a_failure_is_printed_with_a_command_that_repeats_it(monkeypatch):
+    no_fencing_of_deciders(monkeypatch)
+    failure, repeat = berth("faults", "--seeds", "0:4", status=1).stdout.splitlines()[:2]
+    again = berth(*repeat.removeprefix("  repeat: berth ").split(), status=1)
+    assert again.stdout.splitlines()[0] == failure
+    assert "a frozen" in again.stderr
