@@ -308,6 +308,31 @@ async def test_a_sink_that_wakes_after_being_replaced_sends_nothing_and_stops():
 
 
 @on_virtual_time
+async def test_a_replaced_sink_reports_no_failure_even_while_its_lease_lasts():
+    old = bench(Scripted(lambda call: asyncio.sleep(1, Reply(403))))
+    new = bench(Scripted(seconds=2), log=old.log)
+    with pytest.raises(UnavailableError, match="another sink"):
+        async with old.running():
+            await old.issue(bind("a"))
+            await asyncio.sleep(0.5)
+            async with new.running():
+                await asyncio.sleep(10)
+    assert [outcome.applied for outcome in new.events(Outcome)] == [True]
+
+
+@on_virtual_time
+async def test_a_successor_allows_for_a_forerunner_that_still_reads_new_commands():
+    old = bench(Scripted(lambda call: asyncio.sleep(30, Reply(NO_REPLY))))
+    new = bench(Scripted(in_turn(Reply(403))), log=old.log)
+    with pytest.raises(UnavailableError, match="another sink"):
+        async with old.running(), new.running():
+            await asyncio.sleep(0.5)
+            outcome = await new.apply(bind("a"))
+    assert old.cluster.to("binding") == ["a"]
+    assert outcome.at_ms > SETTLE_SECONDS * 1000
+
+
+@on_virtual_time
 async def test_stopping_drains_commands_and_events_and_saves_the_offset():
     cluster = Scripted()
     async with bench(cluster, limiter=Paced()).running() as sink:

@@ -111,7 +111,7 @@ class Executor:
         self._started_at = self._loop.time()
 
     def submit(self, command: Command, inherited: bool = False) -> None:
-        """An inherited command was in the log before this sink started, so another may have tried it."""
+        """An inherited command was in the log while an earlier sink could act, which may have tried it."""
         if cause := objection(command, self._config):
             self._report(command, Result(False, OUT_OF_SCOPE, cause))
             return

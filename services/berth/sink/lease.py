@@ -24,7 +24,7 @@ class Lease:
         self._cluster = cluster
         self._term = term
         self._loop = asyncio.get_running_loop()
-        self._until = 0.0
+        self._until = self._taken_at = 0.0
         self._renewed = asyncio.Event()
 
     async def take(self) -> bool:
@@ -32,21 +32,29 @@ class Lease:
         before = await self._log.load_offsets(REGISTER)
         asked = self._loop.time()
         await self._log.save_offsets(REGISTER, {EVENTS: self._term})
-        self._until = asked + LEASE_SECONDS
+        self._until, self._taken_at = asked + LEASE_SECONDS, self._loop.time()
         return EVENTS in before
 
     async def keep(self) -> None:
         while True:
             await asyncio.sleep(_RENEW_SECONDS)
-            asked = self._loop.time()
-            term = (await self._log.load_offsets(REGISTER)).get(EVENTS)
-            if term is None:
-                # Kafka forgets an offset a week after it was saved.
-                await self._log.save_offsets(REGISTER, {EVENTS: self._term})
-            elif term != self._term:
-                raise UnavailableError("another sink has taken over")
-            self._until = asked + LEASE_SECONDS
-            self._renewed.set()
+            await self.renew()
+
+    async def renew(self) -> None:
+        asked = self._loop.time()
+        term = (await self._log.load_offsets(REGISTER)).get(EVENTS)
+        if term is None:
+            # Kafka forgets an offset a week after it was saved.
+            await self._log.save_offsets(REGISTER, {EVENTS: self._term})
+        elif term != self._term:
+            raise UnavailableError("another sink has taken over")
+        self._until = asked + LEASE_SECONDS
+        self._renewed.set()
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether an earlier sink's lease may not have lapsed yet."""
+        return self._loop.time() < self._taken_at + LEASE_SECONDS
 
     async def held(self) -> None:
         while self._loop.time() >= self._until:

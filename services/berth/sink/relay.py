@@ -14,7 +14,7 @@ from berth.config.settings import Config
 from berth.hosting.racing import first_of
 from berth.kube.calls import Call, Cluster, Reply
 from berth.model.commands import Command
-from berth.model.events import CommandDeferred, Event, Outcome
+from berth.model.events import REFUSED, CommandDeferred, Event, Outcome
 from berth.model.rounds import Round
 from berth.sink.dispatcher import Limiter
 from berth.sink.executor import SETTLE_SECONDS, Executor
@@ -133,7 +133,7 @@ class Relay:
             inherited = self._ledger.is_inherited(topic, entry.offset)
             done = inherited and record.id in (self._finished_before or ())
             if not done and self._ledger.open(topic, entry.offset, record.id):
-                self._executor.submit(record, inherited and self._has_forerunner)
+                self._executor.submit(record, self._has_forerunner and (inherited or self._lease.overlaps))
 
     async def _scan_outcomes(self) -> None:
         async with self._scanning:
@@ -152,6 +152,8 @@ class Relay:
 
     async def _publish(self, events: Sequence[Event]) -> None:
         # A replaced sink's failure would not be definite, as its successor is trying the same command.
+        if any(isinstance(event, Outcome) and event.reason == REFUSED for event in events):
+            await self._lease.renew()
         await self._lease.held()
         self._ledger.events_reached(await self._log.append(EVENTS, events))
         for event in events:
