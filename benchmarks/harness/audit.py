@@ -1,0 +1,82 @@
+"""Checks a cluster as the API server has it. It uses none of Berth's own arithmetic, on purpose."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from benchmarks.harness.workloads import ZONE, Object
+from berth.localstack.api import Api
+
+_THOUSANDTHS = {"m": 1, "": 1000, "k": 10**6} | {
+    f"{unit}i": 1000 << 10 * n for n, unit in enumerate("KMGT", 1)
+}
+
+
+class Audit(NamedTuple):
+    bound: int
+    pending: int
+    # Placements that are wrong at any moment.
+    violations: list[str]
+    # Pods that wait although a node has room, or without saying why.
+    neglected: list[str]
+
+    @property
+    def problems(self) -> list[str]:
+        return self.violations + self.neglected
+
+
+def _amounts(quantities: dict[str, str]) -> Counter[str]:
+    parsed = {name: re.split(r"(?<=\d)(?!\d)", text) for name, text in quantities.items()}
+    return Counter({name: int(digits) * _THOUSANDTHS[unit] for name, (digits, unit) in parsed.items()})
+
+
+def _requests(pod: Object) -> Counter[str]:
+    return _amounts({"pods": "1", **pod["spec"]["containers"][0]["resources"]["requests"]})
+
+
+def audit(api: Api) -> Audit:
+    return audit_objects(api.list("Node"), api.list("Pod"))
+
+
+def audit_objects(nodes: list[Object], pods: list[Object]) -> Audit:
+    free = {node["metadata"]["name"]: _amounts(node["status"]["allocatable"]) for node in nodes}
+    bound = [pod for pod in pods if "nodeName" in pod["spec"]]
+    pending = [pod for pod in pods if "nodeName" not in pod["spec"]]
+    for pod in bound:
+        free.setdefault(pod["spec"]["nodeName"], Counter()).subtract(_requests(pod))
+    violations = [
+        f"{node} is overcommitted in {name}" for node, room in free.items() for name in room if room[name] < 0
+    ]
+    violations += _crowding(nodes, bound)
+    return Audit(len(bound), len(pending), violations, _neglected(pending, free))
+
+
+def _crowding(nodes: list[Object], bound: list[Object]) -> list[str]:
+    """In these workloads, pods that have a rule all have the same one, about each other."""
+    repelling = Counter(pod["spec"]["nodeName"] for pod in bound if "affinity" in pod["spec"])
+    found = [
+        f"{node} has {count} pods that repel each other" for node, count in repelling.items() if count > 1
+    ]
+    if spreading := [pod["spec"] for pod in bound if "topologySpreadConstraints" in pod["spec"]]:
+        zone_of = {node["metadata"]["name"]: node["metadata"]["labels"][ZONE] for node in nodes}
+        by_zone = Counter(dict.fromkeys(zone_of.values(), 0))
+        by_zone.update(zone_of[spec["nodeName"]] for spec in spreading)
+        skew = max(by_zone.values()) - min(by_zone.values())
+        if skew > spreading[0]["topologySpreadConstraints"][0]["maxSkew"]:
+            found.append(f"the zones have a skew of {skew}")
+    return found
+
+
+def _neglected(pending: list[Object], free: dict[str, Counter[str]]) -> list[str]:
+    found = []
+    room_for: dict[tuple[tuple[str, int], ...], str] = {}
+    for pod in pending:
+        name, needs = pod["metadata"]["name"], tuple(_requests(pod).items())
+        if needs not in room_for:
+            roomy = (node for node, room in free.items() if all(room[key] >= need for key, need in needs))
+            room_for[needs] = next(roomy, "")
+        if room_for[needs]:
+            found.append(f"{name} is pending but fits on {room_for[needs]}")
+        elif not any(item["reason"] == "Unschedulable" for item in pod["status"].get("conditions", ())):
+            found.append(f"{name} is pending with no condition")
+    return found
