@@ -142,8 +142,8 @@ OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
         ([b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 1\r\n\r\na"], 200, b"a", 2),
         ([b"HTTP/1.0 502 Bad Gateway\r\n\r\ndown", None], 502, b"down", 2),
         ([OK + OK.replace(b"ok", b"no")], 200, b"ok", 2),
-        ([OK[:-1], None], NO_REPLY, b"ConnectionResetError", 2),
-        ([b"not HTTP at all"], NO_REPLY, b"ConnectionResetError", 2),
+        ([OK[:-1], None], NO_REPLY, b"the connection was cut", 2),
+        ([b"not HTTP at all"], NO_REPLY, b"the connection was cut", 2),
         ([], NO_REPLY, b"timed out", 2),
     ],
 )

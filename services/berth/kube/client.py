@@ -155,6 +155,10 @@ def _no_reply(error: Exception) -> Reply:
 def _cause(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return "timed out"
+    if isinstance(error, ConnectionRefusedError):
+        return "refused"
+    if isinstance(error, ConnectionResetError | aiohttp.ClientPayloadError | aiohttp.ServerDisconnectedError):
+        return "the connection was cut"
     return getattr(error, "strerror", None) or type(error).__name__
 
 

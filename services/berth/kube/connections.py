@@ -96,7 +96,8 @@ class Connections:
     ) -> Response:
         """The path must be quoted, and no header may hold a line break."""
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        head = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._host_line}{lines}Content-Length: {len(body)}\r\n\r\n"
+        start = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._host_line}"
+        head = f"{start}{lines}Content-Length: {len(body)}\r\n\r\n"
         connection = self._reuse(tls) or await self._connect(tls)
         try:
             response = await connection.ask(head.encode() + body)
