@@ -19,6 +19,10 @@ from berth.model.errors import InputError
 class UnknownPodError(InputError):
     """The log does not show the pod by the time asked about."""
 
+    def __init__(self, query: str, at_ms: int | None) -> None:
+        when = "" if at_ms is None else " by that time"
+        super().__init__(f"the log shows no pod {printable(query)}{when}; give NAMESPACE/NAME or a UID")
+
 
 async def play_to(playback: Playback, at_ms: int | None, progress: Progress | None = None) -> None:
     await playback.play(LATEST if at_ms is None else at_ms, progress)
@@ -36,8 +40,7 @@ async def ask_why(
     witness, now_ms = playback.witness, playback.now_ms if at_ms is None else at_ms
     found = choose(witness.stories.values(), query, now_ms)
     if not found:
-        when = "" if at_ms is None else " by that time"
-        raise UnknownPodError(f"the log shows no pod {printable(query)}{when}; give NAMESPACE/NAME or a UID")
+        raise UnknownPodError(query, at_ms)
     judged = found[-1].choice
     choice = judged[1] if judged and judged[0] == found[-1].bind(now_ms) else None
     answer = explain(found, witness.roster, choice, start_ms, now_ms)

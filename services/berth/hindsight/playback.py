@@ -8,9 +8,10 @@ from typing import cast
 from msgspec.structs import replace
 
 from berth.bus.cursor import Recorded, RoundCursor
-from berth.bus.history import LATEST, History, open_history, recorded_deciders
+from berth.bus.history import LATEST, History, open_history
 from berth.bus.log import DECIDERS, EVENTS, SCHEDULER, SHADOW, Log, commands_topic
 from berth.bus.machine import Step
+from berth.bus.span import edge_round
 from berth.config.settings import Config
 from berth.explain.witness import Witness
 from berth.model.errors import InputError
@@ -21,8 +22,10 @@ Build = Callable[[Config], Witness]
 
 async def scheduler_name(log: Log) -> str | None:
     """The shadow scheduler speaks only for a log in which the real one has never run."""
-    recorded = await recorded_deciders(log)
-    return next((name for name in (SCHEDULER, SHADOW) if name in recorded), None)
+    for name in (SCHEDULER, SHADOW):
+        if await edge_round(log, name, last=False) is not None:
+            return name
+    return None
 
 
 class Follower:

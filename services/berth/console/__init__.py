@@ -1,0 +1,1 @@
+"""A read-only JSON API and web page, live from the log."""

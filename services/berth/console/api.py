@@ -1,0 +1,99 @@
+"""The console's routes. All of them only read."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from importlib.resources import files
+
+import msgspec
+from aiohttp import web
+
+from berth.console.access import add_headers, guard, refusal
+from berth.console.lookout import Lookout
+from berth.explain.overview import node_detail, overview, recent_acts, search
+from berth.explain.queues import queue_uses
+from berth.hindsight.inquiry import UnknownPodError
+from berth.model.errors import BerthError, InputError
+
+_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+_MAX_SECONDS = 10**11
+
+Question = Callable[[Lookout, web.Request], Awaitable[object]]
+
+
+def application(lookout: Lookout, token: str | None) -> web.Application:
+    app = web.Application(middlewares=[guard(token)])
+    app.on_response_prepare.append(add_headers)
+    for file in (files("berth.console") / "static").iterdir():
+        path = "/" if file.name == "index.html" else f"/{file.name}"
+        if content_type := _TYPES.get(file.name.rpartition(".")[2]):
+            app.router.add_get(path, partial(_asset, file.read_bytes(), content_type))
+    questions = {"overview": _overview, "queues": _queues, "pods": _pods, "pod": _pod, "node": _node}
+    for name, question in questions.items():
+        app.router.add_get(f"/api/{name}", partial(_answer, lookout, question))
+    return app
+
+
+async def _asset(body: bytes, content_type: str, _: web.Request) -> web.Response:
+    return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+
+async def _answer(lookout: Lookout, question: Question, request: web.Request) -> web.Response:
+    try:
+        answer = await question(lookout, request)
+    except UnknownPodError as error:
+        return refusal(404, str(error))
+    except BerthError as error:
+        return refusal(400 if isinstance(error, InputError) else 503, str(error))
+    if answer is None:
+        return refusal(404, "nothing has that name at that time")
+    return web.json_response(msgspec.to_builtins(answer))
+
+
+def _at_ms(lookout: Lookout, request: web.Request) -> int | None:
+    if "at" not in request.query:
+        return None
+    try:
+        seconds = float(request.query["at"])
+    except ValueError:
+        seconds = -1
+    if not 0 <= seconds <= _MAX_SECONDS:
+        raise InputError("at must be a number of seconds from the log's start")
+    return lookout.start_ms + round(1000 * seconds)
+
+
+def _name(request: web.Request) -> str:
+    if not (name := request.query.get("name")):
+        raise InputError("the parameter name is missing")
+    return name
+
+
+async def _overview(lookout: Lookout, request: web.Request) -> object:
+    async with lookout.view(_at_ms(lookout, request)) as (witness, at_ms):
+        live, start_ms = lookout.live, lookout.start_ms
+        return {
+            "startMs": start_ms,
+            "at": (at_ms - start_ms) / 1000,
+            "end": (live.now_ms - start_ms) / 1000,
+            "trouble": lookout.trouble,
+            **msgspec.to_builtins(overview(witness.roster, at_ms)),
+            "activity": recent_acts(live.witness, start_ms, at_ms),
+        }
+
+
+async def _queues(lookout: Lookout, request: web.Request) -> object:
+    async with lookout.view(_at_ms(lookout, request)) as view:
+        return {"queues": queue_uses(view.witness.roster)}
+
+
+async def _pods(lookout: Lookout, request: web.Request) -> object:
+    known = lookout.live.witness.stories.values()
+    return {"pods": search((story.pod for story in known), _name(request))}
+
+
+async def _pod(lookout: Lookout, request: web.Request) -> object:
+    return await lookout.why(_name(request), _at_ms(lookout, request), quick="quick" in request.query)
+
+
+async def _node(lookout: Lookout, request: web.Request) -> object:
+    async with lookout.view(_at_ms(lookout, request)) as view:
+        return node_detail(view.witness.world, _name(request))

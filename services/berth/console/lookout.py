@@ -1,0 +1,126 @@
+"""Keeps one playback at the log's end, and another at whatever earlier time was last asked for."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import NamedTuple
+
+from berth.bus.log import GapError, Log
+from berth.bus.snapshots import list_snapshots
+from berth.bus.span import span_of
+from berth.explain import stories
+from berth.explain.answers import Choice, Explanation
+from berth.explain.why import choose, explain
+from berth.explain.witness import EVERYBODY, Witness
+from berth.hindsight.inquiry import UnknownPodError, ask_why, judge_again, play_to
+from berth.hindsight.playback import Playback, open_playback, scheduler_name
+from berth.hosting.context import Context
+from berth.model.commands import Bind
+from berth.model.errors import UnavailableError
+from berth.placement.lru import Lru
+
+_POLL_SECONDS = 0.5
+_RETRY_SECONDS = 3
+# How far back it reads at its start. Older questions are answered by reading the log again.
+_REMEMBERED_MS = 24 * 3_600_000
+_CHOICES_KEPT = 256
+
+
+class View(NamedTuple):
+    """The state at one time. The present moves on at the next await."""
+
+    witness: Witness
+    at_ms: int
+
+
+class Lookout:
+    def __init__(self, log: Log) -> None:
+        self.start_ms = 0
+        self.trouble = "the scheduler has recorded nothing yet"
+        self._log = log
+        self._live: Playback | None = None
+        self._past: Playback | None = None
+        self._past_exit = AsyncExitStack()
+        self._past_turn = asyncio.Lock()
+        # Reading the log again takes as much memory as the state, so only one reading runs at a time.
+        self._reading_turn = asyncio.Lock()
+        self._choices: Lru[str, Choice] = Lru(_CHOICES_KEPT)
+
+    @property
+    def live(self) -> Playback:
+        if self._live is None or not self._live.machine.started:
+            raise UnavailableError(self.trouble)
+        return self._live
+
+    async def follow(self, context: Context) -> None:
+        """Runs until cancelled. Through an outage the last state stays on show, marked as such."""
+        try:
+            while True:
+                try:
+                    await self._follow(context)
+                except (UnavailableError, GapError) as error:
+                    self.trouble = str(error)
+                    context.not_ready(self.trouble)
+                    await asyncio.sleep(_RETRY_SECONDS)
+        finally:
+            await self._past_exit.aclose()
+
+    async def _follow(self, context: Context) -> None:
+        while await scheduler_name(self._log) is None:
+            context.ready()
+            await asyncio.sleep(_POLL_SECONDS)
+        self.trouble = "still reading the log"
+        span = await span_of(self._log)
+        build = partial(Witness, interest=EVERYBODY)
+        async with open_playback(self._log, span.last_ms - _REMEMBERED_MS, build, followers=True) as playback:
+            self._live, self.start_ms = playback, self.start_ms or span.first_ms
+            while True:
+                await playback.play()
+                self.trouble = ""
+                context.ready()
+                await asyncio.sleep(_POLL_SECONDS)
+                await playback.look_for_more()
+
+    @asynccontextmanager
+    async def view(self, at_ms: int | None) -> AsyncIterator[View]:
+        if at_ms is None or at_ms >= self.live.now_ms:
+            yield View(self.live.witness, self.live.now_ms)
+            return
+        async with self._past_turn:
+            past, self._past = self._past, None
+            if past is None or not await self._is_nearest(past, at_ms):
+                await self._past_exit.aclose()
+                past = await self._past_exit.enter_async_context(open_playback(self._log, at_ms))
+            await past.look_for_more()
+            await play_to(past, at_ms)
+            self._past = past
+            yield View(past.witness, at_ms)
+
+    async def why(self, query: str, at_ms: int | None, *, quick: bool) -> Explanation:
+        """A quick answer leaves out whatever needs the log read again."""
+        live = self.live
+        until_ms = live.now_ms if at_ms is None else at_ms
+        found = choose(live.witness.stories.values(), query, until_ms)
+        if not found and not (live.from_snapshot or live.witness.has_forgotten):
+            raise UnknownPodError(query, at_ms)
+        if not found or (not quick and getattr(found[-1].happenings[0].what, "type", "") == stories.FOUND):
+            async with self._reading_turn:
+                return await ask_why(self._log, query, self.start_ms, at_ms)
+        bind = found[-1].bind(until_ms)
+        choice = None if bind is None else self._choices.get(bind.id) if quick else await self._judge(bind)
+        async with self.view(at_ms) as view:
+            return explain(found, view.witness.roster, choice, self.start_ms, view.at_ms)
+
+    async def _judge(self, bind: Bind) -> Choice | None:
+        async with self._reading_turn:
+            choice = self._choices.get(bind.id) or await judge_again(self._log, bind)
+        if choice is not None:
+            self._choices.put(bind.id, choice)
+        return choice
+
+    async def _is_nearest(self, past: Playback, at_ms: int) -> bool:
+        """Whether playing on from there beats loading a snapshot."""
+        reached_ms = past.machine.round.now_ms
+        manifests = (await list_snapshots(self._log, past.machine.round.service)).values()
+        return reached_ms <= at_ms and not any(reached_ms < m.round.now_ms <= at_ms for m in manifests)

@@ -1,0 +1,83 @@
+// Elements and figures. Every string goes into the page as a text node, never as markup.
+
+export const byId = (id) => document.getElementById(id);
+
+/** el("div.row", child, ...). Children that are null, false or "" are left out. */
+export function el(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  element.append(...children.flat(Infinity).filter((child) => child === 0 || child));
+  return element;
+}
+
+/** What is shown is kept in the address, so that any view can be passed on. */
+export const place = () => new URLSearchParams(location.hash.slice(1));
+
+export function addressWith(changes) {
+  const next = place();
+  for (const [key, value] of Object.entries(changes)) {
+    if (value === null) next.delete(key);
+    else next.set(key, value);
+  }
+  return `#${next}`;
+}
+
+export function link(selector, changes, ...children) {
+  const anchor = el(selector, ...children);
+  anchor.href = addressWith(changes);
+  return anchor;
+}
+
+export const podLink = (name, uid) => link("a.name", { pod: uid ?? name, node: null }, name);
+export const nodeLink = (name) => link("a.name", { node: name, pod: null }, name);
+
+const TONES = {
+  good: ["Bound", "Running", "Succeeded", "ScaleUp"],
+  warn: ["Pending", "NoNode", "Quota", "Gang", "RoomHeld", "Reserving", "Preemption", "Advice"],
+  bad: ["Evicted", "Failed", "Invalid", "NodePressure", "ProvisionTimeout"],
+};
+
+export function badge(word) {
+  const tone = Object.keys(TONES).find((name) => TONES[name].includes(word)) ?? "plain";
+  return el(`span.badge.${tone}`, word.replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`));
+}
+
+/** Shares run from 0 to 1. `mark` draws a tick, as for a guarantee. */
+export function bar(share, mark = null) {
+  const percent = (value) => `${Math.min(100, 100 * value)}%`;
+  const fill = el(share > 1 ? "i.over" : "i");
+  fill.style.width = percent(share);
+  const tick = mark === null ? null : el("b");
+  if (tick) tick.style.left = percent(mark);
+  return el("span.bar", fill, tick);
+}
+
+export function table(header, rows) {
+  const line = (tag, cells) => el("tr", cells.map((cell) => el(tag, cell)));
+  return el("table", header && el("thead", line("th", header)), el("tbody", rows.map((row) => line("td", row))));
+}
+
+export const count = (number, digits = 1) => number.toLocaleString("en", { maximumFractionDigits: digits });
+
+export function amount(resource, value) {
+  if (resource === "cpu") return value && value < 1000 ? `${value}m` : count(value / 1000, 2);
+  if (!/^(memory|ephemeral-storage|hugepages-.*)$/.test(resource) || !value) return count(value);
+  const power = Math.min(5, Math.floor(Math.log2(value) / 10));
+  return count(value / 1024 ** power) + ["", "Ki", "Mi", "Gi", "Ti", "Pi"][power];
+}
+
+export const amounts = (requests) =>
+  Object.entries(requests).map(([resource, value]) => `${amount(resource, value)} ${resource}`).join(", ");
+
+const A_YEAR_MS = 365 * 86_400_000;
+
+/** A simulation whose input has no dates starts in 1970, and is told in seconds. */
+export function clock(startMs, seconds) {
+  if (startMs < A_YEAR_MS) return `${count(seconds)} s`;
+  const format = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit" };
+  return new Date(startMs + 1000 * seconds).toLocaleString("en", { ...format, hourCycle: "h23" });
+}
+
+/** A time that takes the whole page there when clicked. */
+export const timeLink = (startMs, seconds) => link("a.when", { at: Math.max(0, seconds) }, clock(startMs, seconds));

@@ -1,0 +1,199 @@
+"""The whole cluster at a glance, as the console shows it."""
+
+import re
+from collections.abc import Hashable, Iterable
+from heapq import nsmallest
+from itertools import islice
+
+from berth.explain import standing as stands
+from berth.explain.answers import Answer, GangStatus
+from berth.explain.gangs import gang_status
+from berth.explain.queues import QueueUse, queue_uses
+from berth.explain.witness import Action, Witness
+from berth.explain.wording import in_usual_order
+from berth.model.commands import Evict, FailPod, ScaleGroup, TaintNode
+from berth.model.nodes import Node
+from berth.model.pods import Pod
+from berth.model.quantities import CPU, MEMORY, PODS
+from berth.model.state import PodState
+from berth.placement.hosts import Host
+from berth.placement.rules.taints import HARD_EFFECTS
+from berth.policy.ownership import is_ignored
+from berth.scheduler.roster import Roster, reserves_room
+from berth.state.world import World
+
+_MOST_RESOURCES = 8
+_MOST_ROWS = 50
+_PODS_PER_REASON = 6
+_NUMBER = re.compile(r"\d+")
+
+
+class Fullness(Answer, frozen=True):
+    resource: str
+    requested: int
+    allocatable: int
+    percent: list[int | None]
+    """For each node. Null where it has none of the resource."""
+
+
+class Nodes(Answer, frozen=True):
+    """Columns, in order of name, which keeps thousands of nodes small."""
+
+    names: list[str]
+    troubles: dict[str, str]
+    resources: list[Fullness]
+
+
+class PodLink(Answer, frozen=True):
+    pod: str
+    uid: str
+
+
+class Reason(Answer, frozen=True):
+    kind: str
+    message: str
+    count: int
+    pods: list[PodLink]
+
+
+class Act(Answer, frozen=True):
+    at: float
+    type: str
+    title: str
+    message: str
+    uid: str
+    failure: str
+
+
+class Overview(Answer, frozen=True):
+    pods: int
+    pending_pods: int
+    nodes: Nodes
+    pending: list[Reason]
+    queues: list[QueueUse]
+    gangs: list[GangStatus]
+    gang_count: int
+
+
+class Resident(Answer, frozen=True):
+    pod: str
+    uid: str
+    requests: dict[str, int]
+    remark: str
+
+
+class NodeDetail(Answer, frozen=True):
+    node: Node
+    trouble: str
+    requested: dict[str, int]
+    pods: list[Resident]
+
+
+def overview(roster: Roster, now_ms: int) -> Overview:
+    pods = roster.world.pods.by_uid
+    waiting = [state for state in pods.values() if not state.node and not state.leaving]
+    keys = nsmallest(_MOST_ROWS, roster.gangs, key=lambda key: (key not in roster.reserving, key))
+    return Overview(
+        pods=len(pods),
+        pending_pods=len(waiting),
+        nodes=_nodes(roster.world),
+        pending=_reasons(roster, waiting, now_ms),
+        queues=queue_uses(roster),
+        gangs=[status for key in keys if (status := gang_status(roster, roster.apps[key], now_ms))],
+        gang_count=len(roster.gangs),
+    )
+
+
+def recent_acts(witness: Witness, start_ms: int, at_ms: int) -> list[Act]:
+    """Scaling, evictions and failed pods, latest first."""
+    acts = []
+    for action in islice((a for a in reversed(witness.actions) if a.at_ms <= at_ms), _MOST_ROWS):
+        outcome = witness.failures.get(getattr(action, "id", ""))
+        failure = outcome.message or outcome.reason if outcome and outcome.at_ms <= at_ms else ""
+        uid = "" if isinstance(action, ScaleGroup | TaintNode) else action.uid
+        acts.append(Act((action.at_ms - start_ms) / 1000, *_headline(action), action.message, uid, failure))
+    return sorted(acts, key=lambda act: -act.at)
+
+
+def node_detail(world: World, name: str) -> NodeDetail | None:
+    host = world.cluster.nodes.hosts.get(name)
+    if host is None or (node := host.node) is None:
+        return None
+    requested = {resource: total - host.free.get(resource, 0) for resource, total in node.allocatable.items()}
+    pods = [
+        Resident(s.pod.key, s.pod.uid, dict(s.pod.spec.requests), _remark(s)) for s in world.pods_on(name)
+    ]
+    return NodeDetail(node, _trouble(world, node), requested, pods)
+
+
+def search(pods: Iterable[Pod], text: str) -> list[PodLink]:
+    found = (PodLink(pod.key, pod.uid) for pod in pods if text in pod.key or text == pod.uid)
+    return nsmallest(_MOST_ROWS // 2, found, key=lambda link: (len(link.pod), link.pod))
+
+
+def _nodes(world: World) -> Nodes:
+    hosts: list[tuple[Host, Node]] = [
+        (host, host.node) for _, host in sorted(world.cluster.nodes.hosts.items()) if host.node
+    ]
+    offered = {name: None for _, node in hosts for name, total in node.allocatable.items() if total}
+    shown = [*[name for name in in_usual_order(offered) if name != PODS][: _MOST_RESOURCES - 1], PODS]
+    resources = []
+    for resource in shown if hosts else (CPU, MEMORY):
+        totals = [node.allocatable.get(resource, 0) for _, node in hosts]
+        used = [total - host.free.get(resource, 0) for total, (host, _) in zip(totals, hosts, strict=True)]
+        percent = [
+            min(999, 100 * u // total) if total else None for u, total in zip(used, totals, strict=True)
+        ]
+        resources.append(Fullness(resource, sum(used), sum(totals), percent))
+    troubles = {node.name: trouble for _, node in hosts if (trouble := _trouble(world, node))}
+    return Nodes([node.name for _, node in hosts], troubles, resources)
+
+
+def _trouble(world: World, node: Node) -> str:
+    if not node.ready:
+        return "not ready"
+    if node.pressure or node.name in world.cluster.pressured:
+        return "under pressure"
+    if node.unschedulable:
+        return "cordoned"
+    return "tainted" if any(taint.effect in HARD_EFFECTS for taint in node.taints) else ""
+
+
+def _reasons(roster: Roster, waiting: list[PodState], now_ms: int) -> list[Reason]:
+    """Messages that differ only in their numbers are one reason."""
+    alike: dict[Hashable, list[PodState]] = {}
+    for state in waiting:
+        pod, app = state.pod, roster.app_of.get(state.pod.uid)
+        # Pods that agree in all of this stand alike, so only one of them is looked at.
+        scope = app if app and (app.gang or app.queue) else (app is None and is_ignored(pod))
+        told = (state.reported_reason, state.reported_message, state.held_node, state.retry_ms)
+        alike.setdefault((scope, pod.spec, told, bool(app and pod.uid in app.members)), []).append(state)
+    groups: dict[tuple[str, str], tuple[str, list[PodState]]] = {}
+    for states in alike.values():
+        kind, message = stands.standing(roster, states[0], now_ms)
+        shape = _NUMBER.sub("", message) if kind in (stands.NO_NODE, stands.NEW) else message
+        groups.setdefault((kind, shape), (message, []))[1].extend(states)
+    reasons = [
+        Reason(kind, message, len(states), [PodLink(s.pod.key, s.pod.uid) for s in states[:_PODS_PER_REASON]])
+        for (kind, _), (message, states) in groups.items()
+    ]
+    return nsmallest(_MOST_ROWS, reasons, key=lambda reason: (-reason.count, reason.message))
+
+
+def _headline(action: Action) -> tuple[str, str]:
+    match action:
+        case ScaleGroup():
+            return action.reason, f"{action.group} to {action.size}"
+        case TaintNode():
+            return "Drain" if action.tainted else "DrainUndone", action.node
+        case Evict():
+            return action.reason, f"{action.namespace}/{action.name}"
+    return "Failed" if isinstance(action, FailPod) else "Advice", f"{action.namespace}/{action.name}"
+
+
+def _remark(state: PodState) -> str:
+    if state.leaving:
+        return "leaving"
+    if not state.node:
+        return "room held"
+    return "placeholder" if reserves_room(state.pod) else ""

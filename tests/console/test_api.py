@@ -1,0 +1,144 @@
+import json
+import re
+import sys
+
+import pytest
+import urllib3
+
+from berth.bus.files import FileStore
+from berth.bus.leader import Leader
+from berth.bus.local import LocalLog, complete
+from berth.bus.log import EVENTS
+from berth.config.settings import Config
+from berth.console import lookout
+from berth.console.access import require_token_off_loopback
+from berth.hosting.context import Listen
+from berth.kube.decode.objects import decode_object, seen_event
+from berth.localstack.process import Process, free_port
+from berth.model.errors import InputError
+from tests.support.console import Console
+from tests.support.hindsight import record
+from tests.support.manifests import event, node, pod, write_documents
+from tests.support.offline import berth
+from tests.support.stack import wait_until
+
+START_MS = 1_800_000_000_000
+
+
+class LiveLog:
+    """A directory that a scheduler is still writing to."""
+
+    def __init__(self, directory):
+        self.store = FileStore(directory, writable=True)
+        self.leader = Leader(LocalLog(self.store), "scheduler", Config())
+        complete(self.leader.recover())
+
+    def add(self, seconds, *manifests, decide=True):
+        at_ms = START_MS + 1000 * seconds
+        self.store.append(EVENTS, [seen_event(decode_object(m["kind"], m), at_ms) for m in manifests])
+        while decide and complete(self.leader.step(at_ms)):
+            pass
+
+
+def test_the_past_forwards_and_backwards_and_the_same_answer_as_why(tmp_path, start_console):
+    waiting = [event(10, "ADDED", pod(f"p{n}", "3")) for n in range(3)]
+    log = record(tmp_path, node("n1"), *waiting, event(20, "ADDED", node("n2")))
+    console = start_console(log)
+    for at, pending, percent in ((10, 2, [75]), (0, 0, [0]), (15, 2, [75]), (20, 1, [75, 75])):
+        view = console.get(f"overview?at={at}")
+        assert (view["pendingPods"], view["nodes"]["resources"][0]["percent"]) == (pending, percent)
+    assert [(reason["kind"], reason["count"]) for reason in view["pending"]] == [("NoNode", 1)]
+    for name, at in (("p1", 15), ("p1", 20), ("p2", 20)):
+        told = json.loads(berth("why", name, "--log", log, "--at", at, "-o", "json").stdout)
+        assert console.get(f"pod?name={name}&at={at}") == told
+    assert [item["pod"] for item in console.get("node?name=n2")["pods"]] == ["default/p1"]
+    assert console.get("pods?name=p2")["pods"] == [{"pod": "default/p2", "uid": "p2"}]
+    for path, status in (
+        ("pod?name=nope", 404),
+        ("node?name=n2&at=5", 404),
+        ("pod", 400),
+        ("overview?at=nan", 400),
+    ):
+        assert console.get(path, status)["error"]
+    assert console.request("/api/overview", "POST").status == 405
+    assert console.request("/api/overview", Host="console.example").status == 403
+    assert console.request("/api/overview", Host="localhost:1234").status == 200
+    assert "default-src 'none'" in console.request("/").headers["Content-Security-Policy"]
+
+
+def test_it_waits_for_a_scheduler_follows_it_and_wants_its_token(tmp_path, start_console):
+    live = LiveLog(tmp_path / "log")
+    console = start_console(tmp_path / "log", token="sesame")
+    assert "nothing yet" in console.get("overview", 503)["error"]
+    for seconds, name in enumerate(("first", "second")):
+        live.add(seconds, pod(name))
+        headers = {"Authorization": "Bearer sesame"}
+        wait_until(lambda: console.request(f"/api/pod?name={name}", **headers).status == 200, name)  # noqa: B023
+    assert (console.get("overview")["startMs"], console.get("overview")["end"]) == (START_MS, 1)
+    assert console.request("/api/overview").status == 401
+    assert console.request("/api/overview", Authorization="Bearer wrong").status == 401
+    assert console.request("/", Host="console.example").status == 200
+
+
+def test_what_came_before_its_start_is_read_from_the_log(tmp_path, start_console):
+    live = LiveLog(tmp_path / "log")
+    live.add(0, node("n1"), pod("old"))
+    complete(live.leader.snapshot())
+    live.add(2 * lookout._REMEMBERED_MS // 1000, pod("new"))
+    console = start_console(tmp_path / "log")
+    assert [line["type"] for line in console.get("pod?name=old&quick")["history"]] == ["Found"]
+    assert console.get("pod?name=old")["choice"]["node"] == "n1"
+    assert console.get("pod?name=new")["choice"]["node"] == "n1"
+
+
+def test_why_shows_a_pod_that_a_stopped_scheduler_has_not_read(tmp_path):
+    live = LiveLog(tmp_path / "log")
+    live.add(0, node("n1"))
+    live.add(5, pod("late"), decide=False)
+    assert "has yet to read 1 event" in berth("why", "late", "--log", tmp_path / "log").stdout
+
+
+def test_it_refuses_to_leave_loopback_without_a_token():
+    with pytest.raises(InputError, match="BERTH_CONSOLE_TOKEN"):
+        require_token_off_loopback(Listen("0.0.0.0"))
+    require_token_off_loopback(Listen("0.0.0.0", token="sesame"))
+    require_token_off_loopback(Listen("::1"))
+
+
+def test_the_demo_serves_it(tmp_path):
+    process = Process("demo", [sys.executable, "-m", "berth", "demo", "--console"], tmp_path)
+    process.start()
+    try:
+        url = wait_until(lambda: re.search(r"Console: (\S+)/ ", process.log_text()), "the address")[1]
+        console = Console(url)
+        wait_until(lambda: console.request("/api/overview").json().get("trouble") == "", "the log to be read")
+        assert {"ScaleUp", "NodePressure"} <= {act["type"] for act in console.get("overview")["activity"]}
+    finally:
+        process.stop()
+
+
+def test_on_kafka(services, tmp_path):
+    port = free_port()
+    services.configure()
+    services.start("scheduler", "console", env={"BERTH_CONSOLE_LISTEN": str(port)})
+    path = write_documents(tmp_path / "input.yaml", node("n1"), pod("small"), pod("large", "3300m"))
+    assert services.cli("log", "publish", str(path)).returncode == 0
+    console = Console(f"http://127.0.0.1:{port}")
+
+    def pending():
+        try:
+            return [
+                r for r in console.request("/api/overview").json().get("pending", ()) if r["kind"] == "NoNode"
+            ]
+        except urllib3.exceptions.HTTPError:
+            return None
+
+    assert wait_until(pending, "a pending pod")[0]["pods"][0]["pod"] == "default/large"
+    assert console.get("pod?name=small")["choice"]["node"] == "n1"
+    assert "n1 is 300m CPU short" in services.cli("why", "default/large").stdout
+    assert (
+        json.loads(services.cli("whatif", "--copy-node", "n1", "-o", "json").stdout)["whatif"]["waits"][
+            "bound"
+        ]
+        == 2
+    )
