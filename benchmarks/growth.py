@@ -1,4 +1,4 @@
-"""How the scheduler's memory and time grow with the cluster and its history: `python -m benchmarks.growth`."""
+"""How the scheduler's memory and time grow with size and age: `python -m benchmarks.growth`."""
 
 import gc
 import resource
@@ -23,9 +23,11 @@ from berth.bus.leader import Leader
 from berth.bus.local import LocalLog, complete
 from berth.bus.log import EVENTS, SCHEDULER
 from berth.kube.decode.objects import gone_event
+from berth.model.base import Map
 from berth.model.commands import Bind
 from berth.model.events import PodSeen
 from berth.model.pods import Owner
+from berth.policy import keys
 from berth.scheduler.decider import Scheduler
 
 T = TypeVar("T")
@@ -95,6 +97,19 @@ def round_cost_with_parked(parked: int) -> float:
     return churn(scheduler, 1, 300, 10)
 
 
+def round_cost_behind_quota(parked: int) -> float:
+    """Each parked pod is its own application, in a queue that is at its maximum."""
+    full = {"name": "full", "resources": {"max": {"vcore": 1}}}
+    root = {"name": "root", "submitacl": "*", "queues": [full]}
+    rules = [{"name": "tag", "value": "namespace", "create": True}]
+    queues = {"partitions": [{"name": "default", "placementrules": rules, "queues": [root]}]}
+    scheduler, size = Scheduler(replace(UNCAPPED, queues=queues)), spec(1000)
+    own_application = (Map({keys.APP_ID: f"job-{index}"}) for index in range(parked))
+    waiting = (pod(i, size, namespace="full", annotations=marks) for i, marks in enumerate(own_application))
+    settle(scheduler, chain(nodes(5000), waiting))
+    return churn(scheduler, 1, 300, 10)
+
+
 def long_churn() -> list[tuple[int, float, float]]:
     scheduler, samples = Scheduler(UNCAPPED), []
     settle(scheduler, nodes(5000))
@@ -118,7 +133,8 @@ def main(sizes: tuple[int, ...]) -> None:
             f"load {load:.1f} s, peak {peak:,.0f} MiB, restart from a snapshot {restart:.1f} s"
         )
     for parked in (0, 1000, 10_000):
-        click.echo(f"{parked:,} parked pods: {round_cost_with_parked(parked):.2f} ms a round")
+        for_room, for_quota = round_cost_with_parked(parked), round_cost_behind_quota(parked)
+        click.echo(f"{parked:,} parked pods: {for_room:.2f} ms a round; behind a quota {for_quota:.2f} ms")
     for pods, cost, memory in in_new_process(long_churn):
         click.echo(f"after {pods:,} pods have come and gone: {cost:.2f} ms a round, {memory:.0f} MiB")
 

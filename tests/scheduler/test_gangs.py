@@ -104,6 +104,12 @@ def test_preemption_is_for_the_whole_gang_or_not_at_all(tmp_path):
     assert (evicted(commands), bind_times(commands)) == (["r1", "r2"], {"a0": 30, "a1": 30})
 
 
+def test_a_gang_that_can_never_run_does_not_stop_the_next_from_preempting(tmp_path):
+    residents = [pod(f"r{i}", cpu="2", node=f"n{i}") for i in (1, 2)]
+    story = [*TWO_NODES, *residents, *gang("a", 3, priority=9), *gang("b", 2, priority=9)]
+    assert bind_times(simulate(tmp_path, *story)) == {"b0": 30, "b1": 30}
+
+
 def test_members_of_a_running_gang_are_preempted_last(tmp_path):
     later = [
         event(5, "ADDED", pod("loner", cpu="2", priority=5)),

@@ -14,9 +14,8 @@ from berth.model.errors import InputError
 from berth.model.pods import Pod
 from berth.model.scaling import GANG_INCOMPLETE, HELD, LEFT_OUT
 from berth.model.state import PodState
-from berth.policy.applications import application_key
+from berth.policy.applications import application_key, reserves_room
 from berth.policy.ownership import is_ours
-from berth.scheduler.roster import reserves_room
 from berth.state.world import World
 
 LOWEST_PRIORITY = -10

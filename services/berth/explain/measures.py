@@ -11,7 +11,7 @@ from berth.model.commands import Evict, FailPod
 from berth.model.nodes import Node
 from berth.model.pods import Pod
 from berth.model.quantities import PODS
-from berth.scheduler.roster import reserves_room
+from berth.policy.applications import reserves_room
 
 _HOUR_MS = 3_600_000
 # Counted like a resource, under a name that none can have.

@@ -64,6 +64,11 @@ def task_group_name(pod: Pod) -> str:
     return pod.annotations.get(keys.TASK_GROUP_NAME, "")
 
 
+def reserves_room(pod: Pod) -> bool:
+    """A bare `placeholder` label is common on other pods, and those must not be deleted as strays."""
+    return is_placeholder(pod) and (keys.PLACEHOLDER in pod.annotations or bool(task_group_name(pod)))
+
+
 def task_groups_text(pod: Pod) -> str:
     return pod.annotations.get(keys.TASK_GROUPS, "")
 

@@ -6,7 +6,8 @@ from berth.model.state import PodState
 from berth.placement import changes
 from berth.placement.fit import shape_of
 from berth.scheduler.gangs.members import waits_for_gang
-from berth.scheduler.lines import GANG, HELD, PLAIN, Line, Report, Ticket, ticket_of
+from berth.scheduler.ledger import Queue
+from berth.scheduler.lines import GANG, HELD, PLAIN, Line, Report, Ticket, gang_line_key, ticket_of
 from berth.scheduler.parking import Parking
 from berth.scheduler.roster import App, Roster
 from berth.scheduler.timers import Timers
@@ -15,6 +16,7 @@ from berth.scheduler.timers import Timers
 class Backlog:
     def __init__(self, roster: Roster) -> None:
         self.lines: dict[Hashable, Line] = {}
+        self.under: dict[Queue, dict[Line, None]] = {}
         self.parking = Parking()
         self.retries = Timers()
         # When a line's first pod will have waited long enough to reclaim.
@@ -68,6 +70,8 @@ class Backlog:
         for line in self.lines.values():
             self.parking.activate(line)
             self.unreported[line] = None
+        for queue in self.under:
+            queue.changed = True
 
     def _place_for(self, state: PodState, app: App) -> tuple[Hashable, int] | None:
         pod = state.pod
@@ -76,11 +80,11 @@ class Backlog:
         if app.queue is None and self._roster.ledger.tree is not None:
             return None
         if pod.uid in app.placeholders:
-            return (app, GANG) if app.gang else None
+            return (gang_line_key(app), GANG) if app.gang else None
         if state.partner_uid in self._roster.world.pods.by_uid:
             return None
         if state.held_node:
-            return (pod.uid, app), HELD
+            return (pod.uid, app, app.queue), HELD
         if waits_for_gang(self._roster, app, state):
             return None
         return (shape_of(pod), app if app.queue or app.gang else None, app.queue), PLAIN
@@ -98,6 +102,8 @@ class Backlog:
             line.add(ticket, report)
             self._filed[uid] = (line, ticket, report)
             self.unreported[line] = None
+            if line.queue is not None:
+                line.queue.touch()
             # A newcomer behind the head changes nothing for a plain line.
             if line.kind != PLAIN or (line.head == uid and (old is None or old[:2] != (line, ticket))):
                 self.parking.activate(line)
@@ -107,16 +113,22 @@ class Backlog:
     def _open(self, key: Hashable, kind: int, app: App, state: PodState) -> Line:
         priority = app.gang.priority if kind == GANG and app.gang else state.pod.spec.priority
         line = self.lines[key] = Line(key, kind, app, priority)
+        for queue in line.queue.lineage if line.queue else ():
+            self.under.setdefault(queue, {})[line] = None
         self.parking.activate(line)
         return line
 
     def _after_departure(self, line: Line, uid: str) -> None:
         if awaited_reclaim := uid in self.reclaims:
             self.reclaims.set(uid, None)
-        # It may have stood in another's way to a queue's quota.
-        self._roster.ledger.version += 1
+        if line.queue is not None:
+            line.queue.touch()
         if not line.reports:
             del self.lines[line.key]
+            for queue in line.queue.lineage if line.queue else ():
+                del self.under[queue][line]
+                if not self.under[queue]:
+                    del self.under[queue]
             self.parking.forget(line)
             self.unreported.pop(line, None)
         elif line.kind == GANG or awaited_reclaim:

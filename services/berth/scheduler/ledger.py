@@ -36,6 +36,12 @@ class Queue:
         self.leaving: Amounts = {}
         self.running = 0
         self.namespaces: Counter[str] = Counter()
+        # Whether its use, or who waits in it, has changed since its waiting pods were last told why.
+        self.changed = True
+
+    def touch(self) -> None:
+        for queue in self.lineage:
+            queue.changed = True
 
     def staying(self, resource: str) -> int:
         return self.used.get(resource, 0) - self.leaving.get(resource, 0)
@@ -69,8 +75,6 @@ class Ledger:
         self.tree = tree
         self.queues: dict[str, Queue] = {}
         self.guarantees = 0
-        # Counts changes of use or limits, and of limits alone.
-        self.version = 0
         self.limits_version = 0
         self._world = world
         self._totals: Amounts = {}
@@ -109,7 +113,6 @@ class Ledger:
             if queue.spec != spec:
                 self.guarantees += bool(spec.guaranteed) - bool(queue.spec.guaranteed)
                 queue.spec = spec
-                self.version += 1
                 self.limits_version += 1
 
     def share(self, used: Mapping[str, int], queue: Queue) -> float:

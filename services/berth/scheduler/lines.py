@@ -12,25 +12,44 @@ PLAIN, HELD, GANG = range(3)
 
 Ticket = tuple[int, int, str]
 Report = tuple[str, str]
+# For a line under a limit: the pods that it leaves room for, and what stops the next one.
+Allowance = tuple[dict[str, None], str]
 
 
 def ticket_of(state: PodState) -> Ticket:
     return (state.pod.created_ms, state.arrival, state.pod.uid)
 
 
+def gang_line_key(app: App) -> Hashable:
+    return (app, app.queue)
+
+
 class Line:
-    __slots__ = ("app", "first", "key", "kind", "priority", "reports", "tickets", "tried_at")
+    __slots__ = (
+        "allowance",
+        "app",
+        "first",
+        "key",
+        "kind",
+        "priority",
+        "queue",
+        "reports",
+        "tickets",
+        "tried_at",
+    )
 
     def __init__(self, key: Hashable, kind: int, app: App, priority: int) -> None:
         self.key = key
         self.kind = kind
         # Without queues a plain line spans applications, and this is merely one of them.
         self.app = app
+        self.queue = app.queue
         self.priority = priority
         self.tickets: SortedList[Ticket] = SortedList()
         self.first: Ticket = (0, 0, "")
         # Its pods by the reason and message that they last got.
         self.reports: dict[Report, dict[str, None]] = {}
+        self.allowance: Allowance = ({}, "")
         # The cluster's version when it last failed, if that is still to be trusted.
         self.tried_at = -1
 

@@ -8,6 +8,7 @@ from berth.model.quantities import MAX_QUANTITY
 from berth.placement import changes
 from berth.placement.columns import Numbers
 from berth.placement.rules.resources import Needs
+from berth.scheduler.ledger import Amounts, Queue
 from berth.scheduler.lines import Line
 
 _NEVER = -(2**62)
@@ -68,6 +69,37 @@ class RoomWaiters:
         self._needs = {resource: np.pad(amounts, (0, more)) for resource, amounts in self._needs.items()}
 
 
+class QuotaWaiters:
+    """Lines that a queue's limits hold back. Only a fall in that queue's use wakes them."""
+
+    def __init__(self) -> None:
+        self._queues_of: dict[Line, list[Queue]] = {}
+        self._lines: dict[Queue, dict[Line, None]] = {}
+        # The most in use, and the running applications, that any of a queue's waiters has seen.
+        self._seen: dict[Queue, tuple[Amounts, set[int]]] = {}
+
+    def add(self, line: Line, queues: list[Queue]) -> None:
+        self._queues_of[line] = queues
+        for queue in queues:
+            self._lines.setdefault(queue, {})[line] = None
+            most, running = self._seen.setdefault(queue, ({}, set()))
+            running.add(queue.running)
+            for resource, amount in queue.used.items():
+                most[resource] = max(amount, most.get(resource, 0))
+
+    def discard(self, line: Line) -> None:
+        for queue in self._queues_of.pop(line, ()):
+            del self._lines[queue][line]
+            if not self._lines[queue]:
+                del self._lines[queue], self._seen[queue]
+
+    def relieved(self) -> Iterator[Line]:
+        for queue, (most, running) in self._seen.items():
+            fell = any(queue.used.get(resource, 0) < amount for resource, amount in most.items())
+            if fell or (queue.spec.max_applications and running != {queue.running}):
+                yield from self._lines[queue]
+
+
 class Parking:
     def __init__(self) -> None:
         self.active: dict[Line, None] = {}
@@ -75,6 +107,7 @@ class Parking:
         self.watchful: dict[Line, None] = {}
         self._waiting: dict[int, dict[Line, None]] = {}
         self._for_room = RoomWaiters()
+        self._for_quota = QuotaWaiters()
 
     def activate(self, line: Line) -> None:
         if line not in self.active:
@@ -84,6 +117,7 @@ class Parking:
     def forget(self, line: Line) -> None:
         line.tried_at = -1
         self._for_room.discard(line)
+        self._for_quota.discard(line)
         for lines in (self.active, self.watchful, *self._waiting.values()):
             lines.pop(line, None)
 
@@ -99,8 +133,13 @@ class Parking:
         self.forget(line)
         self._for_room.add(line, needs)
 
+    def park_for_quota(self, line: Line, queues: list[Queue]) -> None:
+        self.forget(line)
+        self._for_quota.add(line, queues)
+
     def wake(self, changed: int, freed: list[Mapping[str, int]], lowest_priority: int) -> None:
         woken = [line for wake_on, lines in self._waiting.items() if wake_on & changed for line in lines]
+        woken += self._for_quota.relieved()
         if changed & changes.NODES:
             woken += [*self._for_room, *self.watchful]
         elif changed & (changes.ROOM_FREED | changes.VICTIMS):

@@ -13,8 +13,6 @@ from berth.scheduler.preemption import Preemptor, hold, release_hold
 from berth.scheduler.roster import App, Roster
 from berth.state.decider import Outbox
 
-_NOT_FOR_PLACEMENTS = changes.ANY & ~changes.POD_PLACED
-
 
 class Placer:
     def __init__(self, roster: Roster, backlog: Backlog, preemptor: Preemptor) -> None:
@@ -60,8 +58,10 @@ class Placer:
         elif reclaims or (preempts and (app.queue or self._world.config.preemption.never_break_budgets)):
             # Who may be taken depends on what other queues use, and on others' victims.
             parking.park(line, changes.ANY, version)
-        elif over_quota:
-            parking.park(line, _NOT_FOR_PLACEMENTS, version)
+        elif over_quota and app.queue is not None:
+            # A fall in a guaranteed queue's use can entitle it to reclaim.
+            watched = [*app.queue.capped(), *(queue for queue in app.queue.lineage if queue.spec.guaranteed)]
+            parking.park_for_quota(line, list(dict.fromkeys(watched)))
         elif preempts or guaranteed or fit.roomy().any():
             parking.park(line, wake_on | changes.VICTIMS, version)
         else:

@@ -1,7 +1,7 @@
 """Tells waiting pods why they wait, and again only when that has changed enough to be worth a write."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import heapify, heappop, heapreplace
 from typing import Any
 
@@ -12,16 +12,13 @@ from berth.scheduler.backlog import Backlog
 from berth.scheduler.gangs.reservation import Reservations
 from berth.scheduler.holds import quota_obstacle
 from berth.scheduler.ledger import Amounts, Queue, add_to, demand_of
-from berth.scheduler.lines import GANG, HELD, PLAIN, Line
+from berth.scheduler.lines import GANG, HELD, PLAIN, Allowance, Line
 from berth.scheduler.roster import App, Roster
 from berth.state.decider import Outbox
 
 # Which standing messages are rewritten: none, those whose causes changed, or all that differ at all.
 KEEP, CAUSES, COUNTS = range(3)
 _NUMBER = re.compile(r"\d+")
-
-# For a line under a limit: the pods that it leaves room for, and what stops the next one.
-Allowance = tuple[dict[str, None], str]
 
 
 class Reporter:
@@ -30,18 +27,18 @@ class Reporter:
         self._world = roster.world
         self._backlog = backlog
         self._reservations = reservations
-        self._allowances: dict[Line, Allowance] = {}
-        self._ledger_version = -1
 
     def report(self, outbox: Outbox, rewrite: int, all_tried: bool) -> None:
-        backlog, ledger = self._backlog, self._roster.ledger
+        backlog = self._backlog
         if rewrite:
             backlog.unreported.update(dict.fromkeys(backlog.lines.values()))
-        if ledger.tree is not None and (backlog.unreported or self._ledger_version != ledger.version):
-            before, self._allowances = self._allowances, self._share_out_quota()
-            self._ledger_version = ledger.version
-            changed = (line for line, allowance in self._allowances.items() if before.get(line) != allowance)
-            backlog.unreported.update(dict.fromkeys(changed))
+        for queue, lines in backlog.under.items():
+            if queue.changed and queue.capped()[-1:] == [queue]:
+                queue.changed = False
+                for line, allowance in self._share_out_quota(lines).items():
+                    if line.allowance != allowance:
+                        line.allowance = allowance
+                        backlog.unreported[line] = None
         for line in sorted(backlog.unreported, key=_order):
             if not all_tried and (line.kind != PLAIN or self._could_bind(line)):
                 continue
@@ -59,7 +56,7 @@ class Reporter:
     def _corrections(self, line: Line, rewrite: int) -> Iterator[tuple[PodState, str, str]]:
         if line.kind == HELD or (line.kind == GANG and self._reservations.is_forming(line.app)):
             return
-        allowed, obstacle = self._allowances.get(line, (None, ""))
+        allowed, obstacle = line.allowance if line.queue and line.queue.capped() else (None, "")
         suspects: dict[str, None] = {}
         for (reason, _), uids in line.reports.items():
             if rewrite or not reason:
@@ -89,9 +86,8 @@ class Reporter:
             return self._reservations.why_not_held(line.app)
         return summary(fit, self._world.cluster.nodes)
 
-    def _share_out_quota(self) -> dict[Line, Allowance]:
+    def _share_out_quota(self, lines: Iterable[Line]) -> dict[Line, Allowance]:
         """Lets waiting pods count against their queues' limits in order, as if nodes would come."""
-        lines = [line for line in self._backlog.lines.values() if line.app.queue and line.app.queue.capped()]
         heap = [(_order(line), 0, line) for line in lines if line.kind != HELD]
         heapify(heap)
         allowances: dict[Line, Allowance] = {line: ({}, "") for _, _, line in heap}

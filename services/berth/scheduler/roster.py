@@ -5,21 +5,14 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from berth.model.applications import RESERVING, Application, Gang
-from berth.model.pods import Pod
 from berth.model.quantities import PODS
 from berth.model.state import PlaceholderRequest, PodState
 from berth.placement.hosts import Occupant
-from berth.policy import keys
-from berth.policy.applications import application_key, task_group_name, task_groups_text
-from berth.policy.ownership import is_ours, is_placeholder, warnings
+from berth.policy.applications import application_key, reserves_room, task_groups_text
+from berth.policy.ownership import is_ours, warnings
 from berth.policy.queues import queue_tree
 from berth.scheduler.ledger import Amounts, Ledger, Queue, add_to
 from berth.state.world import World
-
-
-def reserves_room(pod: Pod) -> bool:
-    """A bare `placeholder` label is common on other pods, and those must not be deleted as strays."""
-    return is_placeholder(pod) and (keys.PLACEHOLDER in pod.annotations or bool(task_group_name(pod)))
 
 
 class App:
@@ -204,7 +197,7 @@ class Roster:
             if leaving:
                 add_to(account.leaving, amounts, sign)
         if app.queue is not None:
-            self.ledger.version += 1
+            app.queue.touch()
             if app.running != was_running:
                 for queue in app.queue.lineage:
                     queue.running += sign
@@ -214,7 +207,6 @@ class Roster:
             add_to(queue.used, app.used, sign)
             add_to(queue.leaving, app.leaving, sign)
             queue.running += sign * app.running
-        self.ledger.version += 1
         self.ledger.limits_version += app.running
 
     def _end(self, app: App) -> None:

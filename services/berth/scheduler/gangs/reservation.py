@@ -12,7 +12,7 @@ from berth.scheduler.gangs.planning import hardest_first, plan_preemption, plan_
 from berth.scheduler.gangs.upkeep import start_timer
 from berth.scheduler.holds import holds_are_sound, quota_obstacle
 from berth.scheduler.ledger import Queue, demand_of
-from berth.scheduler.lines import Line
+from berth.scheduler.lines import Line, gang_line_key
 from berth.scheduler.preemption import Preemptor, hold, release_hold
 from berth.scheduler.roster import App, Roster
 from berth.state.decider import Outbox
@@ -35,19 +35,20 @@ class Reservations:
         outranked = set()
         for app in sorted(self._roster.reserving.values(), key=_seniority):
             placeholders = self._live(app)
-            if not self._is_waiting(app, placeholders):
-                continue
             nodes = self._world.cluster.nodes.nowhere()
             for state in {task_group_name(state.pod): state for state in placeholders}.values():
                 nodes |= self._world.fit(state.pod).big_enough()
             queues = set(app.queue.capped() if app.queue else ())
             if (nodes & claimed_nodes).any() or queues & claimed_queues:
                 outranked.add(app.key)
-                self._let_go(outbox, app, placeholders)
-            claimed_nodes |= nodes
-            claimed_queues |= queues
+            if self._is_waiting(app, placeholders):
+                if app.key in outranked:
+                    self._let_go(outbox, app, placeholders)
+                claimed_nodes |= nodes
+                claimed_queues |= queues
         for key in outranked ^ self._outranked:
-            if line := self._backlog.lines.get(self._roster.apps.get(key)):
+            app_now = self._roster.apps.get(key)
+            if app_now and (line := self._backlog.lines.get(gang_line_key(app_now))):
                 self._backlog.parking.activate(line)
         self._outranked = outranked
 
@@ -81,8 +82,6 @@ class Reservations:
         if not quota_obstacle(app, waiting) and (seats := plan_whole(world, self._packer, groups)):
             for state, node in seats:
                 self._bind(outbox, app, state, node)
-        elif app.key in self._outranked:
-            return
         elif nominees := [state for state in waiting if state.held_node]:
             if len(nominees) == len(waiting) and holds_are_sound(self._roster, app, nominees, line.priority):
                 self._bind_what_fits(outbox, app, nominees)
@@ -94,7 +93,8 @@ class Reservations:
                 self._preemptor.clear_way(outbox, plan, state)
                 hold(outbox, state, plan.node, f"gang {app.key} does not fit as a whole.")
         else:
-            self._bind_what_fits(outbox, app, waiting)
+            if app.key not in self._outranked:
+                self._bind_what_fits(outbox, app, waiting)
             self._await_reclaim(outbox, line, waiting)
 
     def _await_reclaim(self, outbox: Outbox, line: Line, waiting: list[PodState]) -> None:
@@ -134,10 +134,12 @@ class Reservations:
         return [state for state in self._roster.states(app.placeholders) if not state.leaving]
 
     def _is_waiting(self, app: App, placeholders: list[PodState]) -> bool:
-        """A gang that may not even start blocks nobody."""
+        """A gang that may not even start blocks nobody, nor does one that has room held for the whole."""
         if app.queue is not None and not app.running and app.queue.over_max_applications():
             return False
-        return sum(bool(state.node) for state in placeholders) < sum(places_left(app.gang).values())
+        return sum(bool(state.node or state.held_node) for state in placeholders) < sum(
+            places_left(app.gang).values()
+        )
 
     @staticmethod
     def _is_running(app: App) -> bool:
