@@ -10,7 +10,7 @@ from berth.bus.records import Logged
 from berth.config.settings import Config
 from berth.faults import violation
 from berth.faults.violation import Violation
-from berth.model.commands import Bind, Command, PodOrder, TaintNode
+from berth.model.commands import DRAIN_TAINT, Bind, Command, Evict, PodOrder, ScaleGroup, TaintNode
 from berth.model.events import Event, NodeSeen, Outcome
 from berth.model.nodes import Node
 from berth.model.pods import Pod
@@ -47,6 +47,8 @@ class Referee:
         self._rounds: Counter[str] = Counter()
         self._nodes: dict[str, Node] = {}
         self._reserved: set[str] = set()
+        # Pods whose tolerations let them onto a node that was already being drained.
+        self._forewarned: set[str] = set()
 
     def running(self) -> list[Pod]:
         return [pod for pod in self._store.pods.values() if pod.node and not pod.finished]
@@ -89,11 +91,15 @@ class Referee:
         if cause := self.quota_passed([pod, *others]):
             raise Violation(violation.QUOTA, f"with {pod.uid}, {cause}")
         self._check_gang(pod, others)
+        drains = [taint for taint in self._nodes[node].taints if taint.key == DRAIN_TAINT]
+        if any(toleration.tolerates(taint) for taint in drains for toleration in pod.spec.tolerations):
+            self._forewarned.add(pod.uid)
         if all(bind.id in self._failed for bind in binds):
             raise Violation(violation.OUTCOME, f"{binds[-1].id} bound {pod.uid} after it was reported failed")
 
     def removing(self, node: str) -> None:
-        if self._store.find(Node, node) and (left := [pod.uid for pod in self.running() if pod.node == node]):
+        left = [pod.uid for pod in self.running() if pod.node == node and pod.uid not in self._forewarned]
+        if left and self._store.find(Node, node):
             raise Violation(violation.DRAIN, f"{node} was removed while it ran {', '.join(left)}")
 
     def quota_passed(self, pods: Sequence[Pod]) -> str:
@@ -114,7 +120,7 @@ class Referee:
         return ""
 
     def _commanded(self, command: Command) -> None:
-        reason = getattr(command, "reason", "") if type(command).__name__ in ("Evict", "ScaleGroup") else ""
+        reason = command.reason if isinstance(command, Evict | ScaleGroup) else ""
         self.counts[f"{type(command).__name__} {reason}".strip()] += 1
         self.unanswered[command.id] = command
         if isinstance(command, PodOrder | TaintNode):

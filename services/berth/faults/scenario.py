@@ -9,13 +9,15 @@ from msgspec.structs import replace
 from berth.autoscaler.templates import configured_template, copy_template
 from berth.config.settings import Autoscaler, Config, Eviction, NodeGroupSettings, ScaleDown, Simulation
 from berth.faults.dice import Dice
-from berth.faults.objects import GPU
-from berth.faults.workload import Workload, random_config
+from berth.faults.objects import APPS, GPU
+from berth.faults.workload import LEAVES, Workload, random_config
+from berth.model.base import Map
 from berth.model.events import Event, NodeSeen, ObjectGone, PodSeen, UsageSampled
 from berth.model.nodes import ZONE_LABEL, Node
 from berth.model.objects import KINDS
-from berth.model.pods import Pod
+from berth.model.pods import Owner, Pod, PodSpec
 from berth.model.usage import PodUsage, Reading, Usage
+from berth.policy import keys
 from berth.policy.ownership import is_placeholder
 from berth.simulation.store import Store
 
@@ -46,6 +48,16 @@ def _group(random: Random, name: str) -> NodeGroupSettings:
     return NodeGroupSettings(name=name, max=random.randint(2, 3), template=template)
 
 
+def _tenant(node: str) -> Pod:
+    """A small replica, so that the node cannot go without an eviction."""
+    labels = Map({"app": APPS[0], keys.APP_ID: "tenants", keys.QUEUE: LEAVES[-1]})
+    owner, spec = (
+        Owner("StatefulSet", "tenants", "tenants", True),
+        PodSpec(Map({"cpu": 500}), grace_seconds=5),
+    )
+    return Pod(f"on-{node}", f"on-{node}", node=node, phase="Running", owner=owner, labels=labels, spec=spec)
+
+
 class Scenario:
     def __init__(self, store: Store, config: Config, dice: Dice, steps: int) -> None:
         self._store = store
@@ -60,6 +72,7 @@ class Scenario:
         for group in config.node_groups:
             for name in [f"{group.name}-first{n}" for n in range(random.randint(0, 2))]:
                 store.put(copy_template(configured_template(group), name, name).node)
+                store.put(_tenant(name))
         for _ in range(random.randint(1, 2) if config.eviction else 0):
             store.after(random.randint(0, workload.now_ms), self._press_a_node)
 
