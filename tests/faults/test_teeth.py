@@ -109,7 +109,7 @@ def decisions_depend_on_the_process(patch):
 
 # With each, the seed where the search begins. Any change to Berth can move the first that catches it.
 PLANTED = [
-    (cache_keyed_by_name, violation.BELIEF, 31),
+    (cache_keyed_by_name, violation.BELIEF, 49),
     (timer_on_assumptions, violation.OVERCOMMIT, 8),
     (no_fencing_of_deciders, violation.FENCING, 0),
     (no_fencing_of_sources, violation.BELIEF, 0),
@@ -117,7 +117,7 @@ PLANTED = [
     (quotas_ignored, violation.QUOTA, 0),
     (gangs_start_unreserved, violation.GANG, 0),
     (drains_never_finish, violation.LEAK, 0),
-    (freed_room_goes_unnoticed, violation.STARVATION, 0),
+    (freed_room_goes_unnoticed, violation.STARVATION, 3),
     (snapshots_omit_tombstones, violation.SNAPSHOT, 0),
     (decisions_depend_on_the_process, violation.REPLAY, 0),
 ]
