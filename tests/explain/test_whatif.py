@@ -1,4 +1,5 @@
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,50 @@ def test_a_simulated_log_equals_its_own_what_if(tmp_path, story):
     result = whatif(tmp_path / "log")
     assert result["whatif"] == result["recorded"]
     assert result["equal"]
+
+
+def busy_story(seed):
+    """Jobs of mixed sizes and priorities, some in gangs, on a cluster that grows and shrinks."""
+    dice, events = random.Random(seed), []
+    config = GROUPS | {"scaleDown": {"afterSeconds": 50}, "simulation": {"lagSeconds": dice.choice([0, 2])}}
+    for number in range(25):
+        # Distinct times, since the log does not say whether a deletion came before a landing command.
+        arrives = dice.randrange(400) + number / 100
+        manifest = pod(
+            f"p{number}", dice.choice("123"), priority=dice.choice([0, 0, 9]), owner=dice.choice([None, "a"])
+        )
+        if number % 10 == 9:
+            manifest = gang_member(f"p{number}", size=2, application=f"gang{number}")
+        ended = dice.choice(
+            [("DELETED", manifest), ("MODIFIED", manifest | {"status": {"phase": "Succeeded"}})]
+        )
+        events += [event(arrives, "ADDED", manifest), event(arrives + dice.randrange(300) + 0.505, *ended)]
+    return config, node("n1"), *in_time_order(events)
+
+
+@pytest.mark.parametrize("seed", [5, 9, 12])
+def test_so_does_a_random_one(tmp_path, seed):
+    result = whatif(record(tmp_path, *busy_story(seed)))
+    assert result["whatif"] == result["recorded"]
+
+
+def test_a_volume_that_berth_had_provisioned_is_provisioned_afresh(tmp_path):
+    storage_class = {
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": {"name": "local"},
+        "provisioner": "example.com/disk",
+        "volumeBindingMode": "WaitForFirstConsumer",
+    }
+    spec = {
+        "storageClassName": "local",
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+    }
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec}
+    user = pod("db", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}])
+    log = record(tmp_path, node("n1"), node("n2"), storage_class, claim, user)
+    assert whatif(log, "--remove-node", "n1")["whatif"]["waits"]["bound"] == 1
 
 
 def test_a_pod_that_starts_earlier_keeps_its_run_time(tmp_path):

@@ -18,8 +18,9 @@ from berth.model.quantities import CPU, MEMORY, PODS
 from berth.model.state import PodState
 from berth.placement.hosts import Host
 from berth.placement.rules.taints import HARD_EFFECTS
+from berth.policy.applications import reserves_room
 from berth.policy.ownership import is_ignored
-from berth.scheduler.roster import Roster, reserves_room
+from berth.scheduler.roster import Roster
 from berth.state.world import World
 
 _MOST_RESOURCES = 8
@@ -171,6 +172,8 @@ def _reasons(roster: Roster, waiting: list[PodState], now_ms: int) -> list[Reaso
     groups: dict[tuple[str, str], tuple[str, list[PodState]]] = {}
     for states in alike.values():
         kind, message = stands.standing(roster, states[0], now_ms)
+        if kind == stands.HELD:
+            message = "Room is held, and other pods are leaving it."
         shape = _NUMBER.sub("", message) if kind in (stands.NO_NODE, stands.NEW) else message
         groups.setdefault((kind, shape), (message, []))[1].extend(states)
     reasons = [

@@ -32,18 +32,18 @@ def standing(roster: Roster, state: PodState, now_ms: int) -> tuple[str, str]:
         unconfirmed = ", and the cluster has yet to confirm that" if state.bind_id else ""
         return BOUND, f"It is bound to {state.node}{unconfirmed}."
     if pod.spec.gates:
-        return GATED, f"It waits for its scheduling gates to be removed: {', '.join(pod.spec.gates)}."
+        return GATED, f"Waiting for its scheduling gates to be removed: {', '.join(pod.spec.gates)}."
     if state.held_node:
         return HELD, f"Room is held for it on {state.held_node}."
     if pod.uid in app.members and waits_for_gang(roster, app, state):
         message = app.gang.message if app.gang else ""
-        return GANG, f"It waits for its gang {app.key}: {message or 'not all placeholders have a node yet'}."
+        return GANG, f"Waiting for its gang {app.key}: {message or 'not all placeholders have a node yet'}."
     if state.retry_ms > now_ms:
         return NEW, f"Its last bind failed, and it is tried again in {duration(state.retry_ms - now_ms)}."
     if obstacle := quota_obstacle(app, [state]):
-        return QUOTA, f"It waits for quota: {obstacle}."
+        return QUOTA, f"Waiting for quota: {obstacle}."
     if state.reported_reason == SCHEDULING_SKIPPED:
-        return QUOTA, f"It waits for quota: counting the pods ahead of it, {state.reported_message}."
+        return QUOTA, f"Waiting for quota: counting the pods ahead of it, {state.reported_message}."
     if state.reported_reason:
         return NO_NODE, state.reported_message
-    return NEW, "It waits for its turn."
+    return NEW, "Waiting for its turn."

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from berth.explain.answers import Blocker, Choice, Diagnosis, Eviction, Explanation, GangStatus
-from berth.explain.wording import amounts_of, counted, duration, printable, quantity, some_of, table
+from berth.explain.wording import amounts_of, counted, duration, printable, quantity, sentence, some_of, table
 from berth.model.quantities import MEMORY
 
 Section = tuple[str, list[str]]
@@ -67,7 +67,7 @@ def _choice(choice: Choice) -> Section:
         ]
         for item in candidates
     ]
-    lines = [f"{choice.message[0].upper()}{choice.message[1:]}."]
+    lines = [sentence(choice.message)]
     if rows:
         lines += table([["NODE", "SCORE", *names, ""], *rows], right=range(1, len(names) + 2))
     if choice.blockers:

@@ -9,7 +9,7 @@ from berth.explain.fitting import diagnose
 from berth.explain.gangs import gang_status
 from berth.explain.stories import Sighting, Story
 from berth.explain.witness import matches
-from berth.explain.wording import amount_of, counted, quantity, some_of
+from berth.explain.wording import amount_of, counted, quantity, sentence, some_of
 from berth.model.commands import NODE_PRESSURE, DeletePlaceholder, Evict, FailPod, Unschedulable
 from berth.model.errors import InputError
 from berth.model.eviction import EvictionAdvice
@@ -140,7 +140,7 @@ def _autoscaler(happened: list[Sighting | Record], roster: Roster, stand: str) -
         # Once the wait is over, what matters is whether a node was bought.
         verdicts.sort(key=lambda verdict: verdict.reason != BOUGHT)
     if verdicts:
-        return verdicts[0].message
+        return sentence(verdicts[0].message)
     return "The autoscaler has not yet looked at it." if stand == stands.NO_NODE else ""
 
 

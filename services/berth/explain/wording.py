@@ -41,6 +41,10 @@ def joined(parts: Sequence[str]) -> str:
     return " and ".join([", ".join(parts[:-1]), parts[-1]]) if len(parts) > 1 else "".join(parts)
 
 
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
+
+
 def some_of(names: Sequence[str]) -> str:
     rest = len(names) - _LISTED
     return joined(names if rest < 2 else [*names[:_LISTED], f"{rest:,} more"])

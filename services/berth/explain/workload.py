@@ -48,9 +48,10 @@ class Life:
     assigned: bool = False
     ended_by: str = ""
     """The command of Berth's that ended it."""
-    ended_ms: int = 0
+    ended_ms: int | None = None
+    """When that command was seen to take effect."""
     linger_ms: int | None = None
-    """How long it took to go after that command."""
+    """How long it then took to go."""
     replaces: str = ""
     """The evicted pod that its controller created it for."""
 
@@ -81,19 +82,20 @@ class Workload:
                 life.assigned = True
                 self._caused.update(binding.claim_uid for binding in decision.volumes)
             case Evict() | DeletePlaceholder() | FailPod():
-                self._end(decision.uid, decision.id, decision.at_ms)
+                self._end(decision.uid, decision.id)
             case ScaleGroup() if decision.provider == "local":
                 self._sizes[decision.group] = decision.size
                 self._removed.update(decision.remove)
                 for state in (state for node in decision.remove for state in self._world.pods_on(node)):
-                    self._end(state.pod.uid, decision.id, decision.at_ms)
+                    self._end(state.pod.uid, decision.id)
 
     def failed(self, outcome: Outcome) -> None:
         life = self.lives.get(outcome.target)
         if life is None or life.ended_by != outcome.command_id:
             return
         life.ended_by = ""
-        if life.linger_ms is not None:
+        life.terminating_ms = life.ended_ms
+        if life.ended_ms is not None and life.linger_ms is not None:
             life.gone_ms, life.linger_ms = life.ended_ms + life.linger_ms, None
 
     def pod_arrived(self, at_ms: int, pod: Pod, *, at_opening: bool = False) -> None:
@@ -116,7 +118,9 @@ class Workload:
             life.started_ms = at_ms
             if not life.assigned and not self._shadow:
                 self.arrivals.append(Arrival(at_ms, replace(pod, terminating=False)))
-        if pod.terminating and life.terminating_ms is None and not life.ended_by:
+        if pod.terminating and life.ended_by:
+            self._took_effect(life, at_ms)
+        elif pod.terminating and life.terminating_ms is None:
             life.terminating_ms = at_ms
         if (submitted := _as_submitted(pod)) != life.given:
             life.given = submitted
@@ -125,8 +129,9 @@ class Workload:
     def pod_left(self, at_ms: int, pod: Pod) -> None:
         if (life := self.lives.get(pod.uid)) is None:
             return
-        if life.ended_by:
-            life.linger_ms = at_ms - life.ended_ms
+        # A running pod that finishes before the command has reached it has ended by itself.
+        if life.ended_by and not (pod.finished and life.started_ms is not None and life.ended_ms is None):
+            life.linger_ms = at_ms - self._took_effect(life, at_ms)
         else:
             life.gone_ms, life.phase = at_ms, pod.phase if pod.finished else ""
 
@@ -150,15 +155,20 @@ class Workload:
         if given is not None:
             self.arrivals.append(Arrival(at_ms, given, gone=True))
 
-    def _end(self, uid: str, command_id: str, at_ms: int) -> None:
+    def _end(self, uid: str, command_id: str) -> None:
         life = self.lives.get(uid)
         if life is None or life.terminating_ms is not None or life.gone_ms is not None:
             return
-        life.ended_by, life.ended_ms = command_id, at_ms
+        life.ended_by = command_id
         if life.started_ms is not None:
             self._disturbed.update(budget.uid for budget in self._world.budgets.covering(life.given))
-            if life.given.owner and life.given.owner.controller and not life.given.daemon:
-                self._unreplaced[life.given.owner.uid].append(uid)
+
+    def _took_effect(self, life: Life, at_ms: int) -> int:
+        if life.ended_ms is None:
+            life.ended_ms, owner = at_ms, life.given.owner
+            if life.started_ms is not None and owner and owner.controller and not life.given.daemon:
+                self._unreplaced[owner.uid].append(life.given.uid)
+        return life.ended_ms
 
     def _count_member(self, node: Node, at_opening: bool) -> None:
         group = node.labels.get(NODE_GROUP_LABEL, "")

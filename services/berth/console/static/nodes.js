@@ -38,7 +38,7 @@ const troubleOf = (troubles, name) => (Object.hasOwn(troubles, name) ? troubles[
 function map({ names, troubles, resources }, chosen) {
   const shown = resources.filter(({ resource }) => chosen === FULLEST || resource === chosen);
   const width = Math.max(byId("nodes").clientWidth, 100);
-  const size = Math.max(4, Math.min(28, Math.floor(Math.sqrt((width * MAP_HEIGHT) / names.length))));
+  const size = Math.max(4, Math.min(20, Math.floor(Math.sqrt((width * MAP_HEIGHT) / names.length))));
   const columns = Math.floor(width / size);
   const canvas = el("canvas");
   canvas.setAttribute("role", "img");
