@@ -100,7 +100,9 @@ def test_a_server_side_apply_gives_pods_that_the_restricted_standard_admits(clus
 
 def test_an_upgrade_keeps_the_certificate_and_the_token(api):
     def secrets():
-        return [api.get("Secret", f"berth-{name}", NAMESPACE)["data"] for name in ("admission", "console")]
+        return [
+            api.get("Secret", f"berth-{name}", NAMESPACE)["data"] for name in ("admission", "console-token")
+        ]
 
     helm("install", {}, f"--kubeconfig={api.kubeconfig}", "--create-namespace")
     before = secrets()

@@ -34,7 +34,7 @@
   {{- end }}
 {{- end }}
 {{- if eq $service "console" }}
-  {{- $_ := set $secrets "console" ($.Values.console.tokenSecret | default $name) }}
+  {{- $_ := set $secrets "console" ($.Values.console.tokenSecret | default (printf "%s-token" $name)) }}
   {{- $_ := set $env "BERTH_CONSOLE_LISTEN" "0.0.0.0:8080" }}
   {{- $_ := set $env "BERTH_CONSOLE_TOKEN_FILE" "/etc/berth/console/token" }}
 {{- end }}
