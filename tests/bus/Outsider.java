@@ -43,7 +43,7 @@ public class Outsider {
         GenericRecord spec = part(podSeen.getField("pod").schema(), "spec")
             .set("requests", Map.of("example.com/beans", 1L)).build();
         GenericRecord pod = part(podSeen, "pod").set("name", "java-pod").set("uid", "p").set("spec", spec).build();
-        Map<String, Object> settings = Map.of("bootstrap.servers", broker);
+        Map<String, Object> settings = Map.of("bootstrap.servers", broker, "compression.type", "lz4");
         try (var producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer())) {
             for (GenericRecord event : List.of(
                     new GenericRecordBuilder(nodeSeen).set("node", node).build(),

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -13,6 +14,7 @@ from click.testing import CliRunner
 
 from berth.bus.files import FileStore
 from berth.cli.main import berth
+from berth.cli.options import MOMENT
 from tests.support.manifests import event, node, pod, write_documents
 
 
@@ -156,6 +158,46 @@ def test_publish_hands_pods_to_berth_unless_scheduler_names_are_set(tmp_path):
     run("log", "publish", pods, "--log", tmp_path / "log", "--config", tmp_path / "named.yaml")
     seen = lines(run("log", "tail", tmp_path / "log", "-o", "json"))
     assert [line["pod"]["spec"]["scheduler_name"] for line in seen] == ["berth", "default-scheduler"]
+
+
+def test_publish_and_tail_follow_streams_that_stay_open(tmp_path):
+    def start(*arguments, **pipes):
+        command = [sys.executable, "-m", "berth", "log", *arguments, "--log", tmp_path, "--follow"]
+        return subprocess.Popen(command, **pipes, text=True)
+
+    def feed(text):
+        publisher.stdin.write(text)
+        publisher.stdin.flush()
+
+    FileStore(tmp_path, writable=True).close()
+    first, second = (json.dumps({"type": "ADDED", "object": pod(name)}, indent=4) + "\n" for name in "ab")
+    with (
+        start("publish", "-", stdin=subprocess.PIPE) as publisher,
+        start("tail", stdout=subprocess.PIPE) as tail,
+    ):
+        try:
+            feed(first + second[:90])
+            assert "PodSeen pod=default/a" in tail.stdout.readline()
+            feed(second[90:])
+            assert "PodSeen pod=default/b" in tail.stdout.readline()
+        finally:
+            tail.send_signal(signal.SIGINT)
+    assert (publisher.returncode, tail.returncode) == (0, 130)
+
+
+@pytest.mark.parametrize(
+    ("text", "ms"),
+    [
+        ("90", 5000 + 90_000),
+        ("1d1m30s", 5000 + 86_490_000),
+        ("-10m", 9_000_000 - 600_000),
+        ("1800000000.5", 1_800_000_000_500),
+        ("2027-01-15T08:00:00Z", 1_800_000_000_000),
+        ("2027-01-15T09:00:00+01:00", 1_800_000_000_000),
+    ],
+)
+def test_a_time_is_told_from_either_end_of_the_log_or_from_1970(text, ms):
+    assert MOMENT.convert(text, None, None).resolve(5000, 9_000_000) == ms
 
 
 def test_trim_says_what_holds_the_log_and_reset_asks_first(log, tmp_path):

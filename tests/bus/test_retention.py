@@ -6,6 +6,7 @@ import fastavro
 import pytest
 
 from berth.bus.archive import export_log, import_log, verify
+from berth.bus.codec import MAX_RECORD_BYTES, encode
 from berth.bus.history import open_history
 from berth.bus.leader import Leader
 from berth.bus.local import LocalLog
@@ -58,6 +59,14 @@ async def test_a_restart_reads_the_snapshot_and_only_the_rounds_after_it(log, le
     restarted = await lead()
     assert restarted.decider.pods == leader.decider.pods
     assert restarted.decider.applied == [pod_seen("later"), *step.decisions, step.round]
+
+
+@on_files
+async def test_the_largest_event_fits_in_a_snapshot(log, lead):
+    padding = "x" * (MAX_RECORD_BYTES - len(encode(pod_seen("a"))) - 3)
+    await log.append(EVENTS, [pod_seen("a", disruption=padding)])
+    await hours(log, [await lead()], 1)
+    assert (await lead()).decider.pods["a"].pod.disruption == padding
 
 
 @on_files

@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from berth.bus.codec import encode
 from berth.bus.history import open_history
 from berth.bus.log import (
     DEAD_LETTERS,
@@ -113,7 +114,7 @@ async def test_bad_events_are_set_aside_once_and_alike_in_every_reading(log, lea
         "empty UID": pod_seen("a", uid=""),
         "negative amount of cpu": pod_seen("b", spec=PodSpec(requests=Map({"cpu": -1}))),
         "negative amount of memory": node_seen("n", allocatable=Map({"memory": -1})),
-        "too large": Unreadable(cause="", data=bytes(3_000_000)),
+        "too large": Unreadable(cause="", data=encode(pod_seen("c")) + bytes(3_000_000)),
         "not an event": Barrier(service="scheduler"),
     }
     await log.append(EVENTS, [*bad.values(), pod_seen("good")])

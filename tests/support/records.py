@@ -7,7 +7,16 @@ import msgspec
 from hypothesis import strategies as st
 
 from berth.bus.convert import is_struct, is_union
-from berth.model.base import Map
+from berth.model.base import EMPTY, Map
+
+LEAVES = {
+    NoneType: st.none(),
+    str: st.sampled_from(["", "a", "é\x00", "\U0001f6a2" * 40]),
+    int: st.integers(-(2**63), 2**63 - 1),
+    float: st.floats(allow_nan=False),
+    bool: st.booleans(),
+    bytes: st.binary(max_size=4),
+}
 
 
 def filled(annotation, name="x"):
@@ -30,22 +39,16 @@ def _unlike_default(field):
     return False if field.default is True else filled(field.type, field.name)
 
 
-def values_of(annotation):
-    arguments = get_args(annotation)
+def values_of(annotation, leaves=EMPTY):
+    """`leaves` gives other strategies for plain types."""
     if is_struct(annotation):
         fields = msgspec.structs.fields(annotation)
-        return st.builds(annotation, **{field.name: values_of(field.type) for field in fields})
+        return st.builds(annotation, **{field.name: values_of(field.type, leaves) for field in fields})
+    inner = [values_of(argument, leaves) for argument in get_args(annotation) if argument is not ...]
     if is_union(annotation):
-        return st.one_of(*map(values_of, arguments))
+        return st.one_of(inner)
     if get_origin(annotation) is tuple:
-        return st.lists(values_of(arguments[0]), max_size=2).map(tuple)
+        return st.lists(inner[0], max_size=2).map(tuple)
     if get_origin(annotation) is Map:
-        return st.dictionaries(values_of(str), values_of(arguments[0]), max_size=2).map(Map)
-    return {
-        NoneType: st.none(),
-        str: st.sampled_from(["", "a", "é\x00", "\U0001f6a2" * 40]),
-        int: st.integers(-(2**63), 2**63 - 1),
-        float: st.floats(allow_nan=False),
-        bool: st.booleans(),
-        bytes: st.binary(max_size=4),
-    }[annotation]
+        return st.dictionaries(values_of(str, leaves), inner[0], max_size=2).map(Map)
+    return (LEAVES | leaves)[annotation]

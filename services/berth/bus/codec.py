@@ -4,22 +4,26 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from io import BytesIO
 from operator import attrgetter
-from typing import Any
+from typing import Any, get_args
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
 from berth.bus.convert import struct_from_datum, struct_to_datum
-from berth.bus.records import RECORD_TYPES, Encodable, Logged, Unreadable
+from berth.bus.records import RECORD_TYPES, Encodable, Logged, SnapshotChunk, Unreadable
 from berth.bus.schemas import Schema, current_file, read_schema, schema_index
 from berth.model.errors import InputError
 from berth.model.events import PodSeen
 from berth.model.pods import PodSpec
+from berth.model.records import StateRecord
 from berth.model.state import PodState
 
 MARKER = b"\xc3\x01"
 HEADER_BYTES = 10
 # Above what etcd stores of any object, so that nothing from a cluster is too large.
 MAX_RECORD_BYTES = 2 * 1024 * 1024
+# State holds an event's object and more, so the largest event must leave it room.
+_MAX_STATE_BYTES = 3 * 1024 * 1024
+_STATE_TYPES = (*get_args(StateRecord), SnapshotChunk)
 
 # These end in a pod's spec, which is most of the work and which replicas share.
 _END_IN_SPEC = (PodSeen, PodState)
@@ -37,19 +41,19 @@ def encode(record: Logged) -> bytes:
     except (ValueError, TypeError, OverflowError, KeyError, AttributeError) as error:
         raise InputError(f"a {type(record).__name__} record cannot be encoded: {error}") from error
     if len(data) > MAX_RECORD_BYTES:
-        raise InputError(f"a {type(record).__name__} record is too large: {_excess(data)}")
+        _check_size(data, type(record))
     return data
 
 
 def decode(data: bytes) -> Encodable:
-    if len(data) > MAX_RECORD_BYTES:
-        raise InputError(f"too large: {_excess(data)}")
     if len(data) < HEADER_BYTES or not data.startswith(MARKER):
         raise InputError("not in Avro single-object encoding, which begins with C3 01 and a fingerprint")
     key = data[len(MARKER) : HEADER_BYTES]
     file = schema_index().files.get(key)
     if file is None:
         raise InputError(f"no schema has the fingerprint {key.hex()}")
+    if len(data) > MAX_RECORD_BYTES:
+        _check_size(data, RECORD_TYPES[read_schema(file)["name"]])
     decoder = _decoder(file)
     stream = BytesIO(data)
     stream.seek(HEADER_BYTES)
@@ -74,8 +78,10 @@ def format_of(record: Logged) -> int:
     return record.format if isinstance(record, Unreadable) else schema_index().format
 
 
-def _excess(data: bytes) -> str:
-    return f"{len(data):,} bytes, and the limit is {MAX_RECORD_BYTES:,}"
+def _check_size(data: bytes, struct: type) -> None:
+    limit = _MAX_STATE_BYTES if struct in _STATE_TYPES else MAX_RECORD_BYTES
+    if len(data) > limit:
+        raise InputError(f"a {struct.__name__} record is too large: {len(data):,} bytes, over {limit:,}")
 
 
 @cache

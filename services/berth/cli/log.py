@@ -185,20 +185,36 @@ def _rereadable(path: str) -> IO[bytes]:
 @log_options
 @config_option
 @click.option("--timed", is_flag=True, help="Wait for each event's time. Otherwise all go at once.")
-def publish(files: tuple[str, ...], where: LogChoice, config_path: str | None, timed: bool) -> None:
+@click.option("--follow", "-f", is_flag=True, help="Send each JSON document on standard input as it comes.")
+def publish(
+    files: tuple[str, ...], where: LogChoice, config_path: str | None, timed: bool, follow: bool
+) -> None:
     """Send manifests or watch events to the log, for a running scheduler to decide on.
 
     A FILE is anything that `berth simulate` reads. Unless the configuration sets schedulerNames, pods
     of the default scheduler are published as Berth's.
-    """
-    from berth.cli.publishing import publish_events, read_events
 
-    events, config = read_events(files, config_path)
-    with _progress(len(events)) as progress:
-        _on_log(
-            where.locate(config), lambda opened: publish_events(opened, events, timed, progress), writes=True
-        )
-    click.echo(f"Published {len(events):,} events.")
+    \b
+    Examples:
+      berth log publish nodes.yaml pods.yaml
+      kubectl get pods -w --output-watch-events -o json | berth log publish --follow -
+    """
+    from berth.cli.publishing import publish_events, publish_stream, read_events
+    from berth.config.loading import load_config
+
+    if follow and (timed or files != ("-",)):
+        raise click.UsageError("--follow takes - as its only file, and no --timed")
+    events, config = (
+        ([], load_config(config_path, from_files=True)) if follow else read_events(files, config_path)
+    )
+
+    async def send(opened: "Log") -> int:
+        with _progress(len(events) or None) as progress:
+            if follow:
+                return await publish_stream(opened, sys.stdin.fileno(), config, progress)
+            return await publish_events(opened, events, timed, progress)
+
+    click.echo(f"Published {_on_log(where.locate(config), send, writes=True):,} events.")
 
 
 @log.command()

@@ -20,11 +20,7 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
-_UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
-_AMOUNT = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)"
-_PART = re.compile(_AMOUNT + "(ms|s|m|h|d|w)")
-# No run lasts thirty years, and no cluster is that old.
-_EPOCH_FROM_MS = 10**12
+_DAYS = re.compile(r"^([0-9]{1,9})d")
 
 
 def setting(flag: str, *names: str, **attributes: Any) -> Callable[[Command], Command]:
@@ -138,12 +134,13 @@ output_option = click.option(
 
 
 def parse_duration_ms(text: str) -> int | None:
-    """90, 90s and 1m30s are the same."""
-    if re.fullmatch(_AMOUNT, text):
-        return round(float(text) * 1000)
-    if not text or _PART.sub("", text):
+    """A duration as the configuration has them, such as 90 or 1m30s, but with days too."""
+    from berth.config.values import parse_duration
+
+    try:
+        return parse_duration(_DAYS.sub(lambda days: f"{24 * int(days[1])}h", text))
+    except InputError:
         return None
-    return round(sum(float(amount) * _UNIT_MS[unit] for amount, unit in _PART.findall(text)))
 
 
 class Moment(NamedTuple):
@@ -163,11 +160,13 @@ class _MomentType(click.ParamType[Moment]):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Moment:
         if isinstance(value, Moment):
             return value
+        if re.fullmatch(r"[0-9]{10}(\.[0-9]+)?", value):
+            return Moment(round(float(value) * 1000), "epoch")
         ms = parse_duration_ms(value.removeprefix("-"))
         if ms is not None and value.startswith("-"):
             return Moment(-ms, "last")
         if ms is not None:
-            return Moment(ms, "epoch" if ms >= _EPOCH_FROM_MS else "first")
+            return Moment(ms, "first")
         try:
             when = datetime.fromisoformat(value)
         except ValueError:

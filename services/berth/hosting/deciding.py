@@ -9,6 +9,7 @@ import structlog
 from berth.bus.leader import Leader
 from berth.bus.log import SCHEDULER, SHADOW
 from berth.bus.machine import Build, Step, make_decider
+from berth.hosting.clock import now_ms
 from berth.hosting.context import Context
 from berth.hosting.racing import first_of, pause
 from berth.hosting.supervisor import when_elected
@@ -21,10 +22,6 @@ _FOLLOWER_PACE_SECONDS = 0.2
 _IDLE_SECONDS = 60
 _STANDBY_POLL_SECONDS = 5
 _REJECTIONS_LOGGED = 10
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 async def serve(context: Context, build: Build = make_decider) -> None:
@@ -91,13 +88,13 @@ class _Tenure:
     async def _round(self) -> None:
         leader, stop = self._leader, self._context.stop
         began = time.monotonic()
-        step = await leader.step(_now_ms())
+        step = await leader.step(now_ms())
         if step is not None:
             self._round_seconds.observe(time.monotonic() - began)
             self._report(step)
         self._keep_snapshots()
         deadline = leader.next_deadline()
-        wait = _IDLE_SECONDS if deadline is None else min(_IDLE_SECONDS, (deadline - _now_ms()) / 1000)
+        wait = _IDLE_SECONDS if deadline is None else min(_IDLE_SECONDS, (deadline - now_ms()) / 1000)
         if step is not None and wait <= 0 and (step.decisions or not step.round.limit):
             await asyncio.sleep(0)
         elif step is not None:

@@ -118,6 +118,13 @@ async def close_quietly(closing: Awaitable[Any]) -> None:
             task.exception()
 
 
+def hang_up(client: Any) -> None:
+    """Closing TLS politely waits for the broker, which is silent while it holds a fetch open."""
+    for connection in client._conns.values():
+        if connection.connected():
+            connection._writer.transport.abort()
+
+
 def raise_for(error_code: int) -> None:
     if error_code:
         raise errors.for_code(error_code)()

@@ -7,7 +7,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 
 from berth.bus.codec import decode_or_keep
 from berth.bus.kafka.broker import Broker
-from berth.bus.kafka.endpoint import FORMAT_HEADER, Endpoint, close_quietly
+from berth.bus.kafka.endpoint import FORMAT_HEADER, Endpoint, close_quietly, hang_up
 from berth.bus.log import Entry, missing
 
 _PAGE_RECORDS = 5000
@@ -107,4 +107,5 @@ class KafkaReader:
     async def close(self) -> None:
         consumer, self._consumer = self._consumer, None
         if consumer is not None:
+            hang_up(consumer._client)
             await close_quietly(consumer.stop())

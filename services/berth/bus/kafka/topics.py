@@ -17,7 +17,11 @@ from berth.model.errors import InputError
 
 # The log is the only state, so the broker must never drop any of it unasked.
 KEEP_EVERYTHING = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
-_SETTINGS = {**KEEP_EVERYTHING, "max.message.bytes": str(2 * MAX_RECORD_BYTES)}
+# The broker undoes any producer's compression, so no codec that a reader lacks can hold it up.
+_SETTINGS = KEEP_EVERYTHING | {
+    "max.message.bytes": str(2 * MAX_RECORD_BYTES),
+    "compression.type": "uncompressed",
+}
 _REPLICAS = 3
 _SPREAD_SECONDS = 0.05
 
