@@ -24,9 +24,9 @@ def start_console(tmp_path):
     """Runs `berth run console` on a log directory, and waits until it has read the log."""
     with ExitStack() as stack:
 
-        def start(log, token=None):
+        def start(log, *options, token=None):
             port = free_port()
-            command = [sys.executable, "-m", "berth", "run", "console", "--log", str(log)]
+            command = [sys.executable, "-m", "berth", "run", "console", "--log", str(log), *options]
             env = {"BERTH_CONSOLE_LISTEN": str(port), "BERTH_CONSOLE_TOKEN": token or ""}
             process = Process(f"console-{port}", command, tmp_path, env=env)
             process.start()

@@ -14,6 +14,7 @@ from berth.console import lookout
 from berth.console.access import require_token_off_loopback
 from berth.hosting.context import Listen
 from berth.kube.decode.objects import decode_object, seen_event
+from berth.localstack.certificates import issue_certificate
 from berth.localstack.process import Process, free_port
 from berth.model.errors import InputError
 from tests.support.console import Console
@@ -28,9 +29,9 @@ START_MS = 1_800_000_000_000
 class LiveLog:
     """A directory that a scheduler is still writing to."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, decider="scheduler"):
         self.store = FileStore(directory, writable=True)
-        self.leader = Leader(LocalLog(self.store), "scheduler", Config())
+        self.leader = Leader(LocalLog(self.store), decider, Config())
         complete(self.leader.recover())
 
     def add(self, seconds, *manifests, decide=True):
@@ -105,6 +106,14 @@ def test_it_refuses_to_leave_loopback_without_a_token():
     require_token_off_loopback(Listen("::1"))
 
 
+def test_it_serves_tls(tmp_path, start_console):
+    files = issue_certificate(tmp_path)
+    options = ["--console-cert-file", str(files.cert_file), "--console-key-file", str(files.key_file)]
+    url = start_console(record(tmp_path, node("n1")), *options).url.replace("http:", "https:")
+    with urllib3.PoolManager(ca_certs=str(files.ca_file)) as client:
+        assert client.request("GET", f"{url}/api/overview").json()["nodes"]["names"] == ["n1"]
+
+
 def test_the_demo_serves_it(tmp_path):
     process = Process("demo", [sys.executable, "-m", "berth", "demo", "--console"], tmp_path)
     process.start()
@@ -142,3 +151,28 @@ def test_on_kafka(services, tmp_path):
         ]
         == 2
     )
+
+
+def test_a_trimmed_log_answers_from_its_oldest_snapshot(tmp_path):
+    log = tmp_path / "log"
+    live = LiveLog(log)
+    for seconds, manifest in enumerate([node("n1"), pod("a"), pod("b"), pod("c"), pod("large", "2")]):
+        live.add(100 * seconds, manifest)
+        complete(live.leader.snapshot())
+    live.store.close()
+    berth("log", "trim", "--log", log, "--keep", "0s")
+    assert "was already there" in berth("why", "a", "--log", log).stdout
+    assert "n1 is 1 CPU short" in berth("why", "large", "--log", log).stdout
+    assert "does not reach back" in berth("why", "a", "--log", log, "--at", "-350s", status=2).stderr
+    result = json.loads(berth("whatif", log, "-o", "json").stdout)
+    assert (result["seconds"], result["whatif"]["waits"]["pending"]) == (100, 1)
+
+
+def test_a_shadow_log_is_explained_and_rerun_with_berth_in_charge(tmp_path):
+    log = tmp_path / "log"
+    live = LiveLog(log, "shadow")
+    live.add(0, node("n1"), pod("p", schedulerName="default-scheduler"))
+    live.add(40, pod("p", schedulerName="default-scheduler", node="n1"))
+    assert "default-scheduler" in berth("why", "p", "--log", log).stdout
+    result = json.loads(berth("whatif", log, "-o", "json").stdout)
+    assert (result["recorded"]["waits"]["max"], result["whatif"]["waits"]["max"]) == (40, 0)

@@ -25,7 +25,7 @@ from berth.state.world import World
 
 _MOST_RESOURCES = 8
 _MOST_ROWS = 50
-_PODS_PER_REASON = 6
+_PODS_PER_REASON = 3
 _NUMBER = re.compile(r"\d+")
 
 

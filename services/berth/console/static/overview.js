@@ -59,7 +59,7 @@ function queueRow(use, cluster) {
   });
   const waiting = use.pendingPods > 0 && el("span.badge.warn", `${count(use.pendingPods)} waiting`);
   const limit = use.maxApplications ? ` of ${use.maxApplications}` : "";
-  const running = el("span.quiet", `${use.applications}${limit} running`);
+  const running = el("span.quiet", `${use.applications}${limit} ${use.applications === 1 && !limit ? "application" : "applications"}`);
   return el("div.row", el("div", el("div.heading", el("strong", use.queue), running, waiting), gauges));
 }
 
