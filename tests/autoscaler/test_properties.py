@@ -114,9 +114,7 @@ def test_the_nodes_asked_for_hold_the_pods_counted_and_none_is_idle(seed):
         left[name].subtract(placed.spec.requests)
     assert all(amount >= 0 for room in left.values() for amount in room.values())
 
-    # A new zone or host changes what spreading allows, so only other pods must be content at once.
-    if not any("topologySpreadConstraints" in p["spec"] for p in workloads):
-        assert rig.run(1) == []
+    assert rig.run(1) == []
 
 
 def random_history(seed, directory):

@@ -7,6 +7,7 @@ from tests.support.offline import simulate
 from tests.support.scaling import (
     CA,
     GPU,
+    HOST,
     apart,
     budget,
     config,
@@ -16,6 +17,7 @@ from tests.support.scaling import (
     member,
     pods,
     sizes,
+    spread,
 )
 
 SHRINK = config(scaleDown={"afterSeconds": 100}, schedulerNames=["berth"])
@@ -57,7 +59,11 @@ STAYS = {
     "not safe to evict": [replica(annotations={f"{CA}safe-to-evict": "false"})],
     "safe only on completion": [replica(annotations={f"{CA}safe-to-evict": "on-completion"})],
     "local data": [replica(volumes=SCRATCH)],
-    "a protected namespace, even if marked safe": [replica(namespace="kube-system", annotations=SAFE)],
+    "a protected namespace, even if marked safe": [
+        {"kind": "BerthConfig", "sink": {"protectedNamespaces": ["default"]}},
+        replica(annotations=SAFE),
+    ],
+    "kube-system without a budget": [replica(namespace="kube-system")],
     "another scheduler's pod, even if marked safe": [replica(schedulerName="other", annotations=SAFE)],
     "an ignored pod": [replica(annotations={"yunikorn.apache.org/ignore-application": "true"})],
     "a spent budget": [replica(labels={"app": "x"}), budget(0)],
@@ -88,6 +94,7 @@ GOES = {
         [],
     ),
     "a static pod": ([pod("s", node="n1", annotations={"kubernetes.io/config.mirror": "x"})], []),
+    "a kube-system pod marked safe": ([replica(namespace="kube-system", annotations=SAFE)], ["p"]),
     "a bare pod marked safe": ([replica(owner=None, annotations=SAFE)], ["p"]),
     "local data marked safe": (
         [replica(volumes=SCRATCH, annotations={f"{CA}safe-to-evict-local-volumes": "other, scratch"})],
@@ -207,3 +214,10 @@ def test_all_scaling_halts_while_most_nodes_are_broken(tmp_path):
     ]
     assert sizes(simulate(tmp_path, SHRINK, member("n1", cpu="1"), *broken, pod("p", cpu="2"))) == []
     assert sizes(simulate(tmp_path, SHRINK, member("n1", cpu="1"), *broken[1:], pod("p", cpu="2"))) != []
+
+
+@pytest.mark.parametrize(("policy", "removed"), [("Honor", [(130, "g", 0)]), ("Ignore", [])])
+def test_a_draining_node_is_a_spread_domain_unless_taints_are_honoured(tmp_path, policy, removed):
+    rule = spread(HOST, nodeTaintsPolicy=policy)
+    story = [member("n1"), node("spare"), replica(**rule), replica("q", "spare", **rule)]
+    assert sizes(simulate(tmp_path, SHRINK, *story)) == removed

@@ -264,3 +264,48 @@ def test_the_anti_affinity_scenario_fails_if_copies_share_a_hostname(monkeypatch
 
     monkeypatch.setattr(daemons, "copy_template", careless_copy)
     assert "scaled" in berth("simulate", scenario, status=1).output
+
+
+def last_bind_at(commands):
+    return max(command["at"] for command in commands if command["type"] == "Bind")
+
+
+def test_a_node_lost_while_others_are_coming_is_replaced(tmp_path):
+    resident = pod("r", cpu="4", node="n1")
+    story = [member("n1"), resident, *pods(2, cpu="4"), event(10, "DELETED", member("n1"))]
+    commands = simulate(tmp_path, config(), *story, event(20, "ADDED", pod("again", cpu="4")))
+    assert (sizes(commands), last_bind_at(commands)) == ([(0, "g", 3)], 70)
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        {"resources": {GPU: "0"}},
+        {
+            "resources": {GPU: "2"},
+            "taints": [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}],
+        },
+    ],
+)
+def test_a_young_node_that_breaks_is_not_taken_for_one_that_is_starting(tmp_path, broken):
+    story = [member("n1", "gpu", resources={GPU: "2"}), event(100, "MODIFIED", member("n1", "gpu", **broken))]
+    commands = simulate(tmp_path, config(GPUS), *story, event(110, "ADDED", pod("p", requests={GPU: "1"})))
+    assert sizes(commands) == [(110, "gpu", 2)]
+
+
+def test_a_simulated_node_joins_without_its_templates_startup_taint(tmp_path):
+    starting = group(taints=[{"key": f"startup-taint.{CA}network", "effect": "NoSchedule"}])
+    commands = simulate(tmp_path, config(starting), pod("p"))
+    assert (sizes(commands), last_bind_at(commands)) == ([(0, "g", 1)], 60)
+
+
+def test_min_domains_over_hosts_buys_no_more_hosts_than_it_names(tmp_path):
+    commands = simulate(tmp_path, config(), *pods(6, **spread(HOST, minDomains=3)))
+    assert sizes(commands) == [(0, "g", 3)]
+
+
+def test_a_zone_that_a_purchase_opens_counts_for_the_pods_before_it(tmp_path):
+    zones = [group("a", max=3, priority=1, labels={ZONE: "a"}), group("b", labels={ZONE: "b"})]
+    settings = config(*zones, autoscaler={"expander": "priority"})
+    commands = simulate(tmp_path, settings, *pods(4, cpu="4", **spread()))
+    assert (sizes(commands), last_bind_at(commands)) == ([(0, "a", 2), (0, "b", 2)], 60)

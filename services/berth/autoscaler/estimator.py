@@ -1,7 +1,7 @@
 """How many new nodes of one group the waiting pods would use, and which group to prefer."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from itertools import count, islice
 from typing import NamedTuple
@@ -26,11 +26,15 @@ class Estimate(NamedTuple):
     """How many pods it takes from the front of each run."""
 
 
+def copy_name(group: Group, index: int) -> str:
+    return f"{group.name}#estimate-{index}"
+
+
 def estimate(
     world: World, group: Group, template: Template, runs: list[Run], first: int, most: int
 ) -> Estimate:
     """Packs the runs onto at most `most` copies, numbered from `first`. The cluster is left as it was."""
-    copies = _Copies(world, template, f"{group.name}#estimate-", first, most, runs)
+    copies = _Copies(world, template, (copy_name(group, index) for index in count(first)), most, runs)
     taken = []
     with world.cluster.overlay():
         for run in runs:
@@ -45,17 +49,17 @@ class _Copies:
     """The nodes of one estimate. Adding a node empties the fit caches, so they come in doubling batches."""
 
     def __init__(
-        self, world: World, template: Template, prefix: str, first: int, most: int, runs: list[Run]
+        self, world: World, template: Template, names: Iterator[str], most: int, runs: list[Run]
     ) -> None:
         self.rows = np.zeros(0, np.intp)
         self.used: dict[str, None] = {}
         self.placements: list[Placement] = []
         self._world = world
         self._template = template
-        self._names = (f"{prefix}{index}" for index in count(first))
+        self._names = names
         self._most = min(most, sum(len(run.pods) for run in runs))
         # A spare copy is an empty host, which would make such pods ask for nodes that they do not need.
-        self._no_spares = any(run.spreads_over_hosts for run in runs)
+        self._no_spares = any(run.min_hosts for run in runs)
 
     def pack(self, run: Run) -> int:
         """Places pods of the run, adding copies until one stays empty. Returns how many."""
@@ -69,6 +73,9 @@ class _Copies:
             # While each copy takes a single pod, a copy for each remaining pod leaves none spare.
             one_each = one_each + added if len(placed) == added else 0
             batch = min(one_each, len(pods)) if self._no_spares else len(self.rows)
+            if self._no_spares and len(self.rows) < run.min_hosts:
+                # The host that completes minDomains lets every host take more.
+                batch = 1
             added = min(max(1, batch), self._most - len(self.rows))
             rows = [add_copy(self._world, self._template, name) for name in islice(self._names, added)]
             self.rows = np.append(self.rows, rows)

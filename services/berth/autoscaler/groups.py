@@ -33,7 +33,9 @@ class Group(NamedTuple):
     members: list[Node]
     """Oldest first, less those that are being removed."""
     starting: list[Node]
-    """The members that have joined, are not usable yet, and are still awaited."""
+    """The members that have joined, have never been usable, and are still awaited."""
+    started: tuple[str, ...]
+    """UIDs of the other members that are as young. If one of them is unusable, it has broken."""
 
     @property
     def name(self) -> str:
@@ -100,8 +102,12 @@ class Roster:
             if state.timed_out_ms is not None:
                 given_up_ms = max(given_up_ms, state.timed_out_ms)
             template = spec.template or state.sample
-            starting = [n for n in members if n.created_ms > given_up_ms and not is_usable(n, template)]
-            groups.append(Group(spec, state, members, starting))
+            young = [node for node in members if node.created_ms > given_up_ms]
+            started = {node.uid for node in young if is_usable(node, template)}.union(state.started)
+            starting = [node for node in young if node.uid not in started]
+            groups.append(
+                Group(spec, state, members, starting, tuple(n.uid for n in young if n.uid in started))
+            )
         return groups
 
     def is_failing(self, groups: list[Group]) -> bool:

@@ -34,12 +34,19 @@ class Run:
     def __init__(self, pods: Iterable[Pod]) -> None:
         self.pods = deque(pods)
         self.spec = self.pods[0].spec
-        spread_keys = [constraint.topology_key for constraint in self.spec.spread if constraint.hard]
-        self.spreads_over_hosts = HOSTNAME_LABEL in spread_keys
+        spread = [constraint for constraint in self.spec.spread if constraint.hard]
+        # The hosts that its spreading calls for, or 0 if it does not spread over hosts.
+        self.min_hosts = max(
+            (max(1, one.min_domains) for one in spread if one.topology_key == HOSTNAME_LABEL), default=0
+        )
         # Whether placing other pods can open a node to these.
-        self.follows_others = bool(spread_keys or self.spec.affinity)
+        self.follows_others = bool(spread or self.spec.affinity)
         # The groups whose nodes could not take these pods even when empty.
         self.unsuited: set[str] = set()
+
+
+def must_spread(pod: Pod) -> bool:
+    return any(constraint.hard for constraint in pod.spec.spread)
 
 
 def likeness(pod: Pod) -> Hashable:

@@ -56,6 +56,10 @@ def without_startup_taints(template: Node) -> Node:
     return replace(template, taints=_without(template, _STARTUP_TAINTS))
 
 
+def with_drain_taint(node: Node) -> Node:
+    return node if has_drain_taint(node) else replace(node, taints=(*node.taints, Taint(DRAIN_TAINT)))
+
+
 def has_drain_taint(node: Node) -> bool:
     return any(taint.key == DRAIN_TAINT for taint in node.taints)
 

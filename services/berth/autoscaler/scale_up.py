@@ -1,14 +1,14 @@
 """One pass over the waiting pods: what to buy, and a finding for every pod."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import NamedTuple
 
 from berth.autoscaler.daemons import add_copy
-from berth.autoscaler.demand import Demand
+from berth.autoscaler.demand import Demand, Lot
 from berth.autoscaler.groups import Group
-from berth.autoscaler.packing import Placement, runs_of
+from berth.autoscaler.packing import Placement, must_spread, runs_of
 from berth.autoscaler.sketch import Sketch
 from berth.autoscaler.verdicts import Finding, Verdicts
 from berth.model.pods import Pod
@@ -17,6 +17,7 @@ from berth.policy.ownership import is_placeholder
 from berth.state.world import World
 
 _GROUPS_NAMED = 8
+_MAX_DRAFTS = 6
 _GANG_SHORT = "its gang gets all its nodes or none, and a placeholder finds no room"
 
 
@@ -44,19 +45,36 @@ def plan_scale_up(
     lots, findings = demand.lots(now_ms)
     if not lots:
         return ScaleUpPlan([], [], findings)
+    # A new zone or host changes where the pods counted before it may go. So a plan for pods that must
+    # spread is made again with its own nodes there from the start, as the scheduler will find them.
+    spreading = any(must_spread(pod) for lot in lots for pod in lot.pods)
+    planned: Counter[str] = Counter()
+    counted_for = {pod.uid: verdicts.counted_for(pod) for lot in lots for pod in lot.pods}
+    for _ in range(_MAX_DRAFTS if spreading else 1):
+        with ExitStack() as stack:
+            sketch = Sketch(world, stack, groups, nodes, now_ms)
+            sketch.add_upcoming(len(counted_for), planned)
+            refusals = _serve(world, sketch, lots, lambda pod: counted_for[pod.uid], now_ms)
+        sketch.drop_idle()
+        if (bought := Counter(sketch.bought.values())) == planned:
+            break
+        planned = bought
+        counted_for.update((pod.uid, sketch.group_of(node)) for pod, node, _ in sketch.placements)
+    return ScaleUpPlan(_purchases(sketch), sketch.placements, [*findings, *refusals, *_successes(sketch)])
+
+
+def _serve(
+    world: World, sketch: Sketch, lots: list[Lot], counted_for: Callable[[Pod], str], now_ms: int
+) -> list[tuple[Pod, Finding]]:
+    """Finds room for the lots in turn. Returns the pods that get none, with the reason."""
     unplaced: list[Pod] = []
     short_gangs: list[_ShortGang] = []
-    with ExitStack() as stack:
-        sketch = Sketch(world, stack, groups, nodes, now_ms)
-        sketch.add_upcoming(sum(len(lot.pods) for lot in lots))
-        for pods, gang in lots:
-            if not gang:
-                unplaced += sketch.accommodate(pods, verdicts.counted_for, last=pods is lots[-1].pods)
-            elif left := sketch.accommodate_all(pods, verdicts.counted_for):
-                short_gangs.append(_ShortGang(pods, left[0]))
-        findings += _refusals(world, sketch, unplaced, short_gangs, now_ms)
-    findings += _successes(sketch)
-    return ScaleUpPlan(_purchases(sketch), sketch.placements, findings)
+    for pods, gang in lots:
+        if not gang:
+            unplaced += sketch.accommodate(pods, counted_for, last=pods is lots[-1].pods)
+        elif left := sketch.accommodate_all(pods, counted_for):
+            short_gangs.append(_ShortGang(pods, left[0]))
+    return _refusals(world, sketch, unplaced, short_gangs, now_ms)
 
 
 def _purchases(sketch: Sketch) -> list[Purchase]:

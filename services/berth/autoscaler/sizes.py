@@ -91,7 +91,7 @@ def size_timers(group: Group) -> Iterator[int]:
 
 
 def _reviewed(group: Group, now_ms: int) -> GroupState:
-    state = group.state
+    state = replace(group.state, started=group.started)
     if not state.requests and _caught_up(group, now_ms):
         state = replace(state, granted=None)
     if group.spec.provider != LOCAL and (node := next(group.healthy(), None)):

@@ -1,13 +1,13 @@
 """The cluster as it will be: an overlay that holds the upcoming nodes, and those that a pass would buy."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 
 import numpy as np
 
 from berth.autoscaler.daemons import add_copy, per_node_pods, role_of, with_daemons
-from berth.autoscaler.estimator import Estimate, choose, estimate
+from berth.autoscaler.estimator import Estimate, choose, copy_name, estimate
 from berth.autoscaler.groups import Group
 from berth.autoscaler.packing import Placement, Run, rows_of, runs_of, settle
 from berth.autoscaler.readiness import once_started
@@ -46,19 +46,32 @@ class Sketch:
             self._templates[group.name] = with_daemons(self._world, group, group.template)
         return self._templates.get(group.name)
 
-    def add_upcoming(self, most: int) -> None:
-        """Adds the nodes that are on their way; of those that have not joined, at most `most` a group."""
+    def add_upcoming(self, most: int, planned: Mapping[str, int]) -> None:
+        """Adds the nodes that are on their way; of those that have not joined, at most `most` a group.
+
+        `planned` says how many more of each group to take as bought from the start.
+        """
         for group in self.groups:
-            template = self.template(group) if group.coming or group.starting else None
+            bought = [copy_name(group, index) for index in range(planned.get(group.name, 0))]
+            template = self.template(group) if group.coming or group.starting or bought else None
             names = [node.name for node in group.starting]
             for node in group.starting:
                 self._finish_starting(node, template)
             if template is not None:
                 copies = [f"{group.name}#upcoming-{index}" for index in range(min(group.coming, most))]
-                self._add_nodes(template, copies)
+                self._add_nodes(template, copies + bought)
                 names += copies
             self.upcoming.update(dict.fromkeys(names, group.name))
-            self._upcoming_rows[group.name] = rows_of(self._world, names)
+            self.bought.update(dict.fromkeys(bought, group.name))
+            self._upcoming_rows[group.name] = rows_of(self._world, names + bought)
+
+    def group_of(self, node: str) -> str:
+        """Empty for a node that is usable already."""
+        return self.bought.get(node) or self.upcoming.get(node, "")
+
+    def drop_idle(self) -> None:
+        used = {placement.node for placement in self.placements}
+        self.bought = {node: group for node, group in self.bought.items() if node in used}
 
     def accommodate(
         self, pods: list[Pod], counted_for: Callable[[Pod], str], last: bool = False
@@ -111,7 +124,7 @@ class Sketch:
     def _return_to_groups(self, runs: list[Run], counted_for: Callable[[Pod], str]) -> None:
         """Pods first try the group that grew for them, lest one take the only room that suits another."""
         work = []
-        for run in runs if self.upcoming else ():
+        for run in runs if self.upcoming or self.bought else ():
             queues: dict[str, deque[Pod]] = {}
             for pod in run.pods:
                 if (group := counted_for(pod)) in self._upcoming_rows:

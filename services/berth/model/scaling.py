@@ -55,6 +55,8 @@ class GroupState(Frozen, frozen=True, kw_only=True):
     """Why it last backed off."""
     sample: Node | None = None
     """What its last healthy node looked like, for a provider whose own description is partial."""
+    started: tuple[str, ...] = ()
+    """UIDs of the members that have been usable, while they are young enough to be taken for starting."""
 
 
 class Drain(Frozen, frozen=True, kw_only=True):

@@ -31,6 +31,8 @@ from berth.model.events import (
     STALE,
     SUPERSEDED,
     Event,
+    NodeSeen,
+    ObjectGone,
     Outcome,
 )
 from berth.model.nodes import Node, Taint
@@ -51,10 +53,14 @@ class SimulatedCluster:
         self.store = Store(budget_rules or {})
         self._groups = Groups(self.store, config)
         self._lag_ms = round(1000 * config.simulation.lag_seconds)
+        self._nodes_changed = False
 
     def observe(self, event: Event) -> None:
         self.store.now_ms = max(self.store.now_ms, event.at_ms)
         self.store.observe(event)
+        self._nodes_changed |= isinstance(event, NodeSeen) or (
+            isinstance(event, ObjectGone) and event.kind == "Node"
+        )
 
     def submit(self, command: Command) -> None:
         """The command is applied once the configured lag has passed."""
@@ -66,6 +72,9 @@ class SimulatedCluster:
 
     def advance(self, now_ms: int) -> list[Event]:
         """Does what is due by then, and returns every event since the last call, observed ones included."""
+        if self._nodes_changed:
+            self._nodes_changed = False
+            self._groups.replace_lost()
         return self.store.advance(now_ms)
 
     def next_due(self) -> int | None:

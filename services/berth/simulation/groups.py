@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from berth.autoscaler.readiness import without_startup_taints
 from berth.autoscaler.templates import Template, configured_template, copy_template
 from berth.config.settings import Config
 from berth.model.base import Map
@@ -26,25 +27,42 @@ class Groups:
     def __init__(self, store: Store, config: Config) -> None:
         self._store = store
         self._delays = config.simulation
-        self._templates = {group.name: configured_template(group).node for group in config.node_groups}
+        self._templates = {
+            group.name: without_startup_taints(configured_template(group).node)
+            for group in config.node_groups
+        }
         self._coming: dict[str, list[int]] = {name: [] for name in self._templates}
+        self._asked: dict[str, int] = {}
         self._made: Counter[str] = Counter()
 
     def scale(self, command: ScaleGroup) -> None:
         if command.group not in self._templates:
             raise RefusalError(REFUSED, f"no node group {command.group}")
-        members = [
-            node for node in self._store.all(Node) if node.labels.get(NODE_GROUP_LABEL) == command.group
-        ]
-        leaving = [node for node in members if node.name in command.remove]
-        for node in leaving:
-            self._remove(node)
-        coming, missing = self._coming[command.group], max(0, command.size - len(members) + len(leaving))
+        for node in self._members(command.group):
+            if node.name in command.remove:
+                self._remove(node)
+        self._asked[command.group] = command.size
+        coming, missing = self._coming[command.group], self._missing(command.group)
         while len(coming) > missing:
             self._store.cancel(coming.pop())
-        while len(coming) < missing:
-            delay_ms = round(1000 * self._delays.provision_seconds)
-            coming.append(self._store.after(delay_ms, partial(self._join, command.group)))
+        self._order(command.group)
+
+    def replace_lost(self) -> None:
+        """A group that is still growing is owed the size asked for, whatever it loses meanwhile."""
+        for group, coming in self._coming.items():
+            if coming:
+                self._order(group)
+
+    def _members(self, group: str) -> list[Node]:
+        return [node for node in self._store.all(Node) if node.labels.get(NODE_GROUP_LABEL) == group]
+
+    def _missing(self, group: str) -> int:
+        return max(0, self._asked[group] - len(self._members(group)))
+
+    def _order(self, group: str) -> None:
+        coming, delay_ms = self._coming[group], round(1000 * self._delays.provision_seconds)
+        for _ in range(self._missing(group) - len(coming)):
+            coming.append(self._store.after(delay_ms, partial(self._join, group)))
 
     def _remove(self, node: Node) -> None:
         """The machine goes, and with it whatever still ran there."""
