@@ -49,6 +49,8 @@ def queues(children, root=""):
 def test_scheduler_names_default_by_where_the_pods_come_from():
     assert load("") == Config()
     assert load("", from_files=True).scheduler_names == ("*",)
+    assert load("sink: {qps: 5}", from_files=True).sink.protected_namespaces == ()
+    assert load("sink: {qps: 5}").sink.protected_namespaces == ("kube-system",)
     assert load("schedulerNames: berth", from_files=True).scheduler_names == ("berth",)
 
 

@@ -36,12 +36,13 @@ def test_only_as_many_go_as_must_and_each_names_the_preemptor(tmp_path):
         ({"labels": {"app": "x"}}, {"affinity": affinity("x")}),
         ({"annotations": {keys.IGNORE: "true"}}, {}),
         ({"annotations": {"kubernetes.io/config.mirror": "x"}}, {}),
-        ({"namespace": "kube-system"}, {}),
+        ({"namespace": "guarded"}, {}),
     ],
 )
 def test_nobody_goes_unless_they_may_and_the_preemptor_would_then_fit(tmp_path, resident, asker):
     story = [node("n"), pod("r", cpu="4", node="n", **resident), pod("p", **{"priority": 100, **asker})]
-    commands = simulate(tmp_path, *story)
+    settings = {"kind": "BerthConfig", "sink": {"protectedNamespaces": ["guarded"]}}
+    commands = simulate(tmp_path, settings, *story)
     assert (evicted(commands), binds(commands)) == ([], {})
 
 

@@ -19,7 +19,7 @@ def load_config(
 ) -> Config:
     """Later documents override earlier ones, and the file overrides them all.
 
-    With `from_files`, every pod is Berth's unless schedulerNames is set.
+    With `from_files`, every pod is Berth's and no namespace is protected, unless the keys are set.
     """
     documents = [*documents, *(read_documents(path) if path is not None else ())]
     merged: dict[str, Any] = {}
@@ -33,6 +33,8 @@ def load_config(
             merged[key] = merged[key] | value if both_blocks else value
     if from_files and merged.get("schedulerNames") is None:
         merged["schedulerNames"] = [ANY_SCHEDULER]
+    if from_files and (sink := merged.get("sink") or {}).get("protectedNamespaces") is None:
+        merged["sink"] = sink | {"protectedNamespaces": []}
     with at_key(" and ".join(dict.fromkeys(document.source for document in documents))):
         return build_config(merged)
 

@@ -66,6 +66,8 @@ def _why_spared(world: World, state: PodState, history: PressureHistory, taken_m
         return "its namespace is protected"
     if pod.uid in history.refused and state.retry_ms > taken_ms:
         return "its eviction was refused"
+    if len(world.budgets.covering(pod)) > 1:
+        return "it has several disruption budgets, so the Eviction API would refuse it"
     return "its disruption budget allows no eviction" if world.budgets.violators([pod]) else ""
 
 

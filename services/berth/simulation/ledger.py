@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from berth.model.commands import Bind, Command, Notice, PodOrder, Unschedulable
 from berth.model.events import Event, Outcome, PodSeen
+from berth.model.eviction import EvictionAdvice
 from berth.model.pods import Pod
 from berth.simulation.store import Store
 
@@ -14,6 +15,7 @@ C = TypeVar("C", bound=Command)
 class Ledger:
     def __init__(self) -> None:
         self.commands: list[Command] = []
+        self.advice: list[EvictionAdvice] = []
         # Every pod that ever appeared, as it was last shown, by UID.
         self.pods: dict[str, Pod] = {}
         self.binds: dict[str, list[Bind]] = {}

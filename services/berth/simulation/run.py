@@ -14,6 +14,7 @@ from berth.config.settings import Config
 from berth.model.commands import Command
 from berth.model.errors import InputError
 from berth.model.events import Event, Outcome
+from berth.model.eviction import EvictionAdvice
 from berth.simulation.budgets import BudgetRules
 from berth.simulation.cluster import SimulatedCluster
 from berth.simulation.ledger import Ledger
@@ -102,6 +103,8 @@ class Simulation:
                         commands.append(decision)
                         self.ledger.note_command(decision)
                         self.cluster.submit(decision)
+                    elif isinstance(decision, EvictionAdvice):
+                        self.ledger.advice.append(decision)
                 self._publish()
                 waiting = deque(self.leaders)
             elif step is None or (step.round.limit):

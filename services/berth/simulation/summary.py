@@ -89,8 +89,19 @@ def summary(simulation: Simulation) -> Iterator[str]:
     )
     if pending:
         yield from ("", "Pending", *_reasons(simulation, pending))
+    if ledger.advice:
+        yield from ("", "Would evict, if eviction.mode were not advise", *_advice(simulation))
     if ledger.peaks:
         yield from ("", "Requested of allocatable", *_fullness(simulation))
+
+
+def _advice(simulation: Simulation) -> Iterator[str]:
+    advice = simulation.ledger.advice
+    for one in advice[:MAX_LISTED_COMMANDS]:
+        at = seconds(one.at_ms - simulation.start_ms)
+        yield f"{at:>7} s  {one.namespace}/{one.name} from {one.node}: {one.message}"
+    if len(advice) > MAX_LISTED_COMMANDS:
+        yield f"{'':>9}and {len(advice) - MAX_LISTED_COMMANDS:,} more"
 
 
 def _reasons(simulation: Simulation, pending: list[Pod]) -> Iterator[str]:
