@@ -80,7 +80,7 @@ INVALID = {
     "pods cannot be requested": groups(minResource={"pods": "1"}),
     "cpu and vcore": groups(minResource={"cpu": "1", "vcore": "1"}),
     "64 bits": groups(minResource={"memory": "7Ei"}),
-    "declared 2 times": json.dumps([GROUP, GROUP]),
+    "declared twice": json.dumps([GROUP, GROUP | {"minResource": {"cpu": "77"}}]),
     "nodeSelector must be an object": groups(nodeSelector=["ssd"]),
     "labels.tier must be a valid label value": groups(labels={"tier": "a b"}),
     "operator must be one of Equal, Exists": groups(tolerations=[{"key": "a", "operator": "In"}]),
@@ -169,3 +169,8 @@ def test_a_placeholder_belongs_to_its_originators_application(identifier):
     assert application_key(created) == application_key(originator)
     assert is_placeholder(created) and is_ours(created, Config())
     assert all(map(is_label_value, created.labels.values()))
+
+
+def test_a_group_declared_twice_alike_has_the_members_of_both():
+    (group,) = parse_task_groups(json.dumps([GROUP, GROUP | {"minMember": 5}]))
+    assert group.min_member == GROUP["minMember"] + 5

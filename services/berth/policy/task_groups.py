@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from berth.config.values import with_cpu
 from berth.model.base import EMPTY, Frozen, Map
@@ -56,7 +58,7 @@ def parse_task_groups(text: str) -> tuple[TaskGroup, ...]:
 def _groups_or_fault(text: str) -> tuple[TaskGroup, ...] | str:
     try:
         document = msgspec.json.decode(text) if text.strip() else None
-        groups = () if document is None else tuple(map(_group, read_groups(document, "task-groups")))
+        groups = () if document is None else _merged(map(_group, read_groups(document, "task-groups")))
         _check_totals(groups, len(text))
     except (msgspec.DecodeError, UnicodeError) as error:
         return f"task-groups is not valid JSON ({error})"
@@ -87,10 +89,18 @@ def _group(fields: dict[str, Any]) -> TaskGroup:
     )
 
 
+def _merged(groups: Iterable[TaskGroup]) -> tuple[TaskGroup, ...]:
+    """YuniKorn accepts a name twice. A member names only its group, so the entries must be alike."""
+    by_name: dict[str, TaskGroup] = {}
+    for group in groups:
+        first = by_name.get(group.name) or replace(group, min_member=0)
+        if replace(group, min_member=first.min_member, quantities=first.quantities) != first:
+            raise InputError(f"task group {group.name!r:.40} is declared twice, in different ways")
+        by_name[group.name] = replace(first, min_member=first.min_member + group.min_member)
+    return tuple(by_name.values())
+
+
 def _check_totals(groups: tuple[TaskGroup, ...], text_length: int) -> None:
-    for name, count in Counter(group.name for group in groups).items():
-        if count > 1:
-            raise InputError(f"task group {name!r:.40} is declared {count} times")
     members = sum(group.min_member for group in groups)
     if members > MAX_MEMBERS:
         raise InputError(f"minMember of the task groups adds up to {members}; the limit is {MAX_MEMBERS}")
