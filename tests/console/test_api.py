@@ -165,7 +165,7 @@ def test_a_trimmed_log_answers_from_its_oldest_snapshot(tmp_path):
     assert "n1 is 1 CPU short" in berth("why", "large", "--log", log).stdout
     assert "does not reach back" in berth("why", "a", "--log", log, "--at", "-350s", status=2).stderr
     result = json.loads(berth("whatif", log, "-o", "json").stdout)
-    assert (result["seconds"], result["whatif"]["waits"]["pending"]) == (100, 1)
+    assert (result["startMs"], result["whatif"]["waits"]["pending"]) == (START_MS + 400_000, 1)
 
 
 def test_a_shadow_log_is_explained_and_rerun_with_berth_in_charge(tmp_path):

@@ -13,6 +13,7 @@ from berth.bus.local import LocalLog
 from berth.bus.log import SHADOW, Log
 from berth.bus.span import Span
 from berth.config.settings import ANY_SCHEDULER, Config
+from berth.config.validation import config_warnings
 from berth.explain.answers import Answer
 from berth.explain.measures import Figures
 from berth.explain.survey import Survey
@@ -60,6 +61,7 @@ async def compare(
     if config != recorded.world.config:
         notes.append("The recorded configuration changed later on. The what-if starts from the first.")
     config = other.adjust(replace(config, scheduler_names=(ANY_SCHEDULER,)) if shadow else config)
+    notes += (f"Warning: {warning}" for warning in config_warnings(config))
     if config.autoscaler.cluster_api:
         config = replace(config, autoscaler=replace(config.autoscaler, cluster_api=False))
         notes.append("Cluster API groups are not simulated: their nodes come and go as recorded.")
