@@ -171,6 +171,8 @@ def main(targets: tuple[str, ...], rounds: int, rate: float) -> None:
                     if target in SERVICES and seconds > PROMISED_SECONDS:
                         slow.append(f"{fault} of the {target}")
         click.echo(_check_end_state(plane.api, churn, deployment))
+        if noisy := [r.process.name for r in replicas if "Traceback" in r.process.log_text()]:
+            raise BerthError(f"there is a traceback in the log of {', '.join(noisy)}")
         if slow:
             raise BerthError(f"failover took over {PROMISED_SECONDS} s after {', '.join(slow)}")
 

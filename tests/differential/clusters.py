@@ -6,6 +6,7 @@ from random import Random
 from tests.differential.storage import (
     BETA_ZONE,
     HOSTNAME,
+    RARE_CLAIMS,
     WAITING_CLASSES,
     ZONE,
     ZONES,
@@ -38,6 +39,9 @@ class RandomCluster:
         _create_all(api, [sandbox, *spaces, *map(self._node, self.names), *self.storage.objects])
         running = [self._running(f"running-{index}") for index in range(RUNNING)]
         probes = [self._probe(feature, index) for feature in FEATURES for index in range(PROBES_PER_FEATURE)]
+        for claim in RARE_CLAIMS:
+            probes.append(pod(claim, scheduler="default-scheduler"))
+            _claims(probes[-1], [claim])
         stored = _create_all(api, running + probes)
         _create_all(api, [claim for item in stored for claim in self._ephemeral_claims(item)])
         for item in self.random.sample(running, 4):

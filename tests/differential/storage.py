@@ -6,6 +6,7 @@ HOSTNAME = "kubernetes.io/hostname"
 ZONES = ("a", "b", "c")
 DRIVER, METERED_DRIVER = "disk.example.com", "metered.example.com"
 LIMITED_DRIVERS = (DRIVER, METERED_DRIVER, "ebs.csi.aws.com", "pd.csi.storage.gke.io")
+RARE_CLAIMS = ("second-hand", "capped")
 WAITING_CLASSES = ("local", "local", "zonal", "anywhere", "metered")
 
 
@@ -15,6 +16,27 @@ def manifest(kind, name, metadata=None, **body):
 
 def among(key, *values):
     return {"key": key, "operator": "In", "values": list(values)}
+
+
+def _rare_cases():
+    """A released volume and a capped volume size, which chance alone seldom lets decide anything."""
+    waits, modes = {"volumeBindingMode": "WaitForFirstConsumer"}, {"accessModes": ["ReadWriteOnce"]}
+    for name, provisioner in zip(RARE_CLAIMS, ("kubernetes.io/no-provisioner", METERED_DRIVER), strict=True):
+        spec = {"storageClassName": name, "resources": {"requests": {"storage": "2Gi"}}, **modes}
+        yield manifest("StorageClass", name, provisioner=provisioner, **waits)
+        yield manifest("PersistentVolumeClaim", name, spec=spec)
+    for disk, phase, largest in (("ssd", "Available", "2Gi"), ("hdd", "Released", "1Gi")):
+        nodes = {"matchExpressions": [among("disk", disk)]}
+        spec = {
+            "storageClassName": "second-hand",
+            "capacity": {"storage": "2Gi"},
+            "local": {"path": "/data"},
+            **modes,
+        }
+        spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [nodes]}}
+        yield manifest("PersistentVolume", disk, spec=spec, status={"phase": phase})
+        sizes = {"capacity": "8Gi", "maximumVolumeSize": largest}
+        yield manifest("CSIStorageCapacity", disk, storageClassName="capped", nodeTopology=nodes, **sizes)
 
 
 class Storage:
@@ -28,6 +50,7 @@ class Storage:
         self.waiting = [self._waiting_claim(f"waiting-{index}") for index in range(18)]
         self.objects += [self._free_volume(f"free-{index}") for index in range(16)]
         self.broken = ["absent", *self._broken_claims()]
+        self.objects += _rare_cases()
 
     def chance(self, probability):
         return self.random.random() < probability
