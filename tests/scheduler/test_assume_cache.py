@@ -5,13 +5,14 @@ from msgspec.structs import replace
 
 from berth.config.settings import Config
 from berth.model.base import Map
-from berth.model.commands import Bind, CreatePlaceholder, FailPod, Unschedulable
+from berth.model.commands import Bind, CreatePlaceholder, DeletePlaceholder, FailPod, Unschedulable
 from berth.model.events import ListEnded, ListStarted, NodeSeen, ObjectGone, Outcome, PodSeen, ProducerClaimed
 from berth.model.nodes import Node
 from berth.model.pods import Pod, PodSpec
 from berth.model.rounds import Round
 from berth.policy import keys
 from berth.scheduler.decider import Scheduler
+from berth.state.world import World
 
 NODE = Node("n", "n", Map({"cpu": 1000, "pods": 10}))
 
@@ -71,6 +72,17 @@ def test_nothing_is_decided_during_a_list_and_it_drops_only_its_own_pods(feed):
     assert feed(ProducerClaimed(kinds=("Pod",), **second), ListStarted(kind="Pod", **second)) == []
     late = PodSeen(pod=a_pod("listed", node="n"), **first)
     assert [bind.uid for bind in feed(late, ListEnded(kind="Pod", **second))] == ["mine"]
+
+
+def test_a_member_is_free_again_when_the_deletion_of_its_unbound_placeholder_is_refused():
+    world = World(Config())
+    for uid in ("member", "spare"):
+        world.apply(PodSeen(pod=a_pod(uid)))
+    address = {"id": "1", "at_ms": 0, "uid": "spare", "namespace": "default", "name": "spare"}
+    world.apply(command := DeletePlaceholder(reason="Replaced", member_uid="member", **address))
+    assert world.pods.by_uid["member"].partner_uid == "spare"
+    world.apply(failure(command, "spare"))
+    assert world.pods.by_uid["member"].partner_uid == ""
 
 
 def test_a_refused_placeholder_is_asked_for_again_under_a_new_name_until_the_gang_times_out(feed):

@@ -94,6 +94,13 @@ def test_replicas_spread_by_default_where_loose_pods_would_not(tmp_path):
     assert Counter(replicas.values()) == {"big": 2, "small": 2}
 
 
+def test_pods_of_mixed_sizes_fit_the_nodes_that_were_bought_for_them(tmp_path):
+    settings = config(nodeGroups=[{"name": "g", "max": 9, "template": node("template")}])
+    commands = simulate(tmp_path, settings, *(pod(f"small{i}") for i in range(4)), pod("large", cpu="4"))
+    assert [command["size"] for command in of_type(commands, "ScaleGroup")] == [2]
+    assert len(binds(commands)) == 5
+
+
 def test_pack_keeps_gpus_usable_and_leaves_whole_nodes(tmp_path):
     gpu_nodes = [node(name, cpu="32", memory="64Gi", resources={GPU: "8"}) for name in ("g1", "g2")]
     small = [pod(f"s{i}", cpu="4", requests={GPU: "1"}) for i in range(4)]

@@ -1,10 +1,13 @@
 import json
 from collections import Counter
 
+import pytest
+
 from tests.scheduler.stories import (
     anti_affinity,
     bind_times,
     binds,
+    config,
     evicted,
     gang,
     member,
@@ -108,6 +111,39 @@ def test_a_gang_that_can_never_run_does_not_stop_the_next_from_preempting(tmp_pa
     residents = [pod(f"r{i}", cpu="2", node=f"n{i}") for i in (1, 2)]
     story = [*TWO_NODES, *residents, *gang("a", 3, priority=9), *gang("b", 2, priority=9)]
     assert bind_times(simulate(tmp_path, *story)) == {"b0": 30, "b1": 30}
+
+
+@pytest.mark.parametrize("lag", [0, 3])
+def test_a_later_pod_cannot_take_the_room_of_a_gang_that_is_still_forming(tmp_path, lag):
+    story = [config(simulation={"lagSeconds": lag}), *TWO_NODES, *gang("a", 2), pod("later", cpu="2")]
+    assert set(binds(simulate(tmp_path, *story))) == {"a0", "a1"}
+
+
+def test_slow_placeholders_hold_later_pods_back_only_briefly(tmp_path):
+    story = [config(simulation={"lagSeconds": 500}), node("n", cpu="8"), *gang("a", 2), pod("later")]
+    assert bind_times(simulate(tmp_path, *story))["later"] == 10
+
+
+def test_a_gang_does_not_time_out_while_its_victims_leave(tmp_path):
+    victims = [
+        pod(f"r{i}", cpu="2", node=f"n{i}", terminationGracePeriodSeconds=100 * i - 95) for i in (1, 2)
+    ]
+    assert bind_times(simulate(tmp_path, *TWO_NODES, *victims, *gang("a", 2, priority=9))) == {
+        "a0": 105,
+        "a1": 105,
+    }
+
+
+def test_room_that_comes_at_the_very_deadline_is_taken(tmp_path):
+    story = [TWO_NODES[0], *gang("a", 2), event(60, "ADDED", TWO_NODES[1])]
+    assert bind_times(simulate(tmp_path, *story)) == {"a0": 60, "a1": 60}
+
+
+def test_a_reserving_gang_lets_go_once_its_last_pod_is_being_deleted(tmp_path):
+    leaving = member("a0", 3)
+    leaving["metadata"]["deletionTimestamp"] = "1970-01-01T00:00:10Z"
+    story = [*TWO_NODES, member("a0", 3), event(5, "ADDED", pod("p")), event(10, "MODIFIED", leaving)]
+    assert bind_times(simulate(tmp_path, *story)) == {"p": 10}
 
 
 def test_members_of_a_running_gang_are_preempted_last(tmp_path):

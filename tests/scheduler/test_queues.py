@@ -49,6 +49,11 @@ def test_a_pod_that_fits_nowhere_keeps_no_quota_from_one_that_fits(tmp_path):
     assert list(binds(simulate(tmp_path, *story))) == ["small"]
 
 
+def test_equal_shares_go_by_age(tmp_path):
+    story = [queues(leaf("a"), leaf("b")), node("n", cpu="1"), queued("b0", "b"), queued("a0", "a")]
+    assert list(binds(simulate(tmp_path, *story))) == ["b0"]
+
+
 def test_max_applications_lets_the_next_start_when_one_ends(tmp_path):
     first, second = queued("x", "q", "x"), queued("y", "q", "y")
     story = [queues(leaf("q", maxapplications=1)), node("n"), first, second, event(9, "DELETED", first)]
@@ -60,6 +65,14 @@ def test_a_guarantee_is_won_back_after_the_delay_and_no_further(tmp_path):
     commands = simulate(tmp_path, *story, *(event(10, "ADDED", p) for p in many("b", 4)))
     assert [(c["uid"][0], c["at"]) for c in of_type(commands, "Evict")] == [("a", 40)] * 2
     assert by_letter(binds(commands)) == {"a": 4, "b": 2}
+
+
+def test_two_reclaimers_do_not_take_one_hold_from_each_other(tmp_path):
+    both = {"guaranteed": {"vcore": 1, "memory": "1Gi"}}
+    story = [queues(leaf("a"), *({"name": name, "resources": both} for name in "bc")), node("n", cpu="1")]
+    commands = simulate(tmp_path, *story, queued("a", "a"), *(event(1, "ADDED", queued(q, q)) for q in "bc"))
+    assert bind_times(commands) == {"a": 0, "b": 61}
+    assert not [command for command in of_type(commands, "Unschedulable") if "went to" in command["message"]]
 
 
 def test_a_guarantee_is_won_back_inside_a_full_parent(tmp_path):

@@ -13,7 +13,7 @@ from berth.model.objects import Namespace
 from berth.model.pods import Pod
 from berth.placement.cluster import Cluster
 from berth.placement.fit import Fitter
-from berth.policy.applications import application_key
+from berth.policy.applications import application_key, requested_queue
 from berth.policy.ownership import is_placeholder
 from berth.scheduler.decider import Scheduler
 from berth.simulation.store import Store
@@ -63,16 +63,26 @@ def check_nothing_starves(store: Store, config: Config, referee: Referee) -> Non
         cluster.set_node(node.name, node)
     for pod in running:
         cluster.place(pod, pod.node)
-    for unit in _waiting(store):
+    units = list(_waiting(store))
+    for unit in units:
         if referee.quota_passed([*unit, *running]):
             continue
         if _fits(cluster, unit):
             raise Violation(violation.STARVATION, f"{unit[0].uid} fits, and still waits")
+        rivals = (p for other in units if other is not unit for p in other if _branch(p) == _branch(unit[0]))
+        # Pods that wait for a node count against their queue, and those beyond its maximum buy none.
+        if referee.quota_passed([*unit, *running, *rivals]):
+            continue
         for node in _for_sale(store, config):
             with cluster.overlay():
                 cluster.set_node(node.name, node)
                 if len(unit) == 1 and Fitter(cluster)(unit[0]).admits(node.name):
                     raise Violation(violation.STARVATION, f"{unit[0].uid} would fit {node.name}, and waits")
+
+
+def _branch(pod: Pod) -> list[str]:
+    """The queue below the root that it is under."""
+    return requested_queue(pod).split(".")[:2]
 
 
 def _refuse(what: str, names: Iterable[str]) -> None:

@@ -83,7 +83,13 @@ class _Tenure:
                 await asyncio.gather(self._snapshot, return_exceptions=True)
 
     def _gauges(self) -> dict[tuple[str, str], float]:
-        return {**self._leader.decider.gauges(), ("lag_records", ""): self._leader.lag}
+        gauges = {**self._leader.decider.gauges(), ("lag_records", ""): self._leader.lag}
+        # A decider's clock stands still between rounds, which is just when a stuck bind must show.
+        if gauges.get(("assumed_pods", "")):
+            gauges["oldest_assumption_seconds", ""] += (
+                max(0, now_ms() - self._leader.machine.round.now_ms) / 1000
+            )
+        return gauges
 
     async def _round(self) -> None:
         leader, stop = self._leader, self._context.stop

@@ -20,6 +20,9 @@ class Permission(Frozen, frozen=True):
 def needed(service: str, config: Config) -> tuple[Permission, ...]:
     if service == "source":
         return tuple(_of_source(config))
+    if service == "admission":
+        read = ("get", *_FOLLOW)
+        return (Permission("", "namespaces", read), Permission("scheduling.k8s.io", "priorityclasses", read))
     return tuple(_of_sink(config)) if service == "sink" else ()
 
 

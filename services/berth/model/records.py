@@ -5,8 +5,8 @@ from berth.model.commands import Command
 from berth.model.events import Event
 from berth.model.eviction import EvictionAdvice, EvictorRecord
 from berth.model.rounds import Configured, Round
-from berth.model.shadow import ShadowMemo, ShadowRecord
 from berth.model.scaling import ScalingMemo, ScanState
+from berth.model.shadow import ShadowMemo, ShadowRecord
 from berth.model.state import PlaceholderRequest, WorldRecord
 
 # A memo is a decider's note to its later self. It is logged like a command, and the sink passes over it.

@@ -121,6 +121,8 @@ class PlaceholderRequest(Frozen, frozen=True, kw_only=True):
     """Its group."""
     command_id: str
     """The CreatePlaceholder."""
+    asked_ms: int = 0
+    """When that was issued."""
     expires_ms: int | None = None
     """When to ask again. Null until the command has an outcome."""
     error: str = ""

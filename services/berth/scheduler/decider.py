@@ -82,6 +82,8 @@ class Scheduler(WorldDecider):
     def _take_turns(self, outbox: Outbox) -> bool:
         """Makes passes until one decides nothing. Returns False if it was cut short."""
         backlog, cluster = self._backlog, self.world.cluster
+        # Pods behind a gang would otherwise take its room before its placeholders could ask for it.
+        barrier = self._reservations.first_forming(outbox.now_ms)
         while True:
             backlog.refile(outbox.now_ms)
             backlog.take_changes()
@@ -91,7 +93,7 @@ class Scheduler(WorldDecider):
             turns = Turns((*backlog.parking.active, *backlog.parking.watchful), self.roster.ledger)
             while (line := turns.next()) is not None:
                 moved = False
-                if line.tried_at != cluster.version:
+                if line.tried_at != cluster.version and not (barrier and line.is_behind(barrier)):
                     if line.kind == GANG:
                         self._reservations.take_turn(outbox, line)
                     else:
@@ -102,7 +104,7 @@ class Scheduler(WorldDecider):
                     break
                 turns.finish(again=moved and bool(line.reports))
             if len(outbox.decisions) == decided:
-                return True
+                return barrier is None
 
     def _must_stop(self, outbox: Outbox) -> bool:
         return outbox.full or self.roster.queued_binds >= self._bind_cap

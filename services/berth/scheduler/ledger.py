@@ -3,6 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from sortedcontainers import SortedList
+
+from berth.model.applications import Application
 from berth.model.objects import Namespace
 from berth.model.quantities import PODS, format_amount
 from berth.policy.queues import QueueSpec, QueueTree, ancestors
@@ -36,6 +39,8 @@ class Queue:
         self.leaving: Amounts = {}
         self.running = 0
         self.namespaces: Counter[str] = Counter()
+        # Its applications' creation times and arrivals.
+        self.ages: SortedList[tuple[int, int]] = SortedList()
         # Whether its use, or who waits in it, has changed since its waiting pods were last told why.
         self.changed = True
 
@@ -80,8 +85,9 @@ class Ledger:
         self._totals: Amounts = {}
         self._totals_layout = -1
 
-    def join(self, path: str, namespace: str) -> Queue | None:
-        """Counts one more application in a leaf. Without queues there is none."""
+    def join(self, record: Application) -> Queue | None:
+        """Counts one more application in its leaf. Without queues there is none."""
+        path, namespace = record.queue, record.namespace
         if self.tree is None or not path:
             return None
         parent = None
@@ -90,11 +96,14 @@ class Ledger:
                 self.queues[above] = Queue(QueueSpec(path=above), parent)
             parent = self.queues[above]
             parent.namespaces[namespace] += 1
+            parent.ages.add((record.created_ms, record.arrival))
         self.refresh(self.queues[path])
         return parent
 
-    def leave(self, leaf: Queue, namespace: str) -> None:
+    def leave(self, leaf: Queue, record: Application) -> None:
+        namespace = record.namespace
         for queue in leaf.lineage:
+            queue.ages.remove((record.created_ms, record.arrival))
             queue.namespaces[namespace] -= 1
             if not queue.namespaces[namespace]:
                 del queue.namespaces[namespace]

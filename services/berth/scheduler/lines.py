@@ -63,6 +63,10 @@ class Line:
             return (record.created_ms, record.arrival, "")
         return self.first
 
+    def is_behind(self, place: tuple[int, int, int]) -> bool:
+        """Room that is already held takes nothing from anyone."""
+        return self.kind != HELD and (-self.priority, *self.seniority()[:2]) > place
+
     def add(self, ticket: Ticket, report: Report) -> None:
         if not self.reports or ticket < self.first:
             self.first = ticket

@@ -79,7 +79,7 @@ class Turns:
         by_priority = not isinstance(parent.owner, Queue) or parent.owner.spec.sort_by_priority
         urgency, owner = -child.priority if by_priority else 0, child.owner
         if isinstance(owner, Queue):
-            return (urgency, self._ledger.share(owner.used, owner), 0, 0, owner.spec.path)
+            return (urgency, self._ledger.share(owner.used, owner), *owner.ages[0], owner.spec.path)
         if owner is None or owner.record is None or child.leaf is None:
             raise LookupError("a queued line has no application")
         share = self._ledger.share(owner.used, child.leaf) if child.leaf.spec.fair else 0.0

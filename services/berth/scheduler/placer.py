@@ -27,7 +27,7 @@ class Placer:
         if line.kind == HELD:
             return self._claim_held_room(outbox, line, state)
         pod, app = state.pod, self._roster.app_of[state.pod.uid]
-        fit = self._world.fit(pod)
+        fit = self._world.fit_for(state)
         over_quota = app.queue is not None and bool(quota_obstacle(app, [state]))
         if not over_quota and (node := fit.best()) is not None:
             outbox.about(pod, Bind, node=node, volumes=fit.volumes(node))

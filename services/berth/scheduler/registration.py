@@ -65,7 +65,7 @@ def _place(roster: Roster, outbox: Outbox, app: App) -> None:
 
 def _declarer(roster: Roster, app: App) -> PodState | None:
     """The pod whose task groups count. Placeholders speak for an originator that has gone."""
-    if not app.declarers and not app.placeholders:
+    if not (app.declarers or app.placeholders) or roster.is_deserted(app):
         return None
     placeholders = [s for s in roster.states(app.placeholders) if not s.leaving]
     owners = {state.pod.owner.uid for state in placeholders if state.pod.owner}

@@ -82,6 +82,9 @@ class Roster:
         states = [self.world.pods.by_uid[uid] for uid in uids]
         return sorted(states, key=lambda state: (state.pod.created_ms, state.arrival))
 
+    def is_deserted(self, app: App) -> bool:
+        return all(self.world.pods.by_uid[uid].leaving for uid in app.members)
+
     def request(self, key: str) -> PlaceholderRequest | None:
         return self._requests.get(key)
 
@@ -103,8 +106,8 @@ class Roster:
         if (old and (old.queue, old.namespace)) != (record and (record.queue, record.namespace)):
             self._charge_queues(app, -1)
             if app.queue is not None and old is not None:
-                self.ledger.leave(app.queue, old.namespace)
-            app.queue = self.ledger.join(record.queue, record.namespace) if record else None
+                self.ledger.leave(app.queue, old)
+            app.queue = self.ledger.join(record) if record else None
             self._charge_queues(app, 1)
             self.stale.update(app.unplaced)
 

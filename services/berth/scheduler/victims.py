@@ -84,7 +84,9 @@ class VictimSearch:
             return False
         if pod.spec.priority < asker.priority:
             return True
-        return asker.reclaiming and not pod.daemon and within_guarantee(apart_from(own, other), asker.demand)
+        # Two reclaimers would take an equal's hold from each other for ever.
+        reclaimable = asker.reclaiming and bool(state.node) and not pod.daemon
+        return reclaimable and within_guarantee(apart_from(own, other), asker.demand)
 
     def _importance(self, state: PodState) -> tuple[int, ...]:
         """Least first. Who is already leaving costs nothing, and a nominee next to nothing."""

@@ -8,6 +8,7 @@ import time
 import structlog
 from asyncio_throttle.throttler import Throttler
 
+from berth.hosting.clock import now_ms
 from berth.hosting.context import Context
 from berth.hosting.racing import first_of
 from berth.kube.calls import NO_REPLY, Call, Reply
@@ -29,9 +30,7 @@ async def serve(context: Context) -> None:
     async with connect(context.kubeconfig, context.kube_context) as client:
         await client.check()
         config, term = context.config, secrets.randbelow(2**62) + 1
-        relay = Relay(
-            context.log, client, throttle(config.sink.qps), config, _Monitor(context), _now_ms, term
-        )
+        relay = Relay(context.log, client, throttle(config.sink.qps), config, _Monitor(context), now_ms, term)
         await first_of(relay.run(context.stop), _probe(client, context))
 
 
@@ -40,10 +39,6 @@ def throttle(qps: float) -> Limiter:
     calls = math.ceil(qps * _WINDOW_SECONDS)
     limiter: Limiter = Throttler(calls, period=calls / qps, retry_interval=_RETRY_INTERVAL_SECONDS)
     return limiter
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 async def _probe(client: Client, context: Context) -> None:

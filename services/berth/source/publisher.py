@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import Sequence
 
 import msgspec
@@ -10,6 +9,7 @@ import structlog
 
 from berth.bus.log import EVENTS, Log
 from berth.bus.outbox import Outbox
+from berth.hosting.clock import now_ms
 from berth.hosting.context import Context
 from berth.kube.calls import Reply
 from berth.kube.decode.objects import Item, seen_event
@@ -28,10 +28,6 @@ _CLAIM_CHECK_SECONDS = 1
 
 log = structlog.get_logger()
 _pack = msgspec.msgpack.Encoder().encode
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class Publisher:

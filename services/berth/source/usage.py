@@ -9,6 +9,7 @@ import structlog
 
 from berth.config.eviction import SIGNALS
 from berth.config.settings import Eviction
+from berth.hosting.clock import now_ms
 from berth.hosting.context import Context
 from berth.kube.calls import NODES, Call, Json, Reply
 from berth.kube.client import Client
@@ -16,7 +17,7 @@ from berth.kube.decode.usage import decode_usage
 from berth.model.errors import InputError
 from berth.policy.thresholds import pressed_signals
 from berth.source.mirror import Mirror, address_of
-from berth.source.publisher import Publisher, now_ms
+from berth.source.publisher import Publisher
 
 CONCURRENCY = 32
 _TIMEOUT_SECONDS = 5

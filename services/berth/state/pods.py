@@ -161,7 +161,8 @@ class Pods:
         elif outcome.command_id == state.ending_id and not outcome.applied and outcome.reason != events.GONE:
             self._budgets.refund(state.pod)
             self._cluster.note(changes.VICTIMS)
-            self._drop_claims_on(state)
+            if outcome.command_type == DeletePlaceholder.__name__:
+                self._drop_claims_on(state)
             state = _backed_off(replace(state, ending_id="", partner_uid=""), at_ms, _FIRST_ENDING_RETRY_MS)
         else:
             return
@@ -187,8 +188,11 @@ class Pods:
         self._put(command.uid, replace(placeholder, ending_id=command.id, partner_uid=partner))
 
     def _drop_claims_on(self, placeholder: PodState) -> None:
-        member = self.by_uid.get(placeholder.partner_uid)
-        if member is not None and not member.node:
+        """It names its member only if that takes its very place. Refusals are rare enough for a search."""
+        uid = placeholder.pod.uid
+        for member in [
+            state for state in self.by_uid.values() if state.partner_uid == uid and not state.node
+        ]:
             self._put(member.pod.uid, replace(member, held_node="", partner_uid=""))
 
     def _without_hold(self, state: PodState) -> PodState:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from berth.config.settings import Config
-from berth.model.commands import PodOrder
+from berth.model.commands import UNSCHEDULABLE, PodOrder
 from berth.model.events import (
     CommandDeferred,
     Fact,
@@ -67,6 +67,8 @@ class World:
         self.config = config
         tree = queue_tree(config)
         self.fit = Fitter(self.cluster, (tree and tree.node_strategy) or config.strategy)
+        self.packer = Fitter(self.cluster, "pack")
+        self._buys_nodes = "autoscaler" in config.deciders
         for pressure in self.pressure:
             self._set_pressure(pressure.node, pressure)
 
@@ -90,7 +92,13 @@ class World:
         """The pod's fit, with whatever room it already takes set aside."""
         with self.cluster.overlay():
             self.cluster.remove(pod.uid)
-            yield self.fit(pod)
+            state = self.pods.by_uid.get(pod.uid)
+            yield self.fit(pod) if state is None else self.fit_for(state)
+
+    def fit_for(self, state: PodState) -> Fit:
+        """Nodes are bought for waiting pods as if packed. Spread, the small ones would shut out the large."""
+        packed = self._buys_nodes and state.reported_reason == UNSCHEDULABLE
+        return (self.packer if packed else self.fit)(state.pod)
 
     def apply(self, record: Record) -> None:
         if isinstance(record, PodOrder):

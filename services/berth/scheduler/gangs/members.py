@@ -7,6 +7,14 @@ from berth.policy.applications import task_group_name
 from berth.policy.task_groups import TaskGroup, parse_task_groups
 from berth.scheduler.roster import App, Roster
 
+# How long later pods wait for a gang's placeholders to appear. It bounds the harm of a stuck creation.
+FORMING_MS = 10_000
+
+
+def forming_until(app: App) -> int:
+    """Until when a reserving gang keeps its place in the order without its placeholders."""
+    return max((r.asked_ms + FORMING_MS for r in app.requests.values() if not r.error), default=0)
+
 
 def groups_of(gang: Gang | None) -> tuple[TaskGroup, ...]:
     """Empty unless the gang reserves room, or could."""

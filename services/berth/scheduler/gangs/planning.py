@@ -25,7 +25,7 @@ def hardest_first(world: World, placeholders: list[PodState]) -> list[list[PodSt
     return sorted(groups.values(), key=lambda group: _places(world, group[0], 2**31, empty=True))
 
 
-def plan_whole(world: World, packer: Fitter, groups: list[list[PodState]]) -> Seats | None:
+def plan_whole(world: World, groups: list[list[PodState]]) -> Seats | None:
     """Greedy placement can miss a fit that exists, so it also tries packing and other orders."""
     with world.cluster.overlay():
         for group in groups:
@@ -33,7 +33,7 @@ def plan_whole(world: World, packer: Fitter, groups: list[list[PodState]]) -> Se
                 world.cluster.remove(state.pod.uid)
         if any(_places(world, group[0], len(group), empty=False) < len(group) for group in groups):
             return None
-        for fitter, order in _attempts(world, packer, groups):
+        for fitter, order in _attempts(world, groups):
             if (seats := _seat(world, fitter, order)) is not None:
                 return seats
     return None
@@ -82,10 +82,8 @@ def _places(world: World, state: PodState, most: int, *, empty: bool) -> int:
     return int(places.sum())
 
 
-def _attempts(
-    world: World, packer: Fitter, groups: list[list[PodState]]
-) -> Iterator[tuple[Fitter, list[PodState]]]:
-    fitters = [world.fit] if world.fit.strategy == packer.strategy else [world.fit, packer]
+def _attempts(world: World, groups: list[list[PodState]]) -> Iterator[tuple[Fitter, list[PodState]]]:
+    fitters = [world.fit] if world.fit.strategy == world.packer.strategy else [world.fit, world.packer]
     for order in islice(permutations(groups), _MAX_ORDERS):
         for fitter in fitters:
             yield fitter, [state for group in order for state in group]

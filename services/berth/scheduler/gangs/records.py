@@ -26,7 +26,11 @@ def apply(roster: Roster, record: Record) -> None:
     elif isinstance(record, CreatePlaceholder):
         key = f"{record.namespace}/{record.name}"
         request = PlaceholderRequest(
-            key=key, application=record.application, task_group=record.task_group, command_id=record.id
+            key=key,
+            application=record.application,
+            task_group=record.task_group,
+            command_id=record.id,
+            asked_ms=record.at_ms,
         )
         roster.put_request(key, request)
     elif isinstance(record, DeletePlaceholder) and record.member_uid:

@@ -4,10 +4,9 @@ from berth.model import applications
 from berth.model.commands import Bind, DeletePlaceholder
 from berth.model.state import PodState
 from berth.placement import changes
-from berth.placement.fit import Fitter
 from berth.policy.applications import task_group_name
 from berth.scheduler.backlog import Backlog
-from berth.scheduler.gangs.members import places_left
+from berth.scheduler.gangs.members import forming_until, places_left
 from berth.scheduler.gangs.planning import hardest_first, plan_preemption, plan_whole
 from berth.scheduler.gangs.upkeep import start_timer
 from berth.scheduler.holds import holds_are_sound, quota_obstacle
@@ -24,7 +23,6 @@ class Reservations:
         self._world = roster.world
         self._backlog = backlog
         self._preemptor = preemptor
-        self._packer = Fitter(roster.world.cluster, "pack")
         # Waiting gangs that share a node or a capped queue with one that is ahead of them.
         self._outranked: set[str] = set()
 
@@ -51,6 +49,11 @@ class Reservations:
             if app_now and (line := self._backlog.lines.get(gang_line_key(app_now))):
                 self._backlog.parking.activate(line)
         self._outranked = outranked
+
+    def first_forming(self, now_ms: int) -> tuple[int, int, int] | None:
+        """The place in the order of the first gang whose placeholders are on their way."""
+        forming = (app for app in self._roster.reserving.values() if forming_until(app) > now_ms)
+        return min(map(_seniority, forming), default=None)
 
     def why_not_held(self, app: App) -> str:
         if app.key in self._outranked:
@@ -79,7 +82,7 @@ class Reservations:
         app, world = line.app, self._world
         groups = hardest_first(world, waiting)
         waiting = [state for group in groups for state in group]
-        if not quota_obstacle(app, waiting) and (seats := plan_whole(world, self._packer, groups)):
+        if not quota_obstacle(app, waiting) and (seats := plan_whole(world, groups)):
             for state, node in seats:
                 self._bind(outbox, app, state, node)
         elif nominees := [state for state in waiting if state.held_node]:

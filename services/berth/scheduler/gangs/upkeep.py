@@ -10,14 +10,17 @@ from berth.model.state import PodState
 from berth.policy.applications import application_id, parameters_text, task_group_name, task_groups_text
 from berth.policy.placeholders import placeholder_manifest, placeholder_name
 from berth.policy.task_groups import TaskGroup, parse_parameters
-from berth.scheduler.gangs.members import groups_of, places_left
+from berth.scheduler.gangs.members import forming_until, groups_of, places_left
+from berth.scheduler.gangs.planning import hardest_first, plan_whole
 from berth.scheduler.gangs.replacement import replace_placeholders
+from berth.scheduler.holds import quota_obstacle
 from berth.scheduler.registration import fail_waiting
 from berth.scheduler.roster import App, Roster
 from berth.state.decider import Outbox
 
 # Placeholders outlive a running gang's last pod by this long, in case a controller is making the next.
 IDLE_MS = 30_000
+LAST_CHANCE_MS = 1_000
 TIMED_OUT = "ResourceReservationTimeout"
 
 
@@ -45,6 +48,7 @@ class Upkeep:
         if gang is None:
             return None
         times = [gang.deadline_ms, None if gang.idle_ms is None else gang.idle_ms + IDLE_MS]
+        times.append(forming_until(self._app))
         times += [request.expires_ms for request in self._app.requests.values()]
         return min((time for time in times if time is not None and time > self._outbox.now_ms), default=None)
 
@@ -62,10 +66,10 @@ class Upkeep:
         everything = Map({group.name: group.min_member for group in groups_of(gang)})
         if gang.phase == applications.INVALID:
             self._forget_if_mended(gang)
+        elif gang.phase == applications.RESERVING and self._roster.is_deserted(app):
+            self._outbox.add(app.without_gang())
         elif not app.members and everything:
-            if gang.phase == applications.RESERVING:
-                self._outbox.add(app.without_gang())
-            elif gang.idle_ms is None:
+            if gang.idle_ms is None:
                 self._update(idle_ms=now_ms)
             elif now_ms >= gang.idle_ms + IDLE_MS:
                 self._outbox.add(app.without_gang())
@@ -74,10 +78,8 @@ class Upkeep:
         if app.gang is None or gang.deadline_ms is None or now_ms < gang.deadline_ms:
             return False
         parameters = parse_parameters(gang.parameters)
-        bound = sum(bool(s.node) and not s.leaving for s in self._roster.states(app.placeholders))
-        if gang.phase == applications.RESERVING and bound >= sum(everything.values()):
-            # It made it in time. Its members get as long again to take their places.
-            self._update(deadline_ms=now_ms + parameters.timeout_ms)
+        if gang.phase == applications.RESERVING and (reprieve_ms := self._reprieve(parameters.timeout_ms)):
+            self._update(deadline_ms=now_ms + reprieve_ms)
             return False
         message = f"gang {app.key} did not get all its room within {parameters.timeout_ms // 1000} s"
         if gang.phase == applications.RUNNING:
@@ -87,6 +89,18 @@ class Upkeep:
         else:
             self._update(phase=applications.RELEASED, deadline_ms=None, message=message)
         return True
+
+    def _reprieve(self, timeout_ms: int) -> int:
+        """How much longer a gang at its deadline gets, because it has its room or can take it now."""
+        app, world = self._app, self._roster.world
+        live = [state for state in self._roster.states(app.placeholders) if not state.leaving]
+        if len(live) < sum(places_left(app.gang).values()):
+            return 0
+        if all(state.node or state.held_node for state in live):
+            return timeout_ms
+        waiting = [state for state in live if not state.node]
+        fits = not quota_obstacle(app, waiting) and plan_whole(world, hardest_first(world, waiting))
+        return LAST_CHANCE_MS if fits else 0
 
     def _forget_if_mended(self, gang: Gang) -> None:
         declared = (state.pod for state in self._roster.states(self._app.declarers) if not state.leaving)
