@@ -111,7 +111,8 @@ class Store:
             self.now_ms = max(self.now_ms, due_ms)
             action()
         self.now_ms = max(self.now_ms, now_ms)
-        self._watch.extend(seen_event(budget, self.now_ms) for budget in self.budgets.updates())
+        for budget in self.budgets.updates():
+            self.put(budget)
         events, self._watch = self._watch, []
         return events
 
