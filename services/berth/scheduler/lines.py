@@ -29,6 +29,7 @@ class Line:
         "allowance",
         "app",
         "first",
+        "host_stamp",
         "key",
         "kind",
         "priority",
@@ -52,6 +53,8 @@ class Line:
         self.allowance: Allowance = ({}, "")
         # The cluster's version when it last failed, if that is still to be trusted.
         self.tried_at = -1
+        # For held room, its node's stamp at that time.
+        self.host_stamp = -1
 
     @property
     def head(self) -> str:

@@ -69,6 +69,15 @@ class Placer:
 
     def _claim_held_room(self, outbox: Outbox, line: Line, state: PodState) -> bool:
         pod, is_member = state.pod, bool(state.partner_uid)
+        cluster = self._world.cluster
+        # Where only room matters, an unchanged node gives the same answers, and the rest is one look-up.
+        plain = line.queue is None and self._world.fit_for(state).only_needs_room
+        stamp = cluster.nodes.hosts[state.held_node].stamp if plain else -1
+        unchanged = plain and line.tried_at >= 0 and line.host_stamp == stamp
+        if unchanged and self._world.fit_for(state).best() is None:
+            line.tried_at = cluster.version
+            return False
+        line.host_stamp = stamp
         # A member's quota was its placeholder's.
         if is_member or not quota_obstacle(line.app, [state]):
             with self._world.judging(pod) as fit:
