@@ -37,19 +37,23 @@ def test_the_right_pod_goes_and_budgets_redirect_the_next_choice(cluster, servic
     running(cluster, "refused", "600Mi", "2Gi")
     running(cluster, "just-over", "900Mi", "1Gi")
     services.configure(kubeconfig=cluster.kubeconfig, config=CONFIG)
-    evictor = services.start_each("source", "evictor", "sink")["evictor"]
+    processes = services.start_each("source", "evictor", "sink")
 
     fill_node(cluster, "1500Mi")
     wait_until(lambda: len(names(cluster)) < 5, "the first eviction")
     assert names(cluster) == {"within-request", "guarded", "refused", "just-over"}
 
-    evictor.kill()
+    processes["evictor"].kill()
     guard(cluster, "allows-none", "guarded", 1)
-    # Both allow an eviction, so the evictor tries. The API server refuses any pod that has two budgets.
-    guard(cluster, "allows-one", "refused", 0)
-    guard(cluster, "allows-one-too", "refused", 0)
     services.start("evictor")
+    # This budget comes between the choice and its application, so it is the API server that refuses.
+    processes["sink"].pause()
     fill_node(cluster, "3500Mi")
+    wait_until(
+        lambda: "default/refused" in services.cli("log", "tail", "--type", "Evict").stdout, "the choice"
+    )
+    guard(cluster, "comes-late", "refused", 1)
+    processes["sink"].resume()
     wait_until(lambda: len(names(cluster)) < 4, "the second eviction")
     assert names(cluster) == {"within-request", "guarded", "refused"}
     assert "BudgetRefused" in services.cli("log", "tail", "--output", "json").stdout

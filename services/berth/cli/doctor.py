@@ -34,7 +34,9 @@ def doctor(
 
     from berth.cli.diagnosis import FAILED, diagnose
 
-    findings = asyncio.run(diagnose(services or SERVICES, where, kubeconfig, kube_context, config_path))
+    # As with `berth run`, the webhook counts only when it is named.
+    chosen = services or tuple(service for service in SERVICES if service != "admission")
+    findings = asyncio.run(diagnose(chosen, where, kubeconfig, kube_context, config_path))
     healthy = all(finding.status != FAILED for finding in findings)
     if output == "json":
         click.echo(msgspec.json.encode({"ok": healthy, "checks": findings}))

@@ -26,6 +26,7 @@ _SAVE_SECONDS = 1
 _READ_SECONDS = 5
 _DRAIN_SECONDS = 6
 _POLL_SECONDS = 0.05
+_ANNOUNCEMENT = "about to be reported as refused: "
 
 
 class Monitor(Protocol):
@@ -64,6 +65,7 @@ class Relay:
         self._unsaved = asyncio.Event()
         self._has_forerunner = False
         self._finished_before: set[str] | None = None
+        self._refused_before: dict[str, CommandDeferred] = {}
         self._scanning = asyncio.Lock()
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -132,27 +134,39 @@ class Relay:
         elif isinstance(record, Command):
             inherited = self._ledger.is_inherited(topic, entry.offset)
             done = inherited and record.id in (self._finished_before or ())
-            if not done and self._ledger.open(topic, entry.offset, record.id):
+            if done or not self._ledger.open(topic, entry.offset, record.id):
+                return
+            if announced := self._refused_before.pop(record.id, None):
+                self.report(_refusal(record, announced))
+            else:
                 self._executor.submit(record, self._has_forerunner and (inherited or self._lease.overlaps))
 
     async def _scan_outcomes(self) -> None:
         async with self._scanning:
             if self._finished_before is not None:
                 return
-            finished = set()
+            finished, announced = set(), {}
             bounds = await self._log.bounds(EVENTS)
             reader = self._log.reader(EVENTS, max(self._saved[EVENTS], bounds.start))
             try:
                 while reader.position < bounds.end:
                     entries = await reader.read(_READ_SECONDS)
                     finished |= {item.command_id for _, item in entries if isinstance(item, Outcome)}
+                    for _, item in entries:
+                        if isinstance(item, CommandDeferred) and item.message.startswith(_ANNOUNCEMENT):
+                            announced[item.command_id] = item
             finally:
                 await reader.close()
             self._finished_before = finished
+            self._refused_before = {key: item for key, item in announced.items() if key not in finished}
 
     async def _publish(self, events: Sequence[Event]) -> None:
-        # A replaced sink's failure would not be definite, as its successor is trying the same command.
-        if any(isinstance(event, Outcome) and event.reason == REFUSED for event in events):
+        # A refusal is definite only if no successor tries the command. So it is announced first: a sink
+        # that starts after the renewal finds the announcement, and one that started before fails it.
+        refusals = [event for event in events if isinstance(event, Outcome) and event.reason == REFUSED]
+        if refusals:
+            await self._lease.held()
+            await self._log.append(EVENTS, [_announcement(refusal) for refusal in refusals])
             await self._lease.renew()
         await self._lease.held()
         self._ledger.events_reached(await self._log.append(EVENTS, events))
@@ -179,3 +193,26 @@ class Relay:
             await self._lease.held()
             await self._log.save_offsets(SINK, offsets)
             self._saved = offsets
+
+
+def _announcement(refusal: Outcome) -> CommandDeferred:
+    return CommandDeferred(
+        at_ms=refusal.at_ms,
+        producer=refusal.producer,
+        command_id=refusal.command_id,
+        target=refusal.target,
+        message=_ANNOUNCEMENT + refusal.message,
+    )
+
+
+def _refusal(command: Command, announcement: CommandDeferred) -> Outcome:
+    return Outcome(
+        at_ms=announcement.at_ms,
+        producer=announcement.producer,
+        command_id=command.id,
+        command_type=type(command).__name__,
+        applied=False,
+        target=announcement.target,
+        reason=REFUSED,
+        message=announcement.message.removeprefix(_ANNOUNCEMENT),
+    )

@@ -93,12 +93,15 @@ class World:
         with self.cluster.overlay():
             self.cluster.remove(pod.uid)
             state = self.pods.by_uid.get(pod.uid)
-            yield self.fit(pod) if state is None else self.fit_for(state)
+            yield (self.fit if state is None else self._fitter_for(state))(pod)
 
     def fit_for(self, state: PodState) -> Fit:
+        return self._fitter_for(state)(state.pod)
+
+    def _fitter_for(self, state: PodState) -> Fitter:
         """Nodes are bought for waiting pods as if packed. Spread, the small ones would shut out the large."""
         packed = self._buys_nodes and state.reported_reason == UNSCHEDULABLE
-        return (self.packer if packed else self.fit)(state.pod)
+        return self.packer if packed else self.fit
 
     def apply(self, record: Record) -> None:
         if isinstance(record, PodOrder):
