@@ -12,7 +12,12 @@ class _Forward(logging.Handler):
     """Gives libraries' warnings the same form as Berth's."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        structlog.get_logger().warning(record.getMessage(), logger=record.name, exc_info=record.exc_info)
+        log, message = structlog.get_logger(), record.getMessage()
+        # The loop reports a connection that breaks while it closes. Its user sees the loss and retries.
+        if record.name == "asyncio" and message.startswith("Fatal error on") and record.exc_info:
+            log.warning("connection lost", cause=str(record.exc_info[1]))
+        else:
+            log.warning(message, logger=record.name, exc_info=record.exc_info)
 
 
 def configure_logging(form: str | None = "text", level: str = "warning") -> None:
