@@ -28,16 +28,15 @@ class Placer:
             return self._claim_held_room(outbox, line, state)
         pod, app = state.pod, self._roster.app_of[state.pod.uid]
         fit = self._world.fit_for(state)
-        over_quota = app.queue is not None and bool(quota_obstacle(app, [state]))
+        obstacle = quota_obstacle(app, [state])
+        over_quota = bool(obstacle)
         if not over_quota and (node := fit.best()) is not None:
             outbox.about(pod, Bind, node=node, volumes=fit.volumes(node))
             return True
         demand = demand_of([pod.spec.requests])
         asker = self._preemptor.asker(fit, app, line.priority, demand, pod.created_ms, outbox.now_ms)
         if asker is not None and (plan := self._preemptor.plan(asker)) is not None:
-            message = (
-                quota_obstacle(app, [state]) + "." if over_quota else summary(fit, self._world.cluster.nodes)
-            )
+            message = f"{obstacle}." if over_quota else summary(fit, self._world.cluster.nodes)
             self._preemptor.clear_way(outbox, plan, state)
             hold(outbox, state, plan.node, message)
             return True
@@ -69,12 +68,12 @@ class Placer:
 
     def _claim_held_room(self, outbox: Outbox, line: Line, state: PodState) -> bool:
         pod, is_member = state.pod, bool(state.partner_uid)
-        cluster = self._world.cluster
+        cluster, fit = self._world.cluster, self._world.fit_for(state)
         # Where only room matters, an unchanged node gives the same answers, and the rest is one look-up.
-        plain = line.queue is None and self._world.fit_for(state).only_needs_room
+        plain = line.queue is None and fit.only_needs_room
         stamp = cluster.nodes.hosts[state.held_node].stamp if plain else -1
         unchanged = plain and line.tried_at >= 0 and line.host_stamp == stamp
-        if unchanged and self._world.fit_for(state).best() is None:
+        if unchanged and fit.best() is None:
             line.tried_at = cluster.version
             return False
         line.host_stamp = stamp

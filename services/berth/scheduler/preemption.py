@@ -47,7 +47,7 @@ class Preemptor:
         reclaiming = reclaim_at is not None and reclaim_at <= now_ms
         if not enabled or priority + reclaiming <= min(self._roster.priorities, default=_NOBODY):
             return None
-        if app.queue is not None and not app.running and app.queue.over_max_applications():
+        if app.start_obstacle():
             return None
         if not reclaiming and app.obstacle(demand):
             return None

@@ -67,7 +67,7 @@ def _declarer(roster: Roster, app: App) -> PodState | None:
     """The pod whose task groups count. Placeholders speak for an originator that has gone."""
     if not (app.declarers or app.placeholders) or roster.is_deserted(app):
         return None
-    placeholders = [s for s in roster.states(app.placeholders) if not s.leaving]
+    placeholders = roster.live(app.placeholders)
     owners = {state.pod.owner.uid for state in placeholders if state.pod.owner}
     declarers = [s for s in roster.states(app.declarers) if not s.leaving and not s.pod.spec.gates]
     declarers.sort(key=lambda state: state.pod.uid not in owners)

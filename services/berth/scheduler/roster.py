@@ -39,11 +39,15 @@ class App:
     def running(self) -> bool:
         return bool(self.used.get(PODS))
 
+    def start_obstacle(self) -> str:
+        """Which limit on running applications keeps it from starting, or ""."""
+        return "" if self.queue is None or self.running else self.queue.over_max_applications()
+
     def obstacle(self, demand: Amounts) -> str:
         """Which limit of its queues keeps it from taking this much more, or ""."""
         if self.queue is None:
             return ""
-        return ("" if self.running else self.queue.over_max_applications()) or self.queue.over_max(demand)
+        return self.start_obstacle() or self.queue.over_max(demand)
 
     def with_gang(self, **changes: object) -> Application:
         if self.record is None or self.record.gang is None:
@@ -81,6 +85,10 @@ class Roster:
         """In order of creation, then of appearance."""
         states = [self.world.pods.by_uid[uid] for uid in uids]
         return sorted(states, key=lambda state: (state.pod.created_ms, state.arrival))
+
+    def live(self, uids: dict[str, None]) -> list[PodState]:
+        """Those of `states` that are not leaving."""
+        return [state for state in self.states(uids) if not state.leaving]
 
     def is_deserted(self, app: App) -> bool:
         return all(self.world.pods.by_uid[uid].leaving for uid in app.members)

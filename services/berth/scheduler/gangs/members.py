@@ -28,6 +28,10 @@ def places_left(gang: Gang | None) -> dict[str, int]:
     return {group.name: max(0, group.min_member - taken.get(group.name, 0)) for group in groups_of(gang)}
 
 
+def placeholders_wanted(gang: Gang | None) -> int:
+    return sum(places_left(gang).values())
+
+
 def waits_for_gang(roster: Roster, app: App, state: PodState) -> bool:
     """Whether a member may not yet be scheduled as an ordinary pod."""
     gang = app.gang

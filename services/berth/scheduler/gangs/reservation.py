@@ -6,7 +6,7 @@ from berth.model.state import PodState
 from berth.placement import changes
 from berth.policy.applications import task_group_name
 from berth.scheduler.backlog import Backlog
-from berth.scheduler.gangs.members import forming_until, places_left
+from berth.scheduler.gangs.members import forming_until, placeholders_wanted
 from berth.scheduler.gangs.planning import hardest_first, plan_preemption, plan_whole
 from berth.scheduler.gangs.upkeep import start_timer
 from berth.scheduler.holds import holds_are_sound, quota_obstacle
@@ -32,7 +32,7 @@ class Reservations:
         claimed_queues: set[Queue] = set()
         outranked = set()
         for app in sorted(self._roster.reserving.values(), key=_seniority):
-            placeholders = self._live(app)
+            placeholders = self._roster.live(app.placeholders)
             nodes = self._world.cluster.nodes.nowhere()
             for state in {task_group_name(state.pod): state for state in placeholders}.values():
                 nodes |= self._world.fit(state.pod).big_enough()
@@ -64,9 +64,9 @@ class Reservations:
 
     def take_turn(self, outbox: Outbox, line: Line) -> None:
         app, world, decided = line.app, self._world, len(outbox.decisions)
-        placeholders = self._live(app)
+        placeholders = self._roster.live(app.placeholders)
         waiting = [state for state in placeholders if not state.node]
-        complete = len(placeholders) >= sum(places_left(app.gang).values())
+        complete = len(placeholders) >= placeholders_wanted(app.gang)
         if waiting and complete and len(waiting) == len(line.tickets):
             self._reserve(outbox, line, waiting)
         elif self._is_running(app):
@@ -76,7 +76,7 @@ class Reservations:
 
     def is_forming(self, app: App) -> bool:
         """Whether placeholders are still to come, so that it is too early to say that it does not fit."""
-        return len(self._live(app)) < sum(places_left(app.gang).values())
+        return len(self._roster.live(app.placeholders)) < placeholders_wanted(app.gang)
 
     def _reserve(self, outbox: Outbox, line: Line, waiting: list[PodState]) -> None:
         app, world = line.app, self._world
@@ -133,15 +133,12 @@ class Reservations:
         if bound:
             outbox.add(app.with_gang(deadline_ms=None))
 
-    def _live(self, app: App) -> list[PodState]:
-        return [state for state in self._roster.states(app.placeholders) if not state.leaving]
-
     def _is_waiting(self, app: App, placeholders: list[PodState]) -> bool:
         """A gang that may not even start blocks nobody, nor does one that has room held for the whole."""
-        if app.queue is not None and not app.running and app.queue.over_max_applications():
+        if app.start_obstacle():
             return False
-        return sum(bool(state.node or state.held_node) for state in placeholders) < sum(
-            places_left(app.gang).values()
+        return sum(bool(state.node or state.held_node) for state in placeholders) < placeholders_wanted(
+            app.gang
         )
 
     @staticmethod

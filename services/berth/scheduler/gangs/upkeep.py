@@ -10,7 +10,7 @@ from berth.model.state import PodState
 from berth.policy.applications import application_id, parameters_text, task_group_name, task_groups_text
 from berth.policy.placeholders import placeholder_manifest, placeholder_name
 from berth.policy.task_groups import TaskGroup, parse_parameters
-from berth.scheduler.gangs.members import forming_until, groups_of, places_left
+from berth.scheduler.gangs.members import forming_until, groups_of, placeholders_wanted, places_left
 from berth.scheduler.gangs.planning import hardest_first, plan_whole
 from berth.scheduler.gangs.replacement import replace_placeholders
 from berth.scheduler.holds import quota_obstacle
@@ -93,8 +93,8 @@ class Upkeep:
     def _reprieve(self, timeout_ms: int) -> int:
         """How much longer a gang at its deadline gets, because it has its room or can take it now."""
         app, world = self._app, self._roster.world
-        live = [state for state in self._roster.states(app.placeholders) if not state.leaving]
-        if len(live) < sum(places_left(app.gang).values()):
+        live = self._roster.live(app.placeholders)
+        if len(live) < placeholders_wanted(app.gang):
             return 0
         if all(state.node or state.held_node for state in live):
             return timeout_ms
@@ -143,7 +143,7 @@ class Upkeep:
         missing = [(g, left[g.name] - len(held[g.name]) - coming.count(g.name)) for g in groups_of(gang)]
         if gang is None or all(number <= 0 for _, number in missing):
             return
-        owners = [state for state in self._roster.states(app.members) if not state.leaving]
+        owners = self._roster.live(app.members)
         owners.sort(key=lambda state: state.pod.uid != gang.originator_uid)
         if owners:
             self._update(attempt=gang.attempt + 1)
