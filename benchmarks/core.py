@@ -17,17 +17,17 @@ from msgspec.structs import replace
 from benchmarks.in_process import UNCAPPED, cpu_seconds, nodes, play_round, pod, settle, spec
 from berth.autoscaler.decider import Autoscaler
 from berth.bus.files import FileStore
-from berth.bus.log import EVENTS, SCHEDULER, commands_topic
+from berth.bus.topics import EVENTS, commands_topic
 from berth.config.settings import Config, NodeGroupSettings
 from berth.kube.decode.pods import decode_pod
+from berth.model import keys
 from berth.model.base import Map
 from berth.model.commands import Bind, CreatePlaceholder, ScaleGroup
 from berth.model.events import PodSeen
 from berth.model.nodes import HOSTNAME_LABEL, ZONE_LABEL
 from berth.model.pods import Owner, PodTerm, SpreadConstraint
-from berth.model.rounds import Round
+from berth.model.rounds import SCHEDULER, Round
 from berth.model.selectors import Requirement, Selector
-from berth.policy import keys
 from berth.scheduler.decider import Scheduler
 
 NODES = 5000

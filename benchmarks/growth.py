@@ -21,13 +21,13 @@ from benchmarks.in_process import UNCAPPED, cpu_seconds, nodes, play_round, pod,
 from berth.bus.files import FileStore
 from berth.bus.leader import Leader
 from berth.bus.local import LocalLog, complete
-from berth.bus.log import EVENTS, SCHEDULER
-from berth.kube.decode.objects import gone_event
+from berth.bus.topics import EVENTS
+from berth.model import keys
 from berth.model.base import Map
 from berth.model.commands import Bind
-from berth.model.events import PodSeen
+from berth.model.events import PodSeen, gone_event
 from berth.model.pods import Owner
-from berth.policy import keys
+from berth.model.rounds import SCHEDULER
 from berth.scheduler.decider import Scheduler
 
 T = TypeVar("T")

@@ -19,13 +19,14 @@ from benchmarks.harness.workloads import TRACES, Workload, has_trace, trace
 from berth.bus.connect import Location, open_log
 from berth.bus.cursor import Cursor
 from berth.bus.files import FileStore
-from berth.bus.log import EVENTS, SCHEDULER, commands_topic
+from berth.bus.topics import EVENTS, commands_topic
 from berth.hosting.racing import first_of
 from berth.localstack.api import Api
 from berth.localstack.cluster import ControlPlane
 from berth.localstack.kafka import Kafka
 from berth.model.commands import Bind
 from berth.model.errors import BerthError
+from berth.model.rounds import SCHEDULER
 
 _SETTLING_SECONDS = 60
 

@@ -15,7 +15,7 @@ from berth.kube.decode.pods import decode_pod
 from berth.localstack.api import ApiError
 from berth.localstack.certificates import issue_certificate
 from berth.localstack.process import Process, free_port
-from berth.policy import keys
+from berth.model import keys
 from berth.policy.applications import application_key
 from berth.policy.placeholders import placeholder_manifest, placeholder_name
 from berth.policy.task_groups import parse_task_groups

@@ -12,8 +12,8 @@ from berth.admission.review import Surroundings, answer, judge
 from berth.cli.main import berth
 from berth.config.settings import Admission, Config
 from berth.kube.decode.pods import decode_pod
+from berth.model import keys
 from berth.model.errors import InputError
-from berth.policy import keys
 from berth.policy.ownership import is_ours
 from tests.support.json_values import damaged, seeded
 from tests.support.reviews import review

@@ -9,12 +9,12 @@ from berth.autoscaler.decider import Autoscaler
 from berth.bus.codec import decode, encode
 from berth.bus.history import History
 from berth.bus.local import LocalLog, complete
-from berth.bus.log import commands_topic
 from berth.bus.machine import Checkpoint, Machine
 from berth.bus.records import Snapshot
+from berth.bus.topics import commands_topic
 from berth.config.loading import load_config
-from berth.kube.decode.objects import seen_event
 from berth.model.commands import Evict, ScaleGroup
+from berth.model.events import seen_event
 from berth.model.nodes import Node
 from berth.simulation.inputs import read_inputs
 from berth.simulation.refusal import RefusalError

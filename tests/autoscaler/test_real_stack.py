@@ -3,7 +3,7 @@
 import asyncio
 
 from berth.bus.connect import Location, open_log
-from berth.bus.log import commands_topic
+from berth.bus.topics import commands_topic
 from berth.kube import cluster_api as names
 from berth.kube import local_groups
 from berth.model.commands import Evict, ScaleGroup

@@ -13,11 +13,11 @@ from berth.bus.files import FileStore
 from berth.bus.history import LATEST, open_history
 from berth.bus.leader import Leader
 from berth.bus.local import LocalLog
-from berth.bus.log import DECIDERS
 from berth.bus.memory import MemoryStore
 from berth.bus.schemagen import RELEASED_FILE
 from berth.bus.schemas import read_schema
 from berth.config.settings import Config
+from berth.model.rounds import DECIDERS
 from tests.bus.release import FIXTURES, schema_digests
 
 FORMATS = range(1, read_schema(RELEASED_FILE)["format"] + 1)

@@ -5,7 +5,8 @@ from contextlib import closing, contextmanager
 import pytest
 
 from berth.bus.files import FileStore
-from berth.bus.log import EVENTS, DamagedLogError
+from berth.bus.log import DamagedLogError
+from berth.bus.topics import EVENTS
 from berth.model.errors import InputError, UnavailableError
 from tests.support.toy_decider import pod_seen
 

@@ -6,8 +6,9 @@ from contextlib import aclosing
 import pytest
 
 from berth.bus.cursor import Cursor
-from berth.bus.log import EVENTS, FencedError, GapError, commands_topic
+from berth.bus.log import FencedError, GapError
 from berth.bus.records import Barrier
+from berth.bus.topics import EVENTS, commands_topic
 from berth.model.base import Map
 from tests.support.logs import records_of
 from tests.support.toy_decider import pod_seen, pods_seen

@@ -10,10 +10,11 @@ from berth.bus.codec import MAX_RECORD_BYTES, encode
 from berth.bus.history import open_history
 from berth.bus.leader import Leader
 from berth.bus.local import LocalLog
-from berth.bus.log import DEAD_LETTERS, EVENTS, GapError, chunks_topic, commands_topic, snapshots_topic
+from berth.bus.log import GapError
 from berth.bus.memory import MemoryStore
 from berth.bus.replay import Replay, Tally
 from berth.bus.snapshots import list_snapshots
+from berth.bus.topics import DEAD_LETTERS, EVENTS, chunks_topic, commands_topic, snapshots_topic
 from berth.bus.trimming import plan_trim
 from berth.config.settings import Config
 from berth.model.errors import InputError

@@ -5,17 +5,10 @@ import pytest
 
 from berth.bus.codec import encode
 from berth.bus.history import open_history
-from berth.bus.log import (
-    DEAD_LETTERS,
-    EVENTS,
-    DamagedLogError,
-    FencedError,
-    GapError,
-    NewerFormatError,
-    commands_topic,
-)
+from berth.bus.log import DamagedLogError, FencedError, GapError, NewerFormatError
 from berth.bus.records import Barrier, Unreadable
 from berth.bus.schemas import schema_index
+from berth.bus.topics import DEAD_LETTERS, EVENTS, commands_topic
 from berth.config.settings import Config
 from berth.model.base import Map
 from berth.model.commands import Bind

@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 
 from berth.bus.leader import Leader
 from berth.bus.local import LocalLog, complete
-from berth.bus.log import DECIDERS, EVENTS
 from berth.bus.memory import MemoryStore
+from berth.bus.topics import EVENTS
 from berth.config.loading import load_config
 from berth.config.text import Document
 from berth.model.base import Map
 from berth.model.events import Event
+from berth.model.rounds import DECIDERS
 from tests.support.records import values_of
 from tests.support.toy_decider import node_seen, pod_seen
 

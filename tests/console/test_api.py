@@ -8,15 +8,16 @@ import urllib3
 from berth.bus.files import FileStore
 from berth.bus.leader import Leader
 from berth.bus.local import LocalLog, complete
-from berth.bus.log import EVENTS
+from berth.bus.topics import EVENTS
 from berth.config.settings import Config
 from berth.console import lookout
 from berth.console.access import require_token_off_loopback
 from berth.hosting.context import Listen
-from berth.kube.decode.objects import decode_object, seen_event
+from berth.kube.decode.objects import decode_object
 from berth.localstack.certificates import issue_certificate
 from berth.localstack.process import Process, free_port
 from berth.model.errors import InputError
+from berth.model.events import seen_event
 from tests.support.console import Console
 from tests.support.hindsight import record
 from tests.support.manifests import event, node, pod, write_documents

@@ -12,7 +12,8 @@ from threading import Thread
 
 from benchmarks.harness.peer import kube_scheduler
 from berth.config.settings import Config
-from berth.kube.decode.objects import DECODED_KINDS, decode_object, seen_event
+from berth.kube.decode.objects import DECODED_KINDS, decode_object
+from berth.model.events import seen_event
 from berth.simulation.fitting import judge_unbound
 from tests.support.stack import pod, wait_until
 

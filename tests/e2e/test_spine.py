@@ -7,7 +7,7 @@ import urllib.request
 from aiokafka import AIOKafkaProducer
 
 from berth.bus.connect import Location, open_log
-from berth.bus.log import DEAD_LETTERS
+from berth.bus.topics import DEAD_LETTERS
 from berth.localstack.process import free_port
 from tests.support.end_state import end_state_faults, faults_among
 from tests.support.stack import node, pod, wait_until

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from berth.config.settings import Config, Eviction
 from berth.evictor.decider import Evictor
+from berth.model import keys
 from berth.model.base import Map
 from berth.model.commands import Evict
 from berth.model.events import NodeSeen, ObjectGone, ObjectSeen, Outcome, PodSeen, UsageSampled
@@ -15,7 +16,6 @@ from berth.model.pods import Pod, PodSpec
 from berth.model.rounds import Round
 from berth.model.selectors import Requirement, Selector
 from berth.model.usage import PodUsage, Reading, Usage
-from berth.policy import keys
 from tests.support.json_values import seeded
 
 MEMORY, DISK = "memory.available", "nodefs.available"

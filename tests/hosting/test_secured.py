@@ -11,8 +11,8 @@ from aiokafka.protocol.admin import CreateAclsRequest
 
 from berth.bus.connect import Location, Security, open_log
 from berth.bus.kafka.endpoint import DeniedError
-from berth.bus.log import EVENTS, commands_topic
 from berth.bus.replay import Replay, Tally
+from berth.bus.topics import EVENTS, commands_topic
 from berth.bus.trimming import plan_trim
 from berth.config.loading import load_config
 from berth.config.text import Document

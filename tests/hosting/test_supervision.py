@@ -6,8 +6,9 @@ from functools import partial
 import pytest
 
 from berth.bus.local import LocalLog
-from berth.bus.log import EVENTS, LogUnavailableError, commands_topic, snapshots_topic
+from berth.bus.log import LogUnavailableError
 from berth.bus.memory import MemoryStore
+from berth.bus.topics import EVENTS, commands_topic, snapshots_topic
 from berth.config.settings import Config
 from berth.hosting import deciding, supervisor
 from berth.hosting.context import Context

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from berth.config.settings import Config
 from berth.faults.objects import NAMESPACES, random_labels, random_node, random_spec
-from berth.kube.decode.objects import gone_event, seen_event
 from berth.model.base import Map
+from berth.model.events import gone_event, seen_event
 from berth.model.objects import Namespace
 from berth.model.pods import Owner, Pod
 from berth.placement.verdicts import reason_by_node

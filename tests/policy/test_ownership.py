@@ -1,10 +1,10 @@
 import pytest
 
 from berth.config.settings import Config
+from berth.model import keys
 from berth.model.base import Map
 from berth.model.names import is_label_value
 from berth.model.pods import Pod, PodSpec
-from berth.policy import keys
 from berth.policy.applications import allows_preemption, application_id, application_key, requested_queue
 from berth.policy.ownership import is_ours, is_placeholder, warnings
 

@@ -2,10 +2,10 @@ import pytest
 import yaml
 
 from berth.config.settings import Config
+from berth.model import keys
 from berth.model.base import Map
 from berth.model.objects import Namespace
 from berth.model.pods import Pod
-from berth.policy import keys
 from berth.policy.queues import RECOVERY_QUEUE, QueueSpec, queue_tree
 from berth.policy.users import user_info_text
 

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from berth.config.settings import Config, Placeholders
+from berth.model import keys
 from berth.model.base import Map
 from berth.model.errors import InputError
 from berth.model.names import is_label_value
 from berth.model.pods import Pod, PodSpec
-from berth.policy import keys
 from berth.policy.applications import application_key
 from berth.policy.ownership import is_ours, is_placeholder
 from berth.policy.placeholders import placeholder_manifest, placeholder_name

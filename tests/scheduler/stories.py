@@ -2,7 +2,7 @@
 
 import json
 
-from berth.policy import keys
+from berth.model import keys
 from tests.support.manifests import pod
 
 ZONE = "topology.kubernetes.io/zone"

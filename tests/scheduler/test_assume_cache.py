@@ -4,13 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from berth.config.settings import Config
+from berth.model import keys
 from berth.model.base import Map
 from berth.model.commands import Bind, CreatePlaceholder, DeletePlaceholder, FailPod, Unschedulable
 from berth.model.events import ListEnded, ListStarted, NodeSeen, ObjectGone, Outcome, PodSeen, ProducerClaimed
 from berth.model.nodes import Node
 from berth.model.pods import Pod, PodSpec
 from berth.model.rounds import Round
-from berth.policy import keys
 from berth.scheduler.decider import Scheduler
 from berth.state.world import World
 

@@ -1,6 +1,6 @@
 import pytest
 
-from berth.policy import keys
+from berth.model import keys
 from tests.scheduler.stories import (
     affinity,
     anti_affinity,

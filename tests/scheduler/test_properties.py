@@ -7,8 +7,8 @@ from random import Random
 import pytest
 
 from berth.faults.workload import Workload, random_config
-from berth.kube.decode.objects import gone_event
 from berth.model.commands import Bind, Command, CreatePlaceholder, DeletePlaceholder, Evict, FailPod
+from berth.model.events import gone_event
 from berth.model.nodes import Node
 from berth.model.rounds import Round
 from berth.policy.applications import application_key, parameters_text, requested_queue, task_groups_text

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from berth.policy import keys
+from berth.model import keys
 from tests.scheduler.stories import bind_times, binds, evicted, of_type, queued, queues, reports
 from tests.support.manifests import event, node, pod
 from tests.support.offline import simulate

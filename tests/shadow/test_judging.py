@@ -7,11 +7,11 @@ import pytest
 from berth.bus.files import FileStore
 from berth.bus.leader import Leader
 from berth.bus.local import LocalLog, complete
-from berth.bus.log import EVENTS
 from berth.bus.memory import MemoryStore
+from berth.bus.topics import EVENTS
 from berth.config.settings import Config
-from berth.kube.decode.objects import decode_object, gone_event, seen_event
-from berth.model.events import ListEnded, ListStarted
+from berth.kube.decode.objects import decode_object
+from berth.model.events import ListEnded, ListStarted, gone_event, seen_event
 from berth.model.shadow import Disagreement
 from berth.shadow.decider import Shadow
 from tests.support import manifests

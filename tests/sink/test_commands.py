@@ -22,9 +22,9 @@ from berth.model.commands import (
     Unschedulable,
     VolumeBinding,
 )
+from berth.model.storage import SELECTED_NODE
 from berth.policy.placeholders import placeholder_manifest
 from berth.policy.task_groups import parse_task_groups
-from berth.sink.volumes import SELECTED_NODE
 from tests.support import cluster_api as machines
 from tests.support.accounts import least_privilege
 from tests.support.sinks import Bench, command, eventually

@@ -7,7 +7,7 @@ import selectors
 
 import pytest
 
-from berth.bus.log import SINK, commands_topic
+from berth.bus.topics import SINK, commands_topic
 from berth.kube.calls import NO_REPLY, NOT_SENT, Reply
 from berth.model.commands import Bind, Evict, Notice, Unschedulable
 from berth.model.errors import UnavailableError

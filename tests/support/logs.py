@@ -4,7 +4,8 @@ import asyncio
 from contextlib import aclosing
 
 from berth.bus.cursor import Cursor
-from berth.bus.log import EVENTS, SCHEDULER, commands_topic
+from berth.bus.topics import EVENTS, commands_topic
+from berth.model.rounds import SCHEDULER
 
 PATIENCE_SECONDS = 180
 

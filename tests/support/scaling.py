@@ -4,12 +4,12 @@ import json
 
 from berth.bus.leader import Leader
 from berth.bus.local import LocalLog, complete
-from berth.bus.log import EVENTS
 from berth.bus.memory import MemoryStore
+from berth.bus.topics import EVENTS
 from berth.config.validation import build_config
-from berth.kube.decode.objects import decode_object, gone_event, seen_event
+from berth.kube.decode.objects import decode_object
 from berth.model.commands import Command, target_of
-from berth.model.events import Outcome
+from berth.model.events import Outcome, gone_event, seen_event
 from tests.support.manifests import node, pod
 
 HOST = "kubernetes.io/hostname"

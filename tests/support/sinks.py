@@ -6,8 +6,8 @@ import itertools
 import time
 
 from berth.bus.local import LocalLog
-from berth.bus.log import EVENTS, commands_topic
 from berth.bus.memory import MemoryStore
+from berth.bus.topics import EVENTS, commands_topic
 from berth.config.settings import Config
 from berth.model.events import CommandDeferred, Outcome
 from berth.model.rounds import Round

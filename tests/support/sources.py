@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 
 from berth.bus.local import LocalLog
-from berth.bus.log import EVENTS
 from berth.bus.memory import MemoryStore
+from berth.bus.topics import EVENTS
 from berth.config.settings import Config
 from berth.hosting.context import Context
 from berth.model.events import NodeSeen, ObjectSeen, PodSeen

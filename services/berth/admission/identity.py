@@ -3,7 +3,7 @@
 from berth.admission.request import PodView, Request
 from berth.config.settings import Admission
 from berth.config.values import matches_any
-from berth.policy.keys import USER_INFO
+from berth.model.keys import USER_INFO
 from berth.policy.users import parse_user_info, user_info_text
 
 

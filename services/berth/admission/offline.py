@@ -6,10 +6,9 @@ from berth.admission.request import REVIEW_KIND, Request, Review, parse_review
 from berth.admission.review import Surroundings, priority_class_of
 from berth.config.loading import KIND as CONFIG_KIND
 from berth.config.text import Document, read_documents, source_name
-from berth.config.values import at_key
 from berth.kube.decode.manifest import convert
 from berth.kube.decode.metadata import Manifest
-from berth.model.errors import InputError
+from berth.model.errors import InputError, located
 
 
 @dataclass
@@ -29,7 +28,7 @@ def read_case(path: str) -> Case:
     case = Case()
     for document in read_documents(path):
         kind = document.value.get("kind") if isinstance(document.value, dict) else None
-        with at_key(document.where):
+        with located(document.where):
             if kind == CONFIG_KIND:
                 case.configs.append(document)
             elif kind in ("Namespace", "PriorityClass"):

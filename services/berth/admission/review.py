@@ -11,17 +11,16 @@ from berth.admission.patch import patch_for
 from berth.admission.request import REVIEW_KIND, PodView, Request, Review, pod_at
 from berth.config.settings import ANY_SCHEDULER, Admission, Config
 from berth.config.values import matches_any
+from berth.model import keys
 from berth.model.base import EMPTY
 from berth.model.errors import InputError
-from berth.policy import keys
+from berth.model.pods import DEFAULT_SCHEDULER, MIRROR_ANNOTATION
 from berth.policy.applications import declared_id, shared_id, unique_id
 from berth.policy.ownership import marks_ignored, parse_bool
 
-DEFAULT_SCHEDULER = "default-scheduler"
 _OWN_NAME = "berth"
 # A scheduler that had to place its own pods, or its broker's, could never start.
 _SCHEDULER_LABELS = (("app.kubernetes.io/part-of", "berth"), ("app", "berth"), ("app", "yunikorn"))
-_MIRROR = "kubernetes.io/config.mirror"
 
 
 class Surroundings(msgspec.Struct, frozen=True):
@@ -88,7 +87,7 @@ def _is_exempt(pod: PodView) -> bool:
     return (
         any(pod.labels.get(key) == value for key, value in _SCHEDULER_LABELS)
         or parse_bool(pod.annotations.get(keys.PLACEHOLDER)) is True
-        or _MIRROR in pod.annotations
+        or MIRROR_ANNOTATION in pod.annotations
     )
 
 

@@ -17,7 +17,7 @@ from berth.model.commands import UNSCHEDULABLE, ScaleGroup, Unschedulable
 from berth.model.events import ListEnded, NodeSeen, ObjectGone, ObjectSeen, Outcome
 from berth.model.objects import NodeGroup
 from berth.model.records import Record, StateRecord
-from berth.model.rounds import Round
+from berth.model.rounds import AUTOSCALER, Round
 from berth.model.scaling import NO_GROUP, Drain, GroupState, ScaleVerdict, ScanState
 from berth.model.state import PodState
 from berth.state.decider import Outbox, WorldDecider
@@ -26,7 +26,7 @@ _HALTED = Finding(NO_GROUP, "scaling is halted, because too many of the cluster'
 
 
 class Autoscaler(WorldDecider):
-    service = "autoscaler"
+    service = AUTOSCALER
     follows_scheduler = True
 
     def __init__(self, config: Config) -> None:

@@ -8,7 +8,7 @@ from berth.autoscaler.daemons import is_per_node
 from berth.autoscaler.readiness import ANNOTATION_PREFIX
 from berth.autoscaler.verdicts import Finding
 from berth.config.values import parse_duration
-from berth.model.applications import RESERVING, RUNNING, Application
+from berth.model.applications import Application
 from berth.model.commands import UNSCHEDULABLE
 from berth.model.errors import InputError
 from berth.model.pods import Pod
@@ -65,7 +65,7 @@ class Demand:
 
     def put(self, application: Application) -> None:
         self._gangs.pop(application.key, None)
-        live = application.gang is not None and application.gang.phase in (RESERVING, RUNNING)
+        live = application.gang is not None and application.gang.is_live
         if live and application.key in self._pod_counts:
             self._gangs[application.key] = application
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from berth.autoscaler.blockers import blocker, tenants
 from berth.autoscaler.demand import Demand
-from berth.autoscaler.groups import LOCAL, Group
+from berth.autoscaler.groups import Group
 from berth.autoscaler.readiness import has_drain_taint
 from berth.autoscaler.sizes import resize
 from berth.autoscaler.unneeded import Candidate
@@ -16,7 +16,7 @@ from berth.model.commands import SCALE_DOWN, Evict, TaintNode
 from berth.model.events import Outcome
 from berth.model.nodes import Node
 from berth.model.pods import Pod
-from berth.model.scaling import DRAINING, NEEDED, REMOVING, UNDONE, UNNEEDED, Drain
+from berth.model.scaling import DRAINING, LOCAL, NEEDED, REMOVING, UNDONE, UNNEEDED, Drain
 from berth.state.decider import Outbox
 from berth.state.journal import Table
 from berth.state.world import World

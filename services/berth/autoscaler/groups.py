@@ -7,11 +7,10 @@ from berth.autoscaler.readiness import is_usable, without_startup_taints
 from berth.autoscaler.templates import configured_template
 from berth.model.nodes import NODE_GROUP_LABEL, Node
 from berth.model.objects import NodeGroup
-from berth.model.scaling import GroupState
+from berth.model.scaling import LOCAL, GroupState
 from berth.state.journal import Table
 from berth.state.world import World
 
-LOCAL = "local"
 _UNREADY_TOLERATED = 3
 _UNREADY_PERCENT_TOLERATED = 45
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from berth.autoscaler.groups import LOCAL, Group
+from berth.autoscaler.groups import Group
 from berth.autoscaler.readiness import as_template
 from berth.model.commands import ScaleGroup
 from berth.model.events import Outcome
-from berth.model.scaling import PROVISION_TIMEOUT, SCALE_UP, GroupState, SizeRequest
+from berth.model.scaling import LOCAL, PROVISION_TIMEOUT, SCALE_UP, GroupState, SizeRequest
 from berth.state.decider import Outbox
 from berth.state.journal import Journal, Table
 

@@ -17,24 +17,15 @@ from msgspec.structs import replace
 
 from berth.bus.convert import struct_from_datum, struct_to_datum
 from berth.bus.cursor import Cursor, refuse_newer
-from berth.bus.log import (
-    EVENTS,
-    SCHEDULER,
-    SINK,
-    TOPICS,
-    Log,
-    NewerFormatError,
-    chunks_topic,
-    commands_topic,
-    epoch_of,
-)
+from berth.bus.log import Log, NewerFormatError, epoch_of
 from berth.bus.records import Barrier, DeadLetter, Logged, Snapshot
 from berth.bus.schemagen import fingerprint_of, schema_of
 from berth.bus.schemas import schema_index
+from berth.bus.topics import EVENTS, SINK, TOPICS, chunks_topic, commands_topic
 from berth.model.base import EMPTY, Frozen, Map
 from berth.model.errors import InputError
 from berth.model.events import ProducerClaimed
-from berth.model.rounds import Round
+from berth.model.rounds import SCHEDULER, Round
 
 FORMAT_KEY = "berth.format"
 _PAGE_RECORDS = 500

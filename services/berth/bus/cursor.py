@@ -4,16 +4,10 @@ from collections import deque
 from collections.abc import AsyncIterator
 from typing import NamedTuple, cast, get_args
 
-from berth.bus.log import (
-    DamagedLogError,
-    Entry,
-    GapError,
-    Log,
-    NewerFormatError,
-    commands_topic,
-)
+from berth.bus.log import DamagedLogError, Entry, GapError, Log, NewerFormatError
 from berth.bus.records import Barrier, Logged, Unreadable
 from berth.bus.schemas import schema_index
+from berth.bus.topics import commands_topic
 from berth.model.records import Decision
 from berth.model.rounds import Configured, Round
 

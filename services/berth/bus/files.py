@@ -10,8 +10,9 @@ import msgspec
 
 from berth.bus.codec import decode_or_keep, encode, format_of
 from berth.bus.frames import TopicFile
-from berth.bus.log import EVENTS, TOPICS, Bounds, DamagedLogError, Entry, LogUnavailableError, missing
+from berth.bus.log import Bounds, DamagedLogError, Entry, LogUnavailableError, missing
 from berth.bus.records import Logged
+from berth.bus.topics import EVENTS, TOPICS
 from berth.model.errors import InputError
 
 _PAGE_RECORDS = 1000

@@ -7,7 +7,7 @@ from typing import Self
 from berth.bus import snapshots
 from berth.bus.cursor import Recorded, RoundCursor
 from berth.bus.inputs import Inputs
-from berth.bus.log import DECIDER_NAMES, EVENTS, GapError, Log, commands_topic
+from berth.bus.log import GapError, Log
 from berth.bus.machine import (
     Adjust,
     Build,
@@ -18,6 +18,8 @@ from berth.bus.machine import (
     before_first_round,
     make_decider,
 )
+from berth.bus.topics import EVENTS, commands_topic
+from berth.model.rounds import DECIDER_NAMES
 
 LATEST = 2**63 - 1
 _FOLLOW_WAIT_SECONDS = 5

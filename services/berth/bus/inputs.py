@@ -6,12 +6,13 @@ from typing import cast
 import msgspec
 
 from berth.bus.cursor import Cursor, Recorded, RoundCursor, refuse_newer
-from berth.bus.log import EVENTS, SCHEDULER, Entry, Log, epoch_of
+from berth.bus.log import Entry, Log, epoch_of
 from berth.bus.records import DeadLetter
+from berth.bus.topics import EVENTS
 from berth.bus.vetting import objection
 from berth.model.events import ProducerClaimed
 from berth.model.records import Record
-from berth.model.rounds import Round
+from berth.model.rounds import SCHEDULER, Round
 
 
 @dataclass(slots=True)

@@ -15,21 +15,13 @@ from berth.bus import snapshots
 from berth.bus.cursor import Cursor, RoundCursor
 from berth.bus.history import LATEST, History, find_start
 from berth.bus.inputs import Inputs
-from berth.bus.log import (
-    DEAD_LETTERS,
-    EVENTS,
-    SCHEDULER,
-    Committer,
-    Log,
-    commands_topic,
-    missing,
-    snapshots_topic,
-)
+from berth.bus.log import Committer, Log, missing
 from berth.bus.machine import Build, Checkpoint, Machine, Setup, Step, make_decider
 from berth.bus.records import Barrier, Logged
+from berth.bus.topics import DEAD_LETTERS, EVENTS, commands_topic, snapshots_topic
 from berth.config.settings import Config
 from berth.model.records import StateRecord
-from berth.model.rounds import Round
+from berth.model.rounds import SCHEDULER, Round
 from berth.model.state import Progress
 from berth.state.protocol import Decider
 

@@ -1,7 +1,4 @@
-"""The port through which every service reaches the log, and the names of its topics.
-
-Each topic is one ordered sequence. Names here are short: Kafka puts the topic prefix in front.
-"""
+"""The port through which every service reaches the log. Each topic is one ordered sequence."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -9,36 +6,6 @@ from typing import NamedTuple, Protocol
 
 from berth.bus.records import Logged
 from berth.model.errors import BerthError, UnavailableError
-
-EVENTS = "events"
-DEAD_LETTERS = "dead-letters"
-SCHEDULER = "scheduler"
-DECIDERS = (SCHEDULER, "autoscaler", "evictor")
-# Judges another scheduler. It issues no command, and no sink reads its topic.
-SHADOW = "shadow"
-DECIDER_NAMES = (*DECIDERS, SHADOW)
-SINK = "sink"
-
-
-def commands_topic(name: str) -> str:
-    return f"commands.{name}"
-
-
-def snapshots_topic(name: str) -> str:
-    return f"snapshots.{name}"
-
-
-def chunks_topic(name: str) -> str:
-    return f"chunks.{name}"
-
-
-def topics_of(name: str) -> tuple[str, ...]:
-    """The topics that one decider alone writes."""
-    return commands_topic(name), chunks_topic(name), snapshots_topic(name)
-
-
-# A record refers only to topics that come before its own here.
-TOPICS = (EVENTS, DEAD_LETTERS, *(topic for name in DECIDER_NAMES for topic in topics_of(name)))
 
 
 def epoch_of(claim_offset: int) -> int:

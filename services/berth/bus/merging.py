@@ -4,8 +4,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import AsyncExitStack, aclosing
 
 from berth.bus.cursor import Cursor
-from berth.bus.log import DECIDER_NAMES, EVENTS, Entry, Log, commands_topic
-from berth.model.rounds import Round
+from berth.bus.log import Entry, Log
+from berth.bus.topics import EVENTS, commands_topic
+from berth.model.rounds import DECIDER_NAMES, Round
 
 _FOLLOW_POLL_SECONDS = 0.1
 

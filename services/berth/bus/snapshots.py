@@ -12,16 +12,10 @@ import structlog
 from berth.bus.codec import decode, encode
 from berth.bus.cursor import Cursor, refuse_newer
 from berth.bus.frames import pack, unpack
-from berth.bus.log import (
-    EVENTS,
-    DamagedLogError,
-    Log,
-    chunks_topic,
-    commands_topic,
-    snapshots_topic,
-)
+from berth.bus.log import DamagedLogError, Log
 from berth.bus.machine import Checkpoint
 from berth.bus.records import Encodable, Snapshot, SnapshotChunk
+from berth.bus.topics import EVENTS, chunks_topic, commands_topic, snapshots_topic
 from berth.model.errors import InputError
 from berth.model.records import StateRecord
 from berth.model.rounds import Configured, Round

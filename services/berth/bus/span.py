@@ -4,8 +4,9 @@ from contextlib import aclosing
 from typing import NamedTuple
 
 from berth.bus.cursor import Cursor
-from berth.bus.log import DECIDER_NAMES, Log, commands_topic
-from berth.model.rounds import Round
+from berth.bus.log import Log
+from berth.bus.topics import commands_topic
+from berth.model.rounds import DECIDER_NAMES, Round
 
 _FIRST_LOOK = 16
 

@@ -7,21 +7,20 @@ from typing import NamedTuple
 from berth.bus import snapshots
 from berth.bus.cursor import Cursor
 from berth.bus.history import recorded_deciders
-from berth.bus.log import (
+from berth.bus.log import Log
+from berth.bus.records import DeadLetter, Snapshot
+from berth.bus.span import span_of
+from berth.bus.topics import (
     DEAD_LETTERS,
-    DECIDERS,
     EVENTS,
-    SCHEDULER,
     SINK,
     TOPICS,
-    Log,
     chunks_topic,
     commands_topic,
     snapshots_topic,
     topics_of,
 )
-from berth.bus.records import DeadLetter, Snapshot
-from berth.bus.span import span_of
+from berth.model.rounds import DECIDERS, SCHEDULER
 
 
 class Cut(NamedTuple):

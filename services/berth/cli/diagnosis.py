@@ -8,10 +8,11 @@ from pathlib import Path
 import click
 
 from berth.bus.connect import Location, open_log
+from berth.bus.kafka.admin import Topics
 from berth.bus.kafka.broker import Broker
 from berth.bus.kafka.endpoint import DeniedError, Endpoint
-from berth.bus.kafka.topics import Topics
-from berth.bus.log import DECIDERS, SINK, TOPICS, Log, commands_topic, missing
+from berth.bus.log import Log, missing
+from berth.bus.topics import SINK, TOPICS, commands_topic
 from berth.cli.options import LogChoice
 from berth.config.loading import load_config
 from berth.config.settings import Config
@@ -22,6 +23,7 @@ from berth.kube.client import Client, connect
 from berth.kube.permissions import Permission, needed
 from berth.model.base import Frozen
 from berth.model.errors import BerthError, UnavailableError
+from berth.model.rounds import DECIDERS
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
 _REVIEWS = Resource("authorization.k8s.io", "v1", "selfsubjectaccessreviews")

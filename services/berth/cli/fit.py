@@ -8,6 +8,7 @@ import click
 
 from berth.cli.files import files_argument, load_files, reschedule_option
 from berth.cli.options import config_option, output_option
+from berth.explain.wording import some_of
 
 if TYPE_CHECKING:
     from berth.simulation.fitting import Verdict
@@ -46,16 +47,11 @@ def _as_text(verdicts: Iterable["Verdict"]) -> Iterator[str]:
     pod = None
     for pod, fits, rejected in verdicts:
         total = len(fits) + len(rejected)
-        yield f"{pod} fits {len(fits)} of {total} nodes{': ' if fits else ''}{_some(fits)}\n"
+        yield f"{pod} fits {len(fits)} of {total} nodes{': ' if fits else ''}{some_of(fits, _NAMES_SHOWN)}\n"
         by_reason: dict[str, list[str]] = {}
         for node, reason in rejected.items():
             by_reason.setdefault(reason, []).append(node)
         for reason, nodes in sorted(by_reason.items(), key=lambda item: -len(item[1])):
-            yield f"{len(nodes):>6} {reason}: {_some(nodes)}\n"
+            yield f"{len(nodes):>6} {reason}: {some_of(nodes, _NAMES_SHOWN)}\n"
     if pod is None:
         yield "No pod is unbound. With --reschedule, running pods are judged too.\n"
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more

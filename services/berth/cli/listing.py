@@ -2,13 +2,13 @@
 
 import json
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
 
-from berth.bus.log import EVENTS, Entry
+from berth.bus.log import Entry
 from berth.bus.records import Barrier, DeadLetter, Logged
+from berth.bus.topics import EVENTS
 from berth.bus.vetting import objection
 from berth.model.commands import Command, CreatePlaceholder, Evict, PodOrder, TaintNode
 from berth.model.events import (
@@ -22,18 +22,11 @@ from berth.model.events import (
 )
 from berth.model.objects import KINDS, key_of, object_key
 from berth.model.rounds import Configured, Round
-from berth.simulation.command_json import command_json, seconds
+from berth.model.times import seconds
+from berth.simulation.command_json import command_json
 
 _FRAMING = (Round, Configured, Barrier)
 _LEFT_OUT_OF_TEXT = ("at", "type", "id", "uid", "manifest", "ranking", "at_ms", "producer", "epoch", "text")
-_EPOCH = datetime.fromtimestamp(0, UTC)
-
-
-def clock_time(time_ms: int) -> str:
-    try:
-        return (_EPOCH + timedelta(milliseconds=time_ms)).isoformat(timespec="milliseconds")[:-6] + "Z"
-    except OverflowError:
-        return str(time_ms)
 
 
 def as_deciders_see(topic: str, entry: Entry) -> Logged:

@@ -54,7 +54,7 @@ def _on_log(location: Location, work: Callable[["Log"], Awaitable[T]], *, writes
 
 def _must_exist(location: Location) -> None:
     """Opening for writing would create a log where a name was mistyped."""
-    from berth.bus.log import TOPICS
+    from berth.bus.topics import TOPICS
 
     async def holds_records(opened: "Log") -> bool:
         return any([(await opened.bounds(topic)).end for topic in TOPICS])

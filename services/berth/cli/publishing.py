@@ -9,15 +9,16 @@ from itertools import groupby, islice
 
 from msgspec.structs import replace
 
-from berth.bus.log import EVENTS, Log
+from berth.bus.log import Log
+from berth.bus.topics import EVENTS
 from berth.cli.configuration import configured
 from berth.cli.files import warn
 from berth.config.settings import ANY_SCHEDULER, Config
 from berth.config.text import parse_documents
 from berth.hosting.clock import now_ms
-from berth.kube.decode.pods import DEFAULT_SCHEDULER
 from berth.model.errors import InputError
 from berth.model.events import Event, PodSeen
+from berth.model.pods import DEFAULT_SCHEDULER
 from berth.simulation.files.classes import Classes
 from berth.simulation.files.entries import Contents
 from berth.simulation.files.timeline import Timeline

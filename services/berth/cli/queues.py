@@ -46,8 +46,8 @@ def queues(
 
 
 def _rows(use: "QueueUse") -> Iterator[list[str]]:
-    from berth.explain.wording import in_usual_order, quantity
-    from berth.model.quantities import PODS
+    from berth.explain.wording import quantity
+    from berth.model.quantities import PODS, in_usual_order
 
     limit = f"/{use.max_applications}" if use.max_applications else ""
     opening = [use.queue, f"{use.applications}{limit}", str(use.pending_pods)]

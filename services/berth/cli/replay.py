@@ -105,7 +105,7 @@ async def _replay(
 
 def _json(start_ms: int, tallies: dict[str, "Tally"], listed: list["Difference"]) -> dict[str, Any]:
     from berth.cli.listing import record_json
-    from berth.simulation.command_json import seconds
+    from berth.model.times import seconds
 
     return {
         "identical": not any(tally.differences for tally in tallies.values()),
@@ -135,7 +135,7 @@ def _json(start_ms: int, tallies: dict[str, "Tally"], listed: list["Difference"]
 
 def _text(start_ms: int, tallies: dict[str, "Tally"], listed: list["Difference"]) -> str:
     from berth.cli.listing import record_text
-    from berth.simulation.command_json import seconds
+    from berth.model.times import seconds
 
     lines = []
     for round, recorded, again in listed:

@@ -39,8 +39,8 @@ def shadow(
 
 async def _read(location: Location, since: Moment | None, until: Moment | None) -> "Report":
     from berth.bus.history import LATEST, open_history, recorded_deciders
-    from berth.bus.log import SHADOW
     from berth.bus.span import span_of
+    from berth.model.rounds import SHADOW
     from berth.shadow.decider import Shadow
     from berth.shadow.report import Report
 

@@ -51,9 +51,10 @@ def simulate(
       berth simulate nodes.yaml deployment.yaml
       kubectl get nodes,pods,ns,pdb,pvc,pv,sc,csinodes -A -o json | berth simulate -
     """
+    from berth.simulation.chronicle import timeline
     from berth.simulation.expectations import differences, parse_expectations
     from berth.simulation.run import Simulation, new_log
-    from berth.simulation.summary import summary, timeline
+    from berth.simulation.summary import summary
 
     if until is not None and not math.isfinite(1000 * until):
         raise click.BadParameter("must be a number of seconds", param_hint="--until")
@@ -92,7 +93,7 @@ def _play(simulation: "Simulation", until_ms: int | None, last_ms: int, as_json:
             lines = []
             for command in commands:
                 if isinstance(command, Notice):
-                    warn(f"{command.namespace}/{command.name}: {command.message}")
+                    warn(f"{command.pod_key}: {command.message}")
                 elif as_json:
                     lines.append(json.dumps(command_json(command, simulation.start_ms)) + "\n")
             sys.stdout.write("".join(lines))

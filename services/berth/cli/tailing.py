@@ -5,11 +5,15 @@ import sys
 from collections import deque
 from collections.abc import Iterable
 from contextlib import aclosing
+from functools import partial
 
 from berth.bus.log import Entry, Log
 from berth.bus.merging import merged
 from berth.bus.span import span_of
-from berth.cli.listing import Selection, as_deciders_see, clock_time, record_json, record_text, time_of
+from berth.cli.listing import Selection, as_deciders_see, record_json, record_text, time_of
+from berth.model.times import format_time
+
+_clock = partial(format_time, precision="milliseconds")
 
 
 async def print_log(log: Log, selection: Selection, last: int | None, follow: bool, as_json: bool) -> None:
@@ -40,10 +44,10 @@ class _Printer:
 
     def _json(self, topic: str, entry: Entry) -> str:
         time_ms = time_of(entry.record)
-        place = {"topic": topic, "offset": entry.offset, "time": clock_time(time_ms) if time_ms else None}
+        place = {"topic": topic, "offset": entry.offset, "time": _clock(time_ms) if time_ms else None}
         return json.dumps(record_json(entry.record, self._start_ms) | place)
 
     def _text(self, topic: str, entry: Entry) -> str:
         time_ms = time_of(entry.record)
         place = f"{topic.removeprefix('commands.')}:{entry.offset}"
-        return f"{'-' if time_ms is None else clock_time(time_ms):24}  {place:16} {record_text(entry.record)}"
+        return f"{'-' if time_ms is None else _clock(time_ms):24}  {place:16} {record_text(entry.record)}"

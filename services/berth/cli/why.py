@@ -7,6 +7,7 @@ import click
 
 from berth.cli.asking import ask, at_option, echo_json
 from berth.cli.options import LogChoice, Moment, config_option, log_options, output_option
+from berth.model.times import format_time
 
 _A_DAY_MS = 86_400_000
 
@@ -42,8 +43,6 @@ def why(pod: str, where: LogChoice, config_path: str | None, at: Moment | None, 
 
 def _clock(start_ms: int, seconds: float) -> str:
     """A simulation whose input has no dates starts in 1970."""
-    from berth.cli.listing import clock_time
-
     if start_ms < 365 * _A_DAY_MS:
         return f"{seconds:.3f}".rstrip("0").rstrip(".") + " s"
-    return clock_time(start_ms + round(seconds * 1000))
+    return format_time(start_ms + round(seconds * 1000), "milliseconds")

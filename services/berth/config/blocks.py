@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from berth.config.values import at_key, near_miss, with_cpu
+from berth.config.values import near_miss, with_cpu
 from berth.model.base import Map
-from berth.model.errors import InputError
+from berth.model.errors import InputError, located
 from berth.model.quantities import parse_resources
 
 _MAX_COUNT = 2**63 - 1
@@ -65,7 +65,7 @@ class Block:
 
     def resources(self, name: str) -> Map[int]:
         quantities = self.block(name).entries
-        with at_key(f"{self.key}.{name}"):
+        with located(f"{self.key}.{name}"):
             return parse_resources(with_cpu(quantities))
 
     def _list(self, name: str) -> list[Any]:

@@ -6,9 +6,9 @@ from fractions import Fraction
 from functools import lru_cache
 
 from berth.config.settings import Eviction, Quantity
-from berth.config.values import at_key, choices_hint, parse_duration
+from berth.config.values import choices_hint, parse_duration
 from berth.model.base import Frozen, Map
-from berth.model.errors import InputError
+from berth.model.errors import InputError, located
 from berth.model.quantities import parse_quantity
 
 # In the order that they are acted on: memory cannot wait.
@@ -60,7 +60,7 @@ def _entries(block: Mapping[str, Quantity]) -> _Entries:
 def _thresholds(hard: _Entries, soft: _Entries, grace: _Entries, reclaim: _Entries) -> Thresholds:
     grace_ms = {}
     for signal, text in grace:
-        with at_key(f"eviction.softGracePeriod.{signal}"):
+        with located(f"eviction.softGracePeriod.{signal}"):
             grace_ms[_known(signal)] = parse_duration(text)
     found = Thresholds(
         _enabled(_levels("hard", hard)),
@@ -77,7 +77,7 @@ def _thresholds(hard: _Entries, soft: _Entries, grace: _Entries, reclaim: _Entri
 def _levels(block: str, entries: _Entries) -> Map[Level]:
     levels = {}
     for signal, text in entries:
-        with at_key(f"eviction.{block}.{signal}"):
+        with located(f"eviction.{block}.{signal}"):
             levels[_known(signal)] = _level(text)
     return Map(levels)
 

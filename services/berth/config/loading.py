@@ -7,8 +7,7 @@ from typing import Any
 from berth.config.settings import ANY_SCHEDULER, Config
 from berth.config.text import Document, parse_documents, read_documents
 from berth.config.validation import PATTERN_KEYS, build_config, typed_config
-from berth.config.values import at_key
-from berth.model.errors import InputError
+from berth.model.errors import InputError, located
 
 KIND = "BerthConfig"
 _ENVELOPE = ("kind", "apiVersion", "metadata")
@@ -24,7 +23,7 @@ def load_config(
     documents = [*documents, *(read_documents(path) if path is not None else ())]
     merged: dict[str, Any] = {}
     for document in documents:
-        with at_key(document.where):
+        with located(document.where):
             content = _content(document.value)
             typed_config(content)
         for key, value in content.items():
@@ -35,7 +34,7 @@ def load_config(
         merged["schedulerNames"] = [ANY_SCHEDULER]
     if from_files and (sink := merged.get("sink") or {}).get("protectedNamespaces") is None:
         merged["sink"] = sink | {"protectedNamespaces": []}
-    with at_key(" and ".join(dict.fromkeys(document.source for document in documents))):
+    with located(" and ".join(dict.fromkeys(document.source for document in documents))):
         return build_config(merged)
 
 

@@ -3,8 +3,9 @@
 import re
 
 from berth.config.blocks import Block
-from berth.config.values import at_key, choices_hint, parse_pattern
+from berth.config.values import choices_hint, parse_pattern
 from berth.model.base import Frozen
+from berth.model.errors import located
 
 ROOT = "root"
 QUEUE_NAME = re.compile(r"[a-zA-Z0-9_:#/@-]{1,64}")
@@ -97,6 +98,6 @@ def _filter(block: Block) -> tuple[People, bool]:
 def _names(block: Block, name: str) -> Names:
     listed = block.texts(name)
     if len(listed) == 1 and _PATTERN_SIGNS.search(listed[0]):
-        with at_key(f"{block.key}.{name}"):
+        with located(f"{block.key}.{name}"):
             return Names(pattern=parse_pattern(listed[0]))
     return Names(listed)

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from berth.model.rounds import AUTOSCALER, EVICTOR, SCHEDULER
+
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=10**9)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 Positive = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
@@ -116,5 +118,5 @@ class Config(Section, frozen=True, kw_only=True):
     def deciders(self) -> tuple[str, ...]:
         """The deciders that this configuration calls for."""
         scaling = bool(self.node_groups) or self.autoscaler.cluster_api
-        wanted = {"scheduler": True, "autoscaler": scaling, "evictor": self.eviction is not None}
+        wanted = {SCHEDULER: True, AUTOSCALER: scaling, EVICTOR: self.eviction is not None}
         return tuple(service for service, needed in wanted.items() if needed)

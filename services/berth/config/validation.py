@@ -11,11 +11,12 @@ from msgspec import inspect
 from berth.config.eviction import thresholds
 from berth.config.queues import parse_queues
 from berth.config.settings import ANY_SCHEDULER, Config, NodeGroupSettings
-from berth.config.values import at_key, choices_hint, near_miss, parse_patterns
+from berth.config.values import choices_hint, near_miss, parse_patterns
 from berth.kube.decode.nodes import decode_node
-from berth.model.errors import InputError
+from berth.model.errors import InputError, located
 from berth.model.names import is_label_value
 from berth.model.nodes import NODE_GROUP_LABEL
+from berth.model.rounds import AUTOSCALER
 
 PATTERN_KEYS = {
     "processNamespaces": "process_namespaces",
@@ -45,7 +46,7 @@ def build_config(content: dict[str, Any]) -> Config:
     config = typed_config(content)
     _check_names(config)
     for key, field in PATTERN_KEYS.items():
-        with at_key(f"admission.{key}"):
+        with located(f"admission.{key}"):
             parse_patterns(getattr(config.admission, field))
     if config.eviction is not None:
         thresholds(config.eviction)
@@ -59,7 +60,7 @@ def build_config(content: dict[str, Any]) -> Config:
 def config_warnings(config: Config) -> tuple[str, ...]:
     """Names each key that is valid but has no effect."""
     found = list(parse_queues(config.queues).warnings) if config.queues is not None else []
-    if config.scale_down is not None and "autoscaler" not in config.deciders:
+    if config.scale_down is not None and AUTOSCALER not in config.deciders:
         found.append("scaleDown has no effect without nodeGroups or autoscaler.clusterApi")
     if (eviction := config.eviction) is not None:
         levels = thresholds(eviction)
@@ -163,6 +164,6 @@ def _check_group(group: NodeGroupSettings, key: str) -> None:
         raise InputError(f"{key}.min: {group.min} is more than its max of {group.max}")
     if group.template.get("kind", "Node") != "Node":
         raise InputError(f"{key}.template: must be a Node manifest")
-    with at_key(f"{key}.template"):
+    with located(f"{key}.template"):
         if not decode_node(group.template).allocatable:
             raise InputError("status.allocatable is missing, so no pod could ever fit")

@@ -3,8 +3,7 @@
 import difflib
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache
 from math import ceil
@@ -35,15 +34,6 @@ _GO_SYNTAX = {
     "[:xdigit:]": "0-9a-fA-F",
     r"\z": r"\Z",
 }
-
-
-@contextmanager
-def at_key(key: str) -> Iterator[None]:
-    """Puts the key in front of any complaint about its value."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{key}: {error}") from None
 
 
 def near_miss(word: str, known: Iterable[str], cutoff: float = 0.7) -> str:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from berth.config.settings import Config
 from berth.evictor.signals import observe
-from berth.evictor.victims import BY_KUBELET, Choice, bound_pods, choose
+from berth.evictor.victims import Choice, bound_pods, choose
 from berth.model.commands import NODE_PRESSURE, Evict
 from berth.model.events import (
     GONE,
@@ -23,7 +23,9 @@ from berth.model.events import (
 )
 from berth.model.eviction import Alarm, EvictionAdvice, PressureHistory, RecentEviction
 from berth.model.nodes import Node
+from berth.model.pods import BY_KUBELET
 from berth.model.records import Record, StateRecord
+from berth.model.rounds import EVICTOR
 from berth.model.state import PodState
 from berth.model.usage import Usage
 from berth.state.decider import Outbox, WorldDecider
@@ -35,7 +37,7 @@ KUBELET_PAUSE_MS = 60_000
 
 
 class Evictor(WorldDecider):
-    service = "evictor"
+    service = EVICTOR
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)

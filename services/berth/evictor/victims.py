@@ -1,5 +1,7 @@
 """Whether an alarm can be acted on, and at whose cost."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -8,15 +10,14 @@ from berth.config.settings import Eviction
 from berth.evictor.ranking import rank, requested_resource
 from berth.model.commands import RankedPod
 from berth.model.eviction import Alarm, PressureHistory
-from berth.model.pods import Pod
+from berth.model.pods import BY_KUBELET, Pod
+from berth.model.quantities import rounded_bytes
 from berth.model.state import PodState
 from berth.policy.ownership import is_ours, is_placeholder
 from berth.state.world import World
 
-BY_KUBELET = "TerminationByKubelet"
 # Keeps a command small, however many pods a node has.
 _MAX_RANKING = 256
-_UNITS = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 
 
 class Choice(NamedTuple):
@@ -74,7 +75,7 @@ def _why_spared(world: World, state: PodState, history: PressureHistory, taken_m
 def _message(alarm: Alarm, victim: RankedPod, place: int, count: int) -> str:
     signal = alarm.signal
     in_bytes = bool(requested_resource(signal)) and signal.endswith(".available")
-    show = _size if in_bytes else str
+    show: Callable[[int], str] = partial(rounded_bytes, digits=2) if in_bytes else str
     available = min(reading.available for reading in alarm.usage.readings if reading.signal == signal)
     use = "reported no usage" if victim.usage is None else f"used {show(victim.usage)}"
     request = f" and requested {show(victim.request)}" if in_bytes else ""
@@ -83,10 +84,3 @@ def _message(alarm: Alarm, victim: RankedPod, place: int, count: int) -> str:
         f"threshold needs {show(alarm.needed)}. The pod {use}{request}, has priority {victim.priority}, "
         f"and ranks {place + 1} of {count}{' behind pods that are spared' if place else ''}."
     )
-
-
-def _size(amount: int) -> str:
-    for suffix, factor in _UNITS:
-        if amount >= factor:
-            return f"{amount / factor:.2f}".rstrip("0").removesuffix(".") + suffix
-    return str(amount)

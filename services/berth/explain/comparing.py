@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from berth.explain.measures import Figures, Waits
-from berth.explain.wording import duration, in_usual_order, table
+from berth.explain.wording import duration, table
+from berth.model.quantities import in_usual_order
 
 _NOBODY = Waits(0, 0, 0, 0, 0, 0, 0)
 

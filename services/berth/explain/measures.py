@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from math import ceil
 
 from berth.explain.answers import Answer
-from berth.explain.wording import in_usual_order
 from berth.model.commands import Evict, FailPod
 from berth.model.nodes import Node
 from berth.model.pods import Pod
-from berth.model.quantities import PODS
+from berth.model.quantities import PODS, in_usual_order
 from berth.policy.applications import reserves_room
 
 _HOUR_MS = 3_600_000

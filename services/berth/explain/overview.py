@@ -10,11 +10,10 @@ from berth.explain.answers import Answer, GangStatus
 from berth.explain.gangs import gang_status
 from berth.explain.queues import QueueUse, queue_uses
 from berth.explain.witness import Action, Witness
-from berth.explain.wording import in_usual_order
 from berth.model.commands import Evict, FailPod, ScaleGroup, TaintNode
 from berth.model.nodes import Node
 from berth.model.pods import Pod
-from berth.model.quantities import CPU, MEMORY, PODS
+from berth.model.quantities import CPU, MEMORY, PODS, in_usual_order
 from berth.model.state import PodState
 from berth.placement.hosts import Host
 from berth.placement.rules.taints import HARD_EFFECTS
@@ -190,8 +189,8 @@ def _headline(action: Action) -> tuple[str, str]:
         case TaintNode():
             return "Drain" if action.tainted else "DrainUndone", action.node
         case Evict():
-            return action.reason, f"{action.namespace}/{action.name}"
-    return "Failed" if isinstance(action, FailPod) else "Advice", f"{action.namespace}/{action.name}"
+            return action.reason, action.pod_key
+    return "Failed" if isinstance(action, FailPod) else "Advice", action.pod_key
 
 
 def _remark(state: PodState) -> str:

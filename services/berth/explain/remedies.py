@@ -8,18 +8,17 @@ from msgspec.structs import replace
 
 from berth.explain.answers import Remedy
 from berth.explain.obstacles import missing_labels, taint_text
-from berth.explain.wording import MEBIBYTE, amounts_of, in_bytes, joined, quantity, some_of
+from berth.explain.wording import MEBIBYTE, amounts_of, joined, quantity, some_of
 from berth.model.base import Map
-from berth.model.nodes import HOSTNAME_LABEL, Node, Taint
+from berth.model.nodes import CORDON, HOSTNAME_LABEL, Node, Taint
 from berth.model.pods import Pod, PodSpec, Toleration
-from berth.model.quantities import PODS
+from berth.model.quantities import PODS, in_bytes
 from berth.placement.rules.taints import HARD_EFFECTS, untolerated
 from berth.policy.applications import application_key, task_group_name
 from berth.state.world import World
 
 # No real node can have this name.
 _NEW_NODE = "(new node)"
-_CORDON = Taint("node.kubernetes.io/unschedulable")
 
 
 class Change(NamedTuple):
@@ -119,7 +118,7 @@ def _cluster_changes(world: World, pod: Pod, node: Node) -> Iterator[Change]:
     if node.unschedulable:
         yield Change(f"uncordon {node.name}", node=_uncordoned)
     for taint in untolerated(pod.spec, node.taints, HARD_EFFECTS):
-        if taint != _CORDON:
+        if taint != CORDON:
             yield Change(
                 f"remove the taint {taint_text(taint)} from {node.name}", node=partial(_untainted, taint)
             )
@@ -179,7 +178,7 @@ def _requesting(resource: str, amount: int, spec: PodSpec) -> PodSpec:
 
 def _uncordoned(node: Node) -> Node:
     """The taint that mirrors a cordon goes with it."""
-    return _untainted(_CORDON, replace(node, unschedulable=False))
+    return _untainted(CORDON, replace(node, unschedulable=False))
 
 
 def _untainted(taint: Taint, node: Node) -> Node:

@@ -1,9 +1,9 @@
 """Where a live pod stands with the scheduler, in a word and a sentence."""
 
 from berth.explain.wording import duration
+from berth.model import keys
 from berth.model.commands import SCHEDULING_SKIPPED
 from berth.model.state import PodState
-from berth.policy import keys
 from berth.policy.ownership import is_ignored
 from berth.scheduler.gangs.members import waits_for_gang
 from berth.scheduler.holds import quota_obstacle

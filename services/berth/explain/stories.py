@@ -98,7 +98,7 @@ def _sentence(record: Record, uid: str) -> str:
         case Unschedulable():
             return f"waits: {record.message}"
         case Evict() if record.uid != uid:
-            return f"preempts {record.namespace}/{record.name} on {record.node}"
+            return f"preempts {record.pod_key} on {record.node}"
         case Evict():
             return f"is evicted from {record.node}: {record.message or record.reason}"
         case EvictionAdvice():

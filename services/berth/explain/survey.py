@@ -9,13 +9,13 @@ from berth.explain.workload import Arrival, Workload
 from berth.model.commands import Evict, FailPod
 from berth.model.events import Fact, ListEnded, NodeSeen, ObjectGone, ObjectSeen, Outcome, UsageSampled
 from berth.model.nodes import Node
-from berth.model.objects import KINDS, Object, key_of, object_key
+from berth.model.objects import TYPES, Object, key_of, object_key
 from berth.model.pods import Pod
 from berth.model.records import Decision, Record
 from berth.model.state import ObjectState
 from berth.policy.ownership import is_ignored, is_ours
 
-_TYPES = {kind: type_ for type_, kind in KINDS.items() if type_ is not Pod}
+_SURVEYED = {kind: type_ for kind, type_ in TYPES.items() if type_ is not Pod}
 
 
 class Survey(Witness):
@@ -26,7 +26,7 @@ class Survey(Witness):
         # The configuration in force when the window opened.
         self.opening_config: Config | None = None
         self._shadow = shadow
-        self._objects: dict[type, dict[str, Node | Object]] = {type_: {} for type_ in _TYPES.values()}
+        self._objects: dict[type, dict[str, Node | Object]] = {type_: {} for type_ in _SURVEYED.values()}
         self._latest_ms = start_ms
         self._listing_from: int | None = None
         self._unqueued: dict[str, None] = {}
@@ -98,11 +98,11 @@ class Survey(Witness):
         match fact:
             case NodeSeen(node=item) | ObjectSeen(object=item):
                 self._look_up(type(item), key_of(item))
-            case ObjectGone() if fact.kind in _TYPES:
-                self._look_up(_TYPES[fact.kind], object_key(fact.namespace, fact.name))
-            case ListEnded() if fact.kind in _TYPES:
-                for key in list(self._objects[_TYPES[fact.kind]]):
-                    self._look_up(_TYPES[fact.kind], key)
+            case ObjectGone() if fact.kind in _SURVEYED:
+                self._look_up(_SURVEYED[fact.kind], object_key(fact.namespace, fact.name))
+            case ListEnded() if fact.kind in _SURVEYED:
+                for key in list(self._objects[_SURVEYED[fact.kind]]):
+                    self._look_up(_SURVEYED[fact.kind], key)
             case UsageSampled():
                 self.workload.arrivals.append(Arrival(self._latest_ms, fact.usage))
             case Outcome(applied=False):

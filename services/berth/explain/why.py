@@ -13,7 +13,9 @@ from berth.explain.wording import amount_of, counted, quantity, sentence, some_o
 from berth.model.commands import NODE_PRESSURE, DeletePlaceholder, Evict, FailPod, Unschedulable
 from berth.model.errors import InputError
 from berth.model.eviction import EvictionAdvice
+from berth.model.pods import BY_KUBELET
 from berth.model.records import Record
+from berth.model.rounds import AUTOSCALER
 from berth.model.scaling import BOUGHT, ScaleVerdict
 from berth.model.state import PodState
 from berth.policy.ownership import is_ignored, is_ours, warnings
@@ -127,7 +129,7 @@ def _eviction(happened: list[Sighting | Record], uid: str, start_ms: int) -> Evi
 
 
 def _autoscaler(happened: list[Sighting | Record], roster: Roster, stand: str) -> str:
-    if "autoscaler" not in roster.world.config.deciders:
+    if AUTOSCALER not in roster.world.config.deciders:
         return (
             "No node is bought for it: the configuration has no node groups."
             if stand == stands.NO_NODE
@@ -146,7 +148,7 @@ def _autoscaler(happened: list[Sighting | Record], roster: Roster, stand: str) -
 
 def _notes(story: Story, state: PodState | None, roster: Roster) -> Iterator[str]:
     yield from warnings(story.pod)
-    if story.pod.disruption == "TerminationByKubelet":
+    if story.pod.disruption == BY_KUBELET:
         yield "The kubelet evicted it, and not Berth."
     if state and state.node and roster.world.cluster.nodes.node(state.node) is None:
         yield f"The node {state.node} does not exist."

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from berth.model.quantities import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, format_amount
+from berth.model.quantities import (
+    CPU,
+    PODS,
+    format_amount,
+    in_bytes,
+    in_usual_order,
+)
 
 MEBIBYTE = 1024**2
-_LISTED = 3
-
-
-def in_bytes(resource: str) -> bool:
-    return resource in (MEMORY, EPHEMERAL_STORAGE) or resource.startswith("hugepages-")
 
 
 def quantity(resource: str, amount: int) -> str:
@@ -29,10 +30,6 @@ def amounts_of(amounts: Mapping[str, int]) -> str:
     return joined([amount_of(name, amounts[name]) for name in in_usual_order(amounts) if amounts[name]])
 
 
-def in_usual_order(resources: Mapping[str, object]) -> list[str]:
-    return sorted(resources, key=lambda name: (name == PODS, name not in (CPU, MEMORY), name))
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -45,9 +42,9 @@ def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
 
 
-def some_of(names: Sequence[str]) -> str:
-    rest = len(names) - _LISTED
-    return joined(names if rest < 2 else [*names[:_LISTED], f"{rest:,} more"])
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    rest = len(names) - most
+    return joined(names if rest < 2 else [*names[:most], f"{rest:,} more"])
 
 
 def duration(milliseconds: float) -> str:

@@ -20,6 +20,7 @@ from berth.model.nodes import NODE_GROUP_LABEL, Node
 from berth.model.objects import Budget, NodeGroup, Object, key_of
 from berth.model.pods import Pod
 from berth.model.records import Decision
+from berth.model.scaling import LOCAL
 from berth.model.storage import Claim, Volume
 from berth.model.usage import Usage
 from berth.state.world import World
@@ -77,13 +78,13 @@ class Workload:
     def decided(self, decision: Decision) -> None:
         match decision:
             case CreatePlaceholder():
-                self._placeholders.add(f"{decision.namespace}/{decision.name}")
+                self._placeholders.add(decision.pod_key)
             case Bind() if life := self.lives.get(decision.uid):
                 life.assigned = True
                 self._caused.update(binding.claim_uid for binding in decision.volumes)
             case Evict() | DeletePlaceholder() | FailPod():
                 self._end(decision.uid, decision.id)
-            case ScaleGroup() if decision.provider == "local":
+            case ScaleGroup() if decision.provider == LOCAL:
                 self._sizes[decision.group] = decision.size
                 self._removed.update(decision.remove)
                 for state in (state for node in decision.remove for state in self._world.pods_on(node)):

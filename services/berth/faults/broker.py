@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from berth.bus.local import LocalLog, complete
-from berth.bus.log import SINK, Bounds, Committer
+from berth.bus.log import Bounds, Committer
 from berth.bus.memory import MemoryStore
 from berth.bus.records import Logged
+from berth.bus.topics import SINK
 from berth.bus.trimming import plan_trim
 from berth.faults.dice import Dice, Fault
 from berth.model.errors import UnavailableError

@@ -7,10 +7,12 @@ from typing import Any
 
 from berth.bus.leader import Leader
 from berth.bus.local import complete
-from berth.bus.log import EVENTS, SCHEDULER, FencedError, GapError, commands_topic
+from berth.bus.log import FencedError, GapError
+from berth.bus.topics import EVENTS, commands_topic
 from berth.config.settings import Config
 from berth.faults.broker import Broker, Connection, InjectedCrash
 from berth.faults.dice import Dice, Fault
+from berth.model.rounds import SCHEDULER
 from berth.simulation.store import Store
 
 

@@ -11,13 +11,13 @@ from berth.config.settings import Autoscaler, Config, Eviction, NodeGroupSetting
 from berth.faults.dice import Dice
 from berth.faults.objects import APPS, GPU
 from berth.faults.workload import LEAVES, Workload, random_config
+from berth.model import keys
 from berth.model.base import Map
 from berth.model.events import Event, NodeSeen, ObjectGone, PodSeen, UsageSampled
 from berth.model.nodes import ZONE_LABEL, Node
 from berth.model.objects import KINDS
 from berth.model.pods import Owner, Pod, PodSpec
 from berth.model.usage import PodUsage, Reading, Usage
-from berth.policy import keys
 from berth.policy.ownership import is_placeholder
 from berth.simulation.store import Store
 

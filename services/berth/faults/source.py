@@ -6,10 +6,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from berth.bus.log import EVENTS
+from berth.bus.topics import EVENTS
 from berth.faults.broker import Broker
 from berth.faults.dice import Dice, Fault
-from berth.kube.decode.objects import Item, seen_event
+from berth.kube.decode.objects import Item
 from berth.model.events import (
     Event,
     ListEnded,
@@ -20,6 +20,7 @@ from berth.model.events import (
     PodSeen,
     ProducerClaimed,
     UsageSampled,
+    seen_event,
 )
 from berth.model.nodes import Node
 from berth.model.objects import KINDS, Budget, Namespace, NodeGroup

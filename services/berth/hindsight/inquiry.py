@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from berth.bus.history import LATEST
-from berth.bus.log import SHADOW, Log
+from berth.bus.log import Log
 from berth.explain.answers import Choice, Explanation
 from berth.explain.queues import QueueUse, queue_uses
 from berth.explain.why import choose, explain
@@ -14,6 +14,7 @@ from berth.explain.wording import counted, printable
 from berth.hindsight.playback import Playback, Progress, open_playback, scheduler_name
 from berth.model.commands import Bind
 from berth.model.errors import InputError
+from berth.model.rounds import SHADOW
 
 
 class UnknownPodError(InputError):

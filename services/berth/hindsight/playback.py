@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from berth.bus.cursor import Recorded, RoundCursor
 from berth.bus.history import LATEST, History, open_history
-from berth.bus.log import DECIDERS, EVENTS, SCHEDULER, SHADOW, Log, commands_topic
+from berth.bus.log import Log
 from berth.bus.machine import Step
 from berth.bus.span import edge_round
+from berth.bus.topics import EVENTS, commands_topic
 from berth.config.settings import Config
 from berth.explain.witness import Witness
 from berth.model.errors import InputError
+from berth.model.rounds import DECIDERS, SCHEDULER, SHADOW
 
 Progress = Callable[[int], object]
 Build = Callable[[Config], Witness]

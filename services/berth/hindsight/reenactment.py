@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from berth.config.settings import Config
 from berth.explain.workload import Life, Workload
-from berth.kube.decode.objects import gone_event, seen_event
-from berth.model.events import Event, NodeSeen, ObjectGone, PodSeen, UsageSampled
+from berth.model.events import Event, NodeSeen, ObjectGone, PodSeen, UsageSampled, gone_event, seen_event
 from berth.model.nodes import Node
 from berth.model.pods import Pod
 from berth.model.usage import Usage

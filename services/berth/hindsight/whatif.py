@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from berth.autoscaler.templates import Template, copy_template
 from berth.bus.history import LATEST
 from berth.bus.local import LocalLog
-from berth.bus.log import SHADOW, Log
+from berth.bus.log import Log
 from berth.bus.span import Span
 from berth.config.settings import ANY_SCHEDULER, Config
 from berth.config.validation import config_warnings
@@ -25,6 +25,7 @@ from berth.model.base import Map
 from berth.model.errors import InputError
 from berth.model.events import NodeSeen
 from berth.model.nodes import NODE_GROUP_LABEL, Node
+from berth.model.rounds import SHADOW
 from berth.simulation.identities import derive_uid
 from berth.simulation.run import Simulation
 

@@ -7,12 +7,12 @@ from collections import Counter
 import structlog
 
 from berth.bus.leader import Leader
-from berth.bus.log import SCHEDULER, SHADOW
 from berth.bus.machine import Build, Step, make_decider
 from berth.hosting.clock import now_ms
 from berth.hosting.context import Context
 from berth.hosting.racing import first_of, pause
 from berth.hosting.supervisor import when_elected
+from berth.model.rounds import SCHEDULER, SHADOW
 from berth.model.shadow import Disagreement
 
 # The least time from one round's start to the next. A transaction costs the same whatever it holds, so
@@ -120,7 +120,7 @@ class _Tenure:
         if self._context.service == SHADOW:
             for found in step.decisions:
                 if isinstance(found, Disagreement):
-                    about = {"pod": f"{found.namespace}/{found.name}", "node": found.node}
+                    about = {"pod": found.pod_key, "node": found.node}
                     logger.warning("disagreement", reason=found.reason, **about, message=found.message)
         logger.debug(
             "round", number=step.round.number, inputs=len(step.inputs), decisions=len(step.decisions)

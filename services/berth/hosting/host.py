@@ -13,7 +13,8 @@ import structlog
 
 from berth import __version__
 from berth.bus.connect import Location, open_log
-from berth.bus.log import DECIDER_NAMES, EVENTS, Log
+from berth.bus.log import Log
+from berth.bus.topics import EVENTS
 from berth.config.settings import Config
 from berth.hosting import deciding
 from berth.hosting.context import Context, Listen
@@ -21,6 +22,7 @@ from berth.hosting.metrics import Metrics
 from berth.hosting.racing import first_of
 from berth.hosting.supervisor import Serve, supervise, when_elected
 from berth.model.errors import UnavailableError
+from berth.model.rounds import DECIDER_NAMES
 
 _ELECTED = ("source", "sink")
 _WRITERS = (*_ELECTED, *DECIDER_NAMES)

@@ -4,6 +4,7 @@ from berth.config.settings import Config
 from berth.kube import cluster_api, local_groups
 from berth.kube.calls import SCHEDULING_RESOURCES
 from berth.model.base import Frozen
+from berth.model.rounds import AUTOSCALER
 
 _FOLLOW = ("list", "watch")
 
@@ -28,7 +29,7 @@ def needed(service: str, config: Config) -> tuple[Permission, ...]:
 
 def _of_source(config: Config) -> list[Permission]:
     needs = [Permission(resource.group, resource.plural, _FOLLOW) for resource in SCHEDULING_RESOURCES]
-    if "autoscaler" in config.deciders:
+    if AUTOSCALER in config.deciders:
         needs.append(Permission("apps", "daemonsets", _FOLLOW))
     if config.node_groups:
         needs.append(Permission("", "configmaps", _FOLLOW, local_groups.NAMESPACE))
@@ -53,7 +54,7 @@ def _of_sink(config: Config) -> list[Permission]:
         Permission("", "persistentvolumes", ("get", "patch")),
         Permission("events.k8s.io", "events", ("create",)),
     ]
-    if "autoscaler" in config.deciders:
+    if AUTOSCALER in config.deciders:
         needs.append(Permission("", "nodes", ("get", "patch")))
     if config.node_groups:
         needs.append(Permission("", "configmaps", ("get", "create", "patch"), local_groups.NAMESPACE))

@@ -21,8 +21,8 @@ from berth.localstack.process import LOOPBACK, Process, free_port
 from berth.localstack.templates import starter_nodes
 from berth.localstack.tools import conda_tool
 from berth.model.errors import InputError
+from berth.model.pods import DEFAULT_SCHEDULER
 
-_DEFAULT_SCHEDULER = "default-scheduler"
 _READY_LINE = '"event": "ready"'
 
 
@@ -112,7 +112,7 @@ class _Launch:
 
     def _start_berth(self) -> None:
         config = self._request.config
-        names = tuple(dict.fromkeys((*config.scheduler_names, _DEFAULT_SCHEDULER)))
+        names = tuple(dict.fromkeys((*config.scheduler_names, DEFAULT_SCHEDULER)))
         path = self._home / "config.json"
         path.write_text(
             msgspec.json.format(config_text(msgspec.structs.replace(config, scheduler_names=names)))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from berth.kube.calls import Json
+from berth.model.nodes import HOSTNAME_LABEL
 
 _STARTER = {
     "metadata": {"labels": {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}},
@@ -18,7 +19,7 @@ def node_from_template(template: Json, name: str, labels: Mapping[str, str]) -> 
         "kind": "Node",
         "metadata": {
             "name": name,
-            "labels": {**(metadata.get("labels") or {}), **labels, "kubernetes.io/hostname": name},
+            "labels": {**(metadata.get("labels") or {}), **labels, HOSTNAME_LABEL: name},
             "annotations": metadata.get("annotations"),
         },
         "spec": template.get("spec"),

@@ -35,6 +35,11 @@ class Gang(Frozen, frozen=True, kw_only=True):
     message: str = ""
     """Why it is Released, Failed or Invalid."""
 
+    @property
+    def is_live(self) -> bool:
+        """Whether its pods are still scheduled as a gang."""
+        return self.phase in (RESERVING, RUNNING)
+
 
 class Application(Frozen, frozen=True, kw_only=True):
     """Pods that share a queue and, with task groups, a reservation. It ends with its last pod."""

@@ -1,6 +1,7 @@
 """What deciders ask of the cluster. Applying a command twice, or late, does no harm."""
 
 from berth.model.base import Frozen
+from berth.model.scaling import LOCAL, SCALE_UP
 
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULING_SKIPPED = "SchedulingSkipped"
@@ -28,6 +29,10 @@ class PodOrder(Order, frozen=True, kw_only=True):
     """The pod's namespace."""
     name: str
     """The pod's name."""
+
+    @property
+    def pod_key(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
 
 class VolumeBinding(Frozen, frozen=True):
@@ -89,6 +94,10 @@ class CreatePlaceholder(Order, frozen=True, kw_only=True):
     """The group that it reserves for."""
     manifest: str
     """The whole pod, as Kubernetes JSON."""
+
+    @property
+    def pod_key(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
 
 class DeletePlaceholder(PodOrder, frozen=True, kw_only=True):
@@ -160,11 +169,11 @@ class ScaleGroup(Order, frozen=True, kw_only=True):
     """The group's name."""
     size: int
     """The size wanted, never a difference."""
-    reason: str = "ScaleUp"
+    reason: str = SCALE_UP
     """ScaleUp, ScaleDown or ProvisionTimeout."""
     message: str = ""
     """The explanation for people."""
-    provider: str = "local"
+    provider: str = LOCAL
     """local or clusterapi."""
     group_uid: str = ""
     """The UID of the provider's object, where one is known."""
@@ -207,5 +216,5 @@ def target_of(command: Command) -> str:
     if isinstance(command, TaintNode):
         return command.node
     if isinstance(command, CreatePlaceholder):
-        return f"{command.namespace}/{command.name}"
+        return command.pod_key
     return command.uid

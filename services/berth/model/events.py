@@ -2,7 +2,7 @@
 
 from berth.model.base import Frozen
 from berth.model.nodes import Node
-from berth.model.objects import Object
+from berth.model.objects import KINDS, Object
 from berth.model.pods import Pod
 from berth.model.usage import Usage
 
@@ -130,3 +130,25 @@ SUPERSEDED = "Superseded"
 STALE = "Stale"
 OUT_OF_SCOPE = "OutOfScope"
 REFUSED = "Refused"
+
+
+def seen_event(
+    item: Pod | Node | Object, at_ms: int = 0, producer: str = "", epoch: int = 0
+) -> PodSeen | NodeSeen | ObjectSeen:
+    if isinstance(item, Pod):
+        return PodSeen(at_ms=at_ms, producer=producer, epoch=epoch, pod=item)
+    if isinstance(item, Node):
+        return NodeSeen(at_ms=at_ms, producer=producer, epoch=epoch, node=item)
+    return ObjectSeen(at_ms=at_ms, producer=producer, epoch=epoch, object=item)
+
+
+def gone_event(item: Pod | Node | Object, at_ms: int = 0, producer: str = "", epoch: int = 0) -> ObjectGone:
+    return ObjectGone(
+        at_ms=at_ms,
+        producer=producer,
+        epoch=epoch,
+        kind=KINDS[type(item)],
+        uid=item.uid,
+        name=item.name,
+        namespace=getattr(item, "namespace", ""),
+    )

@@ -25,6 +25,10 @@ class EvictionAdvice(Frozen, frozen=True, kw_only=True):
     ranking: tuple[RankedPod, ...] = ()
     """The node's pods, first victim first."""
 
+    @property
+    def pod_key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
 
 class PressureHistory(Frozen, frozen=True, kw_only=True):
     """What a node's earlier samples and victims mean for its next sample."""

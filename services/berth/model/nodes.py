@@ -41,3 +41,6 @@ class Node(Frozen, frozen=True):
     """Which of MemoryPressure, DiskPressure and PIDPressure the kubelet reports."""
     created_ms: int = 0
     """Creation time, in milliseconds since 1970."""
+
+
+CORDON = Taint("node.kubernetes.io/unschedulable")

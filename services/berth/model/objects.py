@@ -3,8 +3,11 @@
 from berth.model.base import EMPTY, Frozen, Map
 from berth.model.nodes import Node
 from berth.model.pods import Pod
+from berth.model.scaling import LOCAL
 from berth.model.selectors import Selector
 from berth.model.storage import AttachLimits, Claim, StorageCapacity, StorageClass, StorageDriver, Volume
+
+NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 class Namespace(Frozen, frozen=True):
@@ -59,7 +62,7 @@ class NodeGroup(Frozen, frozen=True):
     """The group's name. For Cluster API, namespace/name of the MachineDeployment."""
     uid: str
     """The UID of the provider's object."""
-    provider: str = "local"
+    provider: str = LOCAL
     """local or clusterapi."""
     size: int = 0
     """The size that the provider is aiming for."""
@@ -102,6 +105,7 @@ KINDS: dict[type, str] = {
     StorageDriver: "CSIDriver",
     StorageCapacity: "CSIStorageCapacity",
 }
+TYPES = {kind: type_ for type_, kind in KINDS.items()}
 
 
 def object_key(namespace: str, name: str) -> str:

@@ -5,6 +5,10 @@ from berth.model.nodes import Taint
 from berth.model.selectors import NodeTerm, Selector
 
 CRITICAL_PRIORITY = 2_000_000_000
+DEFAULT_SCHEDULER = "default-scheduler"
+MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+SOURCE_ANNOTATION = "kubernetes.io/config.source"
+BY_KUBELET = "TerminationByKubelet"
 
 
 class Toleration(Frozen, frozen=True):
@@ -208,8 +212,8 @@ class Pod(Frozen, frozen=True):
     @property
     def static(self) -> bool:
         """Whether a kubelet runs it from a file, so that the API object is only a mirror."""
-        source = self.annotations.get("kubernetes.io/config.source", "api")
-        return source != "api" or "kubernetes.io/config.mirror" in self.annotations
+        source = self.annotations.get(SOURCE_ANNOTATION, "api")
+        return source != "api" or MIRROR_ANNOTATION in self.annotations
 
     @property
     def daemon(self) -> bool:

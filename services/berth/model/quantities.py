@@ -65,7 +65,7 @@ def format_amount(resource: str, amount: int) -> str:
     """The shortest usual spelling that parses back to `amount`."""
     if resource == CPU:
         return str(amount // 1000) if amount % 1000 == 0 else f"{amount}m"
-    if amount and (resource in (MEMORY, EPHEMERAL_STORAGE) or resource.startswith("hugepages-")):
+    if amount and in_bytes(resource):
         for suffix, factor in reversed(_BINARY.items()):
             if amount % factor == 0:
                 return f"{amount // factor}{suffix}"
@@ -75,3 +75,19 @@ def format_amount(resource: str, amount: int) -> str:
 def is_extended(resource: str) -> bool:
     """Whether a device plugin or an operator provides the resource, as with GPUs."""
     return "/" in resource and not resource.split("/")[0].endswith("kubernetes.io")
+
+
+def in_bytes(resource: str) -> bool:
+    return resource in (MEMORY, EPHEMERAL_STORAGE) or resource.startswith("hugepages-")
+
+
+def in_usual_order(resources: Mapping[str, object]) -> list[str]:
+    return sorted(resources, key=lambda name: (name == PODS, name not in (CPU, MEMORY), name))
+
+
+def rounded_bytes(amount: int, digits: int) -> str:
+    """In the largest binary unit that it fills, for people."""
+    for suffix, factor in reversed(_BINARY.items()):
+        if amount >= factor:
+            return f"{round(amount / factor, digits):g}{suffix}"
+    return str(amount)

@@ -2,6 +2,14 @@
 
 from berth.model.base import Frozen
 
+SCHEDULER = "scheduler"
+AUTOSCALER = "autoscaler"
+EVICTOR = "evictor"
+DECIDERS = (SCHEDULER, AUTOSCALER, EVICTOR)
+# Judges another scheduler. It issues no command, and no sink reads its topic.
+SHADOW = "shadow"
+DECIDER_NAMES = (*DECIDERS, SHADOW)
+
 
 class Round(Frozen, frozen=True, kw_only=True):
     """One step of a decider. It is committed in one transaction with its decisions, which follow it."""

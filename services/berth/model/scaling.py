@@ -3,6 +3,9 @@
 from berth.model.base import Frozen
 from berth.model.nodes import Node
 
+LOCAL = "local"
+"""The provider that the simulated cluster and the local stack stand in for."""
+
 SCALE_UP = "ScaleUp"
 PROVISION_TIMEOUT = "ProvisionTimeout"
 

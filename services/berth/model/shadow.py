@@ -33,6 +33,10 @@ class Disagreement(Frozen, frozen=True, kw_only=True):
     message: str = ""
     """The explanation for people."""
 
+    @property
+    def pod_key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
 
 class Opening(Frozen, frozen=True, kw_only=True):
     """A node that a pending pod could have, in shadow mode."""

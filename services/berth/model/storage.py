@@ -3,6 +3,10 @@
 from berth.model.base import EMPTY, Frozen, Map
 from berth.model.selectors import NodeTerm, Selector
 
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+NO_PROVISIONER = "kubernetes.io/no-provisioner"
+
 
 class Claim(Frozen, frozen=True):
     """A PersistentVolumeClaim."""

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 from berth.model.base import Frozen, Map
+from berth.model.objects import NAMESPACE_NAME_LABEL
 from berth.model.pods import PodTerm
 from berth.model.selectors import Requirement, Selector
 
@@ -29,7 +30,7 @@ class Query(Frozen, frozen=True, cache_hash=True):
                 return False
             if namespace in scope.namespaces:
                 continue
-            known = namespaces.get(namespace) or {"kubernetes.io/metadata.name": namespace}
+            known = namespaces.get(namespace) or {NAMESPACE_NAME_LABEL: namespace}
             if scope.namespace_selector is None or not scope.namespace_selector.matches(known):
                 return False
         return True

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from berth.model.objects import key_of
+from berth.model.objects import key_of, object_key
+from berth.model.pods import ClaimUse, Pod
 from berth.model.selectors import NodeTerm
 from berth.model.storage import AttachLimits, Claim, StorageCapacity, StorageClass, StorageDriver, Volume
 from berth.placement.columns import Numbers
@@ -47,6 +48,9 @@ class Storage:
             del self._tables[type(item)][key_of(item)]
         if isinstance(item, AttachLimits):
             self._limit_columns.clear()
+
+    def claim(self, pod: Pod, use: ClaimUse) -> Claim | None:
+        return self.claims.get(object_key(pod.namespace, use.name))
 
     def count_promises(self, occupant: Occupant, sign: int) -> None:
         for binding in occupant.volumes:

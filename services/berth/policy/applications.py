@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from berth.model import keys
 from berth.model.names import MAX_LABEL_VALUE
 from berth.model.pods import Pod
-from berth.policy import keys
 from berth.policy.ownership import is_placeholder, parse_bool
 from berth.policy.users import user_of
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from berth.config.settings import ANY_SCHEDULER, Config
+from berth.model import keys
 from berth.model.pods import Pod
-from berth.policy import keys
 
 _BOOLEANS = dict.fromkeys(("1", "t", "T", "TRUE", "true", "True"), True) | dict.fromkeys(
     ("0", "f", "F", "FALSE", "false", "False"), False

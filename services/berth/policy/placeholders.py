@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from berth.config.settings import Config
+from berth.model import keys
 from berth.model.names import is_label_value
 from berth.model.pods import Pod
-from berth.policy import keys
 from berth.policy.applications import application_id, requested_queue
 from berth.policy.task_groups import TaskGroup
 

@@ -8,11 +8,11 @@ import msgspec
 from berth.config import queues
 from berth.config.queues import Terms
 from berth.config.values import parse_duration, with_cpu
+from berth.model import keys
 from berth.model.base import EMPTY, Frozen, Map
 from berth.model.errors import InputError
 from berth.model.objects import Namespace
 from berth.model.quantities import parse_resources
-from berth.policy import keys
 
 
 class QueueSpec(Frozen, frozen=True, kw_only=True):

@@ -15,10 +15,10 @@ from berth.config.placement_rules import (
 )
 from berth.config.queues import Partition, Queue, Terms, parse_queues
 from berth.config.settings import Config
+from berth.model import keys
 from berth.model.base import Frozen
 from berth.model.objects import Namespace
 from berth.model.pods import Pod
-from berth.policy import keys
 from berth.policy.applications import allows_preemption, requested_queue
 from berth.policy.queue_specs import QueueSpec, heritable, spec_of, unreadable_limit, with_namespace_limits
 from berth.policy.users import user_of

@@ -6,8 +6,8 @@ from functools import lru_cache
 import msgspec
 
 from berth.config.placement_rules import User
+from berth.model import keys
 from berth.model.pods import Pod
-from berth.policy import keys
 
 _NOBODY = User("nobody", ("nobody",))
 

@@ -7,6 +7,7 @@ from berth.config.settings import Config
 from berth.model.applications import Application
 from berth.model.commands import Bind
 from berth.model.records import Record, StateRecord
+from berth.model.rounds import SCHEDULER
 from berth.model.state import PlaceholderRequest
 from berth.placement import changes
 from berth.scheduler import reporter
@@ -29,7 +30,7 @@ REWRITE_EVERY_MS = 300_000
 
 
 class Scheduler(WorldDecider):
-    service = "scheduler"
+    service = SCHEDULER
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)

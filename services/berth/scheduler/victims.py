@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from berth.model.applications import RESERVING, RUNNING
 from berth.model.state import PodState
 from berth.placement.fit import Fit
 from berth.placement.hosts import Host
@@ -103,7 +102,7 @@ class VictimSearch:
 
     def _in_gang(self, state: PodState) -> bool:
         gang = self._roster.app_of[state.pod.uid].gang
-        return gang is not None and gang.phase in (RESERVING, RUNNING)
+        return gang is not None and gang.is_live
 
     def _size(self, state: PodState) -> int:
         requests = state.pod.spec.requests

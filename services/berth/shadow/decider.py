@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from berth.config.settings import Config
 from berth.model.events import Fact, NodeSeen, ObjectGone, ObjectSeen, PodSeen
 from berth.model.nodes import Node
-from berth.model.objects import KINDS, Object, key_of, object_key
+from berth.model.objects import TYPES, Object, key_of, object_key
 from berth.model.pods import Pod
 from berth.model.records import Record, StateRecord
-from berth.model.rounds import Round
+from berth.model.rounds import SHADOW, Round
 from berth.model.shadow import (
     LEFT_PENDING,
     RULE_BROKEN,
@@ -30,7 +30,6 @@ from berth.state.journal import Table
 
 SURVEY_EVERY_MS = 1000
 MAX_SUSPECTS = 2000
-_TYPES = {kind: type_ for type_, kind in KINDS.items()}
 
 
 def _observing(config: Config) -> Config:
@@ -39,7 +38,7 @@ def _observing(config: Config) -> Config:
 
 
 class Shadow(WorldDecider):
-    service = "shadow"
+    service = SHADOW
 
     def __init__(self, config: Config) -> None:
         super().__init__(_observing(config))
@@ -106,8 +105,8 @@ class Shadow(WorldDecider):
                 return state.pod if state else None
             case NodeSeen(node=item) | ObjectSeen(object=item):
                 return self.world.get(type(item), key_of(item))
-            case ObjectGone() if fact.kind in _TYPES:
-                return self.world.get(_TYPES[fact.kind], object_key(fact.namespace, fact.name))
+            case ObjectGone() if fact.kind in TYPES:
+                return self.world.get(TYPES[fact.kind], object_key(fact.namespace, fact.name))
         return None
 
     def _judge(self, pod: Pod, at_ms: int) -> None:

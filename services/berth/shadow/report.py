@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from berth.kube.decode.metadata import format_time
 from berth.model.records import Decision
 from berth.model.shadow import LEFT_PENDING, RULE_BROKEN, Disagreement, Opening
+from berth.model.times import format_time
 
 MAX_LISTED = 10_000
 _SHOWN_TO_PEOPLE = 20
@@ -26,7 +26,7 @@ class _Finding:
         found = self.found
         return {
             "reason": found.reason,
-            "pod": f"{found.namespace}/{found.name}",
+            "pod": found.pod_key,
             "uid": found.uid,
             "scheduler": found.scheduler,
             "node": found.node,
@@ -38,7 +38,7 @@ class _Finding:
 
     def as_text(self) -> str:
         found = self.found
-        start = f"  {format_time(found.since_ms)}  {found.namespace}/{found.name} ({found.scheduler})"
+        start = f"  {format_time(found.since_ms)}  {found.pod_key} ({found.scheduler})"
         if found.reason == RULE_BROKEN:
             return f"{start} on {found.node}: {found.message}"
         end = "still waiting" if self.ended_ms is None else f"until {format_time(self.ended_ms)}"

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from berth.model.commands import Command, CreatePlaceholder, PodOrder
+from berth.model.times import seconds
 
 _RESTATED = ("at_ms", "namespace", "name")
 # These are printed even when empty, since readers may count on them.
@@ -18,7 +19,7 @@ def command_json(command: Command, start_ms: int = 0) -> dict[str, Any]:
     """`at` counts seconds from `start_ms`. Other fields are in camelCase, and left out when empty."""
     line: dict[str, Any] = {"at": seconds(command.at_ms - start_ms), "type": type(command).__name__}
     if isinstance(command, PodOrder | CreatePlaceholder):
-        line["pod"] = f"{command.namespace}/{command.name}"
+        line["pod"] = command.pod_key
     for name in command.__struct_fields__:
         value = getattr(command, name)
         if name in _FIXED or (name not in _RESTATED and value not in ("", (), None)):
@@ -26,10 +27,6 @@ def command_json(command: Command, start_ms: int = 0) -> dict[str, Any]:
     if isinstance(command, CreatePlaceholder):
         line["manifest"] = _manifest(command.manifest)
     return line
-
-
-def seconds(milliseconds: int) -> int | float:
-    return milliseconds / 1000 if milliseconds % 1000 else milliseconds // 1000
 
 
 def _part(item: object) -> object:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from berth.config.loading import load_config
+from berth.simulation.chronicle import timeline_entry
 from berth.simulation.expectations import differences, parse_expectations
 from berth.simulation.inputs import read_inputs
 from berth.simulation.run import Simulation, new_log
-from berth.simulation.summary import timeline_entry
 
 STORY = Path(__file__).with_name("demo.yaml")
 

@@ -8,11 +8,10 @@ import msgspec
 from berth.config.text import Document
 from berth.kube.decode.manifest import convert
 from berth.model.commands import CreatePlaceholder, Evict, FailPod, ScaleGroup
-from berth.model.errors import InputError
+from berth.model.errors import InputError, located
+from berth.model.times import seconds
 from berth.policy.applications import application_id
 from berth.policy.ownership import is_placeholder
-from berth.simulation.command_json import seconds
-from berth.simulation.files.entries import located
 from berth.simulation.run import Simulation
 
 _ENVELOPE = ("kind", "apiVersion", "metadata", "at")

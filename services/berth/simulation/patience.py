@@ -8,6 +8,8 @@ from berth.model.commands import Bind, Command, Evict, FailPod, ScaleGroup, Unsc
 from berth.model.errors import BerthError
 from berth.model.events import Outcome
 from berth.model.records import Decision
+from berth.model.rounds import SCHEDULER
+from berth.model.scaling import PROVISION_TIMEOUT
 
 # A command issued this often, with no pod bound or ended meanwhile, is a retry that cannot succeed.
 _FUTILE_REPEATS = 3
@@ -46,7 +48,7 @@ class Patience:
         """Whether the service's next deadline is a reason to go on, when nothing else is."""
         if service not in self._given_up:
             return True
-        return service == "scheduler" and any(due_ms > now_ms for due_ms in self._gang_deadlines.values())
+        return service == SCHEDULER and any(due_ms > now_ms for due_ms in self._gang_deadlines.values())
 
     def _note_command(self, service: str, command: Command) -> None:
         if command.at_ms != self._instant_ms:
@@ -61,6 +63,6 @@ class Patience:
         if isinstance(command, Evict | FailPod) or (isinstance(command, Bind) and not command.placeholder):
             self._could_advance.add(command.id)
         self._repeats[key] += 1
-        timed_out = isinstance(command, ScaleGroup) and command.reason == "ProvisionTimeout"
+        timed_out = isinstance(command, ScaleGroup) and command.reason == PROVISION_TIMEOUT
         if self._repeats[key] >= _FUTILE_REPEATS or (timed_out and not self._scales_down):
             self._given_up.add(service)

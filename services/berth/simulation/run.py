@@ -8,8 +8,8 @@ from pathlib import Path
 from berth.bus.files import FileStore
 from berth.bus.leader import Leader
 from berth.bus.local import LocalLog, Store, complete
-from berth.bus.log import EVENTS
 from berth.bus.memory import MemoryStore
+from berth.bus.topics import EVENTS
 from berth.config.settings import Config
 from berth.model.commands import Command
 from berth.model.errors import InputError

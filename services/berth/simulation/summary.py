@@ -1,69 +1,28 @@
-"""A run told to people: what was done, what still waits and why, and how full the cluster is."""
+"""The end of a run told to people: what still waits and why, and how full the cluster is."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 
+from berth.explain.wording import counted, some_of
 from berth.model.commands import (
-    Bind,
-    Command,
-    CreatePlaceholder,
-    DeletePlaceholder,
     Evict,
     FailPod,
-    PodOrder,
-    ScaleGroup,
-    TaintNode,
 )
 from berth.model.nodes import Node
 from berth.model.pods import Pod
-from berth.model.quantities import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
+from berth.model.quantities import (
+    CPU,
+    in_bytes,
+    in_usual_order,
+    rounded_bytes,
+)
+from berth.model.times import seconds
 from berth.policy.ownership import is_ignored, is_ours, is_placeholder
-from berth.simulation.command_json import seconds
+from berth.simulation.chronicle import MAX_LISTED_COMMANDS
 from berth.simulation.run import Simulation
 
-MAX_LISTED_COMMANDS = 60
 _MAX_REASONS = 10
-_NAMES_PER_REASON = 3
 _BAR_WIDTH = 20
-
-
-def describe_command(command: Command) -> str:
-    """One line: what is done to whom, and why."""
-    pod = f"{command.namespace}/{command.name}" if isinstance(command, PodOrder | CreatePlaceholder) else ""
-    match command:
-        case Bind():
-            replaces = " in its placeholder's place" if command.reason == "ReplacesPlaceholder" else ""
-            return f"bind     {pod} to {command.node}{replaces}"
-        case CreatePlaceholder():
-            return f"reserve  {pod} for group {command.task_group} of {command.application}"
-        case DeletePlaceholder():
-            return f"release  {pod}: {command.reason}"
-        case Evict():
-            return f"evict    {pod} from {command.node}: {command.message or command.reason}"
-        case FailPod():
-            return f"fail     {pod}: {command.message or command.reason}"
-        case ScaleGroup():
-            return f"scale    {command.group} to {command.size}: {command.message or command.reason}"
-        case TaintNode():
-            return f"{'drain' if command.tainted else 'keep':<9}{command.node}: {command.message}"
-    return f"wait     {pod}: {command.message}"
-
-
-def timeline(simulation: Simulation) -> Iterator[str]:
-    ledger = simulation.ledger
-    if len(ledger.commands) > MAX_LISTED_COMMANDS:
-        counts = Counter(type(command).__name__ for command in ledger.commands)
-        tally = ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
-        yield f"Commands: {tally} (--output json lists them)"
-        return
-    yield from (timeline_entry(simulation, command) for command in ledger.commands)
-
-
-def timeline_entry(simulation: Simulation, command: Command) -> str:
-    refusal = simulation.ledger.refusals.get(command.id)
-    ending = f" (refused: {refusal.message})" if refusal else ""
-    return f"{seconds(command.at_ms - simulation.start_ms):>7} s  {describe_command(command)}{ending}"
 
 
 def summary(simulation: Simulation) -> Iterator[str]:
@@ -84,7 +43,7 @@ def summary(simulation: Simulation) -> Iterator[str]:
     rest = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
     elapsed, nodes = seconds(simulation.now_ms - simulation.start_ms), len(store.all(Node))
     yield (
-        f"After {elapsed:,} s on {nodes:,} node{'' if nodes == 1 else 's'}: "
+        f"After {elapsed:,} s on {counted(nodes, 'node')}: "
         f"{ledger.bound_count():,} bound, {len(pending):,} pending{rest}"
     )
     if pending:
@@ -99,7 +58,7 @@ def _advice(simulation: Simulation) -> Iterator[str]:
     advice = simulation.ledger.advice
     for one in advice[:MAX_LISTED_COMMANDS]:
         at = seconds(one.at_ms - simulation.start_ms)
-        yield f"{at:>7} s  {one.namespace}/{one.name} from {one.node}: {one.message}"
+        yield f"{at:>7} s  {one.pod_key} from {one.node}: {one.message}"
     if len(advice) > MAX_LISTED_COMMANDS:
         yield f"{'':>9}and {len(advice) - MAX_LISTED_COMMANDS:,} more"
 
@@ -112,9 +71,8 @@ def _reasons(simulation: Simulation, pending: list[Pod]) -> Iterator[str]:
         groups.setdefault(words, []).append(pod)
     largest = sorted(groups.values(), key=len, reverse=True)
     for pods in largest[:_MAX_REASONS]:
-        more = f" and {len(pods) - _NAMES_PER_REASON:,} more" if len(pods) > _NAMES_PER_REASON else ""
         yield f"{len(pods):>7,}  {_why(simulation, pods[-1])}"
-        yield f"{'':>9}{', '.join(pod.key for pod in pods[:_NAMES_PER_REASON])}{more}"
+        yield f"{'':>9}{some_of([pod.key for pod in pods])}"
     if others := largest[_MAX_REASONS:]:
         yield f"{sum(map(len, others)):>7,}  for {len(others):,} other reasons"
 
@@ -138,7 +96,7 @@ def _why(simulation: Simulation, pod: Pod) -> str:
 def _fullness(simulation: Simulation) -> Iterator[str]:
     store, peaks = simulation.cluster.store, simulation.ledger.peaks
     width = max(map(len, peaks))
-    for resource in sorted(peaks, key=lambda name: (name == PODS, name not in (CPU, MEMORY), name)):
+    for resource in in_usual_order(peaks):
         used, total = store.requested[resource], store.allocatable[resource]
         share = used / total if total else 0
         bar = ("#" * round(min(share, 1) * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
@@ -150,9 +108,6 @@ def _fullness(simulation: Simulation) -> Iterator[str]:
 def _amount(resource: str, amount: int) -> str:
     if resource == CPU:
         return f"{amount / 1000:,.3f}".rstrip("0").rstrip(".")
-    if resource in (MEMORY, EPHEMERAL_STORAGE) or resource.startswith("hugepages-"):
-        unit, size = next(
-            (u, 1024**p) for u, p in (("Ti", 4), ("Gi", 3), ("Mi", 2)) if amount >= 1024**p or p == 2
-        )
-        return f"{amount / size:,.1f}".removesuffix(".0") + unit
+    if in_bytes(resource):
+        return rounded_bytes(amount, digits=1)
     return f"{amount:,}"

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
 
 from berth.config.settings import Config
 from berth.kube.calls import PODS, Call, Json, Reply, Resource, dig
@@ -123,8 +122,3 @@ def unchanged_since(found: Json) -> Json:
 
 def is_terminating(found: Json) -> bool:
     return bool(found["metadata"].get("deletionTimestamp"))
-
-
-def timestamp(at_ms: int, precision: str = "seconds") -> str:
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=at_ms)
-    return moment.isoformat(timespec=precision).replace("+00:00", "Z")

@@ -2,7 +2,8 @@
 
 import asyncio
 
-from berth.bus.log import EVENTS, Log
+from berth.bus.log import Log
+from berth.bus.topics import EVENTS
 from berth.kube.calls import NOT_SENT, Call, Cluster, Reply
 from berth.model.errors import UnavailableError
 

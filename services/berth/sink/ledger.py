@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 
-from berth.bus.log import EVENTS
+from berth.bus.topics import EVENTS
 
 
 class Ledger:

@@ -1,9 +1,11 @@
 """Writes to a pod's status: why it waits, that it is a victim, or that it has failed."""
 
+from berth.config.settings import ANY_SCHEDULER
 from berth.kube.calls import JSON_PATCH, PODS, STRATEGIC_PATCH, Call, Json, dig
 from berth.model.commands import FailPod, PodOrder, Unschedulable
 from berth.model.events import BOUND_ELSEWHERE, OUT_OF_SCOPE
-from berth.sink.attempt import Attempt, Finished, timestamp, unchanged_since
+from berth.model.times import format_time
+from berth.sink.attempt import Attempt, Finished, unchanged_since
 
 _SCHEDULED = "PodScheduled"
 
@@ -14,7 +16,7 @@ def condition(kind: str, status: str, reason: str, message: str, at_ms: int) -> 
         "status": status,
         "reason": reason,
         "message": message,
-        "lastTransitionTime": timestamp(at_ms),
+        "lastTransitionTime": format_time(at_ms),
     }
 
 
@@ -55,7 +57,7 @@ def _first_mark(command: Unschedulable, wanted: Json) -> Call:
 async def fail_pod(command: FailPod, attempt: Attempt) -> None:
     pod = await _read_unbound(command, attempt)
     names = attempt.config.scheduler_names
-    if "*" not in names and dig(pod, "spec", "schedulerName") not in names:
+    if ANY_SCHEDULER not in names and dig(pod, "spec", "schedulerName") not in names:
         raise Finished(OUT_OF_SCOPE, "the pod belongs to another scheduler", proven=True)
     if dig(pod, "status", "phase") != "Failed":
         status = {"phase": "Failed", "reason": command.reason, "message": command.message}

@@ -6,9 +6,20 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 
 from berth.kube.calls import EVENTS, Call
-from berth.model.commands import PREEMPTION, Bind, Command, Evict, FailPod, Notice, PodOrder, Unschedulable
+from berth.model.commands import (
+    PREEMPTION,
+    SCALE_DOWN,
+    Bind,
+    Command,
+    Evict,
+    FailPod,
+    Notice,
+    PodOrder,
+    Unschedulable,
+)
 from berth.model.events import REFUSED
-from berth.sink.attempt import Attempt, Result, is_transient, require, timestamp
+from berth.model.times import format_time
+from berth.sink.attempt import Attempt, Result, is_transient, require
 from berth.sink.dispatcher import Dispatcher, Lane
 
 MAX_QUEUED = 50_000
@@ -34,7 +45,7 @@ def wording(command: Command, result: Result) -> Wording | None:
         case Evict(reason=reason, preemptor_uid=preemptor, node=node), True if reason == PREEMPTION:
             return "Normal", "Preempted", "Preempting", f"Preempted by pod {preemptor} on node {node}"
         case Evict(reason=reason, message=message), True:
-            return "Warning" if reason != "ScaleDown" else "Normal", reason, "Evicting", message
+            return "Warning" if reason != SCALE_DOWN else "Normal", reason, "Evicting", message
         case FailPod(reason=reason, message=message), True:
             return "Warning", reason, "Scheduling", message
     return None
@@ -51,7 +62,7 @@ def event_call(command: PodOrder, words: Wording, at_ms: int) -> Call:
         "apiVersion": "events.k8s.io/v1",
         "kind": "Event",
         "metadata": {"name": f"{command.name[:_MAX_NAME_STEM].rstrip('.-')}.{digest}"},
-        "eventTime": timestamp(at_ms, "microseconds"),
+        "eventTime": format_time(at_ms, "microseconds"),
         "reportingController": "berth",
         "reportingInstance": "berth-sink",
         "type": kind,

@@ -8,14 +8,15 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from berth.bus.log import DECIDERS, EVENTS, SINK, Entry, Log, commands_topic
+from berth.bus.log import Entry, Log
 from berth.bus.outbox import Outbox
+from berth.bus.topics import EVENTS, SINK, commands_topic
 from berth.config.settings import Config
 from berth.hosting.racing import first_of
 from berth.kube.calls import Call, Cluster, Reply
 from berth.model.commands import Command
 from berth.model.events import REFUSED, CommandDeferred, Event, Outcome
-from berth.model.rounds import Round
+from berth.model.rounds import DECIDERS, Round
 from berth.sink.dispatcher import Limiter
 from berth.sink.executor import SETTLE_SECONDS, Executor
 from berth.sink.lease import Lease

@@ -9,7 +9,9 @@ from berth.kube import cluster_api, local_groups
 from berth.kube.calls import CONFIG_MAPS, NODES, Call, Json, Resource, dig
 from berth.model.commands import DRAIN_TAINT, ScaleGroup, TaintNode
 from berth.model.events import GONE, OUT_OF_SCOPE, REFUSED, STALE
-from berth.sink.attempt import Again, Attempt, Finished, require, timestamp, unchanged_since
+from berth.model.scaling import LOCAL, SCALE_UP
+from berth.model.times import format_time
+from berth.sink.attempt import Again, Attempt, Finished, require, unchanged_since
 
 # Holds the time and id of the last command applied to the object. Every write that follows a look at it is
 # conditional on the resourceVersion, so no older command can land once a newer one has.
@@ -95,7 +97,7 @@ async def _mark_machines(command: ScaleGroup, machines: Resource, attempt: Attem
     # With no Machine marked, a smaller size would take away one that has not been drained.
     if missing := [node for node in command.remove if node not in by_node]:
         raise Finished(REFUSED, f"no Machine of the group has node {missing[0]}")
-    mark = {cluster_api.DELETE_ANNOTATION: timestamp(command.at_ms)}
+    mark = {cluster_api.DELETE_ANNOTATION: format_time(command.at_ms)}
     for machine in (by_node[node] for node in command.remove):
         body = {"metadata": {"uid": machine["uid"], "annotations": mark}}
         await attempt.write(Call("patch", machines, namespace, machine["name"], body=body))
@@ -103,7 +105,7 @@ async def _mark_machines(command: ScaleGroup, machines: Resource, attempt: Attem
 
 def _check_size(command: ScaleGroup, largest: int) -> None:
     # A group whose maximum was lowered can be above it while it shrinks.
-    if command.size < 0 or (command.size > largest and command.reason == "ScaleUp"):
+    if command.size < 0 or (command.size > largest and command.reason == SCALE_UP):
         raise Finished(OUT_OF_SCOPE, f"size {command.size} is not between 0 and {largest}", proven=True)
 
 
@@ -124,4 +126,4 @@ def _age(stamp: str) -> list[int]:
     return [int(number) for number in re.findall(r"[0-9]{1,19}", stamp)]
 
 
-PROVIDERS: dict[str, Provider] = {"local": _scale_local, cluster_api.PROVIDER: _scale_cluster_api}
+PROVIDERS: dict[str, Provider] = {LOCAL: _scale_local, cluster_api.PROVIDER: _scale_cluster_api}

@@ -3,10 +3,9 @@
 from berth.kube.calls import CLAIMS, VOLUMES, Call, Json, dig
 from berth.model.commands import Bind, VolumeBinding
 from berth.model.events import REFUSED, SUPERSEDED
+from berth.model.storage import BIND_COMPLETED, SELECTED_NODE
 from berth.sink.attempt import Again, Attempt, Finished, is_terminating, unchanged_since
 
-SELECTED_NODE = "volume.kubernetes.io/selected-node"
-_BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 _BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 _WAIT_SECONDS = 600
 
@@ -39,7 +38,7 @@ async def _settle(command: Bind, binding: VolumeBinding, attempt: Attempt) -> bo
     # Any other volume was not checked against the node, so the scheduler has to choose again.
     if not (volume == binding.volume if binding.volume else annotations.get(SELECTED_NODE) == command.node):
         raise Finished(REFUSED, f"claim {binding.claim} was given volume {volume} meanwhile")
-    return _BIND_COMPLETED in annotations
+    return BIND_COMPLETED in annotations
 
 
 async def _reserve_volume(binding: VolumeBinding, claim: Json, attempt: Attempt) -> None:

@@ -7,15 +7,24 @@ from collections.abc import Sequence
 import msgspec
 import structlog
 
-from berth.bus.log import EVENTS, Log
+from berth.bus.log import Log
 from berth.bus.outbox import Outbox
+from berth.bus.topics import EVENTS
 from berth.hosting.clock import now_ms
 from berth.hosting.context import Context
 from berth.kube.calls import Reply
-from berth.kube.decode.objects import Item, seen_event
+from berth.kube.decode.objects import Item
 from berth.model.base import EMPTY
 from berth.model.errors import InputError, UnavailableError
-from berth.model.events import Event, ListEnded, ListStarted, ObjectGone, ProducerClaimed, UsageSampled
+from berth.model.events import (
+    Event,
+    ListEnded,
+    ListStarted,
+    ObjectGone,
+    ProducerClaimed,
+    UsageSampled,
+    seen_event,
+)
 from berth.model.objects import KINDS, key_of
 from berth.model.pods import Pod, PodSpec
 from berth.model.usage import Usage

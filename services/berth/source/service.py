@@ -8,6 +8,7 @@ from berth.hosting.racing import first_of
 from berth.kube.calls import DAEMON_SETS, NODES, SCHEDULING_RESOURCES
 from berth.kube.client import connect
 from berth.kube.watch import Watch
+from berth.model.rounds import AUTOSCALER
 from berth.source import groups
 from berth.source.mirror import Mirror
 from berth.source.publisher import Publisher
@@ -18,7 +19,7 @@ _DRAIN_SECONDS = 5
 
 async def serve(context: Context) -> None:
     config = context.config
-    scaling = "autoscaler" in config.deciders
+    scaling = AUTOSCALER in config.deciders
     resources = (*SCHEDULING_RESOURCES, DAEMON_SETS) if scaling else SCHEDULING_RESOURCES
     publisher = Publisher(context, [resource.kind for resource in resources] + [groups.KIND] * scaling)
     mirrors = {resource: Mirror(resource.kind, publisher) for resource in resources}

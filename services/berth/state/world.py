@@ -23,6 +23,7 @@ from berth.model.nodes import Node
 from berth.model.objects import KINDS, Budget, Namespace, Object, key_of, object_key
 from berth.model.pods import Pod
 from berth.model.records import Record, StateRecord
+from berth.model.rounds import AUTOSCALER
 from berth.model.state import (
     BudgetSpent,
     NodePressure,
@@ -68,7 +69,7 @@ class World:
         tree = queue_tree(config)
         self.fit = Fitter(self.cluster, (tree and tree.node_strategy) or config.strategy)
         self.packer = Fitter(self.cluster, "pack")
-        self._buys_nodes = "autoscaler" in config.deciders
+        self._buys_nodes = AUTOSCALER in config.deciders
         for pressure in self.pressure:
             self._set_pressure(pressure.node, pressure)
 

@@ -12,7 +12,8 @@ from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from berth.bus.kafka.endpoint import Endpoint, close_quietly, raise_for
-from berth.bus.log import TOPICS, Bounds
+from berth.bus.log import Bounds
+from berth.bus.topics import TOPICS
 from berth.model.errors import UnavailableError
 
 T = TypeVar("T")

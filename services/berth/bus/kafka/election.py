@@ -14,7 +14,8 @@ from aiokafka import AIOKafkaConsumer, errors
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
 
 from berth.bus.kafka.endpoint import Endpoint, close_quietly
-from berth.bus.log import EVENTS, Term
+from berth.bus.log import Term
+from berth.bus.topics import EVENTS
 
 # The first that the broker allows is used. By default it allows nothing under 6 s.
 _SESSION_TIMEOUTS_MS = (3000, 6000, 12_000, 30_000)

@@ -5,24 +5,15 @@ from contextlib import asynccontextmanager
 
 from berth.bus.connect import Location
 from berth.bus.kafka import election
+from berth.bus.kafka.admin import Topics
 from berth.bus.kafka.broker import Broker
 from berth.bus.kafka.endpoint import Endpoint
 from berth.bus.kafka.reader import KafkaReader
-from berth.bus.kafka.topics import Topics
 from berth.bus.kafka.writer import Appender, KafkaCommitter
-from berth.bus.log import (
-    DEAD_LETTERS,
-    DECIDERS,
-    EVENTS,
-    SCHEDULER,
-    Bounds,
-    Committer,
-    Reader,
-    Term,
-    commands_topic,
-    topics_of,
-)
+from berth.bus.log import Bounds, Committer, Reader, Term
 from berth.bus.records import Logged
+from berth.bus.topics import DEAD_LETTERS, EVENTS, commands_topic, topics_of
+from berth.model.rounds import DECIDERS, SCHEDULER
 
 
 class KafkaLog:

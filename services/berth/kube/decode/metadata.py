@@ -1,14 +1,12 @@
 """What all objects have: names, times, labels, annotations and owners."""
 
-from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 import msgspec
 
 from berth.kube.decode.manifest import Shape
 from berth.model.base import EMPTY, Map
-from berth.model.errors import InputError
-from berth.model.pods import Owner
+from berth.model.pods import MIRROR_ANNOTATION, SOURCE_ANNOTATION, Owner
 
 DEFAULT_NAMESPACE = "default"
 
@@ -17,11 +15,9 @@ _READ_ANNOTATIONS = (
     "internal.yunikorn.apache.org/",
     "cluster-autoscaler.kubernetes.io/",
     "berth/",
-    "kubernetes.io/config.source",
-    "kubernetes.io/config.mirror",
+    SOURCE_ANNOTATION,
+    MIRROR_ANNOTATION,
 )
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MILLISECOND = timedelta(milliseconds=1)
 
 
 class OwnerReference(Shape):
@@ -77,19 +73,3 @@ class Condition(Shape):
 def _shared(items: tuple[tuple[str, str], ...]) -> Map[str]:
     """Replicas carry equal maps, and so can hold one copy."""
     return Map(items)
-
-
-@lru_cache(maxsize=1024)
-def parse_time_ms(text: str | None) -> int:
-    """Milliseconds since 1970, or 0 for no time."""
-    if not text:
-        return 0
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise InputError(f"{text[:40]!r} is not a time (write 2026-01-31T12:00:00Z)") from None
-    return max(0, (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MILLISECOND)
-
-
-def format_time(time_ms: int) -> str:
-    return (_EPOCH + time_ms * _MILLISECOND).strftime("%Y-%m-%dT%H:%M:%SZ")

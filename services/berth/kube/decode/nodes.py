@@ -6,10 +6,11 @@ from typing import Literal
 from msgspec import field
 
 from berth.kube.decode.manifest import Quantities, Shape, convert
-from berth.kube.decode.metadata import Condition, Manifest, parse_time_ms
+from berth.kube.decode.metadata import Condition, Manifest
 from berth.model.base import Map
 from berth.model.nodes import Node, Taint
 from berth.model.quantities import parse_resources
+from berth.model.times import parse_time_ms
 
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
 

@@ -12,9 +12,8 @@ from berth.kube.decode.manifest import Shape, convert
 from berth.kube.decode.metadata import Manifest
 from berth.kube.decode.requests import Demand, effective_requests
 from berth.model.errors import InputError
-from berth.model.events import NodeSeen, ObjectGone, ObjectSeen, PodSeen
 from berth.model.nodes import Node
-from berth.model.objects import KINDS, Object, object_key
+from berth.model.objects import Object, object_key
 from berth.model.pods import Pod
 
 Item = Pod | Node | Object
@@ -102,25 +101,3 @@ def _refused_pod(plain: object, cause: str) -> Pod:
         requests, _ = effective_requests(convert(plain, _Demanding).spec, None, offline=False)
         pod = replace(pod, spec=replace(pod.spec, requests=requests))
     return pods.refuse(pod, f"an unreadable field ({cause:.200})")
-
-
-def seen_event(
-    item: Item, at_ms: int = 0, producer: str = "", epoch: int = 0
-) -> PodSeen | NodeSeen | ObjectSeen:
-    if isinstance(item, Pod):
-        return PodSeen(at_ms=at_ms, producer=producer, epoch=epoch, pod=item)
-    if isinstance(item, Node):
-        return NodeSeen(at_ms=at_ms, producer=producer, epoch=epoch, node=item)
-    return ObjectSeen(at_ms=at_ms, producer=producer, epoch=epoch, object=item)
-
-
-def gone_event(item: Item, at_ms: int = 0, producer: str = "", epoch: int = 0) -> ObjectGone:
-    return ObjectGone(
-        at_ms=at_ms,
-        producer=producer,
-        epoch=epoch,
-        kind=KINDS[type(item)],
-        uid=item.uid,
-        name=item.name,
-        namespace=getattr(item, "namespace", ""),
-    )

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from berth.kube.decode.affinity import Affinity, Spread
 from berth.kube.decode.manifest import Int32, Quantities, Shape, convert
-from berth.kube.decode.metadata import DEFAULT_NAMESPACE, Condition, Manifest, parse_time_ms
+from berth.kube.decode.metadata import DEFAULT_NAMESPACE, Condition, Manifest
 from berth.kube.decode.requests import Allocation, Demand, Resize, Resources, effective_requests
 from berth.kube.decode.selectors import decode_node_selector
 from berth.kube.decode.typos import unknown_fields
 from berth.kube.decode.volumes import PodVolume, Present
 from berth.model.base import Map
-from berth.model.pods import HostPort, Pod, PodSpec, Toleration
+from berth.model.keys import TASK_GROUPS
+from berth.model.pods import BY_KUBELET, DEFAULT_SCHEDULER, HostPort, Pod, PodSpec, Toleration
+from berth.model.times import parse_time_ms
 
-DEFAULT_SCHEDULER = "default-scheduler"
-_TASK_GROUPS = "yunikorn.apache.org/task-groups"
 # Longer grace periods are legal, but would overflow as milliseconds.
 _MAX_GRACE_SECONDS = 10**9
 
@@ -125,7 +125,7 @@ def _disruption(status: Status) -> str:
     for condition in status.conditions:
         if condition.type == "DisruptionTarget" and condition.holds:
             return condition.reason
-    return "TerminationByKubelet" if status.reason == "Evicted" else ""
+    return BY_KUBELET if status.reason == "Evicted" else ""
 
 
 def _spec_source(manifest: PodManifest, offline: bool) -> _SpecSource:
@@ -134,7 +134,7 @@ def _spec_source(manifest: PodManifest, offline: bool) -> _SpecSource:
     if offline and spec.affinity is not None:
         keys.extend(spec.affinity.label_keys())
     volumes = [volume for volume in spec.volumes if volume.matters()]
-    secrets = spec.image_pull_secrets if _TASK_GROUPS in metadata.annotations else []
+    secrets = spec.image_pull_secrets if TASK_GROUPS in metadata.annotations else []
     return _SpecSource(
         replace(spec, node_name="", volumes=volumes, image_pull_secrets=secrets),
         offline,

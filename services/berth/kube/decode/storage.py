@@ -10,12 +10,19 @@ from berth.kube.decode.volumes import MIGRATED_DRIVERS, InTreeSources, driver_of
 from berth.model.base import Map
 from berth.model.quantities import parse_quantity
 from berth.model.selectors import NodeTerm, Requirement
-from berth.model.storage import AttachLimits, Claim, StorageCapacity, StorageClass, StorageDriver, Volume
+from berth.model.storage import (
+    BIND_COMPLETED,
+    NO_PROVISIONER,
+    SELECTED_NODE,
+    AttachLimits,
+    Claim,
+    StorageCapacity,
+    StorageClass,
+    StorageDriver,
+    Volume,
+)
 
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
-_BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
-_SELECTED_NODE = "volume.kubernetes.io/selected-node"
-_NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
 
 class Phase(Shape):
@@ -40,7 +47,7 @@ class ClaimManifest(Manifest):
 def build_claim(manifest: ClaimManifest, offline: bool) -> Claim:
     metadata, spec, phase = manifest.metadata, manifest.spec, manifest.status.phase
     # In a file, no controller will come to complete the binding that a claim names.
-    completed = _BIND_COMPLETED in metadata.annotations or (offline and phase != "Pending")
+    completed = BIND_COMPLETED in metadata.annotations or (offline and phase != "Pending")
     owner = metadata.owner()
     return Claim(
         *metadata.identity(),
@@ -54,7 +61,7 @@ def build_claim(manifest: ClaimManifest, offline: bool) -> Claim:
         volume_mode=spec.volume_mode,
         attributes_class=spec.volume_attributes_class_name,
         selector=decode_selector(spec.selector),
-        selected_node=metadata.annotations.get(_SELECTED_NODE, ""),
+        selected_node=metadata.annotations.get(SELECTED_NODE, ""),
         owner_uid=owner.uid if owner is not None and owner.controller else "",
     )
 
@@ -128,7 +135,7 @@ class ClassManifest(Manifest):
 
 
 def build_class(manifest: ClassManifest, offline: bool) -> StorageClass:
-    provisioner = "" if manifest.provisioner == _NO_PROVISIONER else manifest.provisioner
+    provisioner = "" if manifest.provisioner == NO_PROVISIONER else manifest.provisioner
     return StorageClass(
         name=manifest.metadata.name,
         uid=manifest.metadata.uid,

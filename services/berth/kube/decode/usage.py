@@ -7,10 +7,10 @@ import msgspec
 from msgspec import field
 
 from berth.kube.decode.manifest import Shape, convert
-from berth.kube.decode.metadata import parse_time_ms
 from berth.kube.decode.objects import parse_json
 from berth.model.errors import InputError
 from berth.model.quantities import MAX_QUANTITY
+from berth.model.times import parse_time_ms
 from berth.model.usage import PodUsage, Reading, Usage, VolumeUsage
 
 Count = Annotated[int, msgspec.Meta(ge=0)]

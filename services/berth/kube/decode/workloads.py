@@ -8,14 +8,13 @@ from berth.kube.decode.metadata import Manifest
 from berth.kube.decode.pods import PodManifest, build_pod
 from berth.kube.decode.selectors import LabelSelector, decode_selector
 from berth.model.base import Map
-from berth.model.objects import Budget, DaemonSet, Namespace
+from berth.model.objects import NAMESPACE_NAME_LABEL, Budget, DaemonSet, Namespace
 from berth.model.pods import CRITICAL_PRIORITY, Owner, Toleration
 
 BUILT_IN_PRIORITIES = {
     "system-cluster-critical": CRITICAL_PRIORITY,
     "system-node-critical": CRITICAL_PRIORITY + 1000,
 }
-_NAME_LABEL = "kubernetes.io/metadata.name"
 # What the DaemonSet controller adds to each of its pods.
 _DAEMON_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{key}", "Exists", effect=effect)
@@ -33,7 +32,7 @@ _HOST_NETWORK_TOLERATION = Toleration("node.kubernetes.io/network-unavailable", 
 
 def build_namespace(manifest: Manifest, offline: bool) -> Namespace:
     metadata = manifest.metadata
-    labels = Map(metadata.labels | {_NAME_LABEL: metadata.name})
+    labels = Map(metadata.labels | {NAMESPACE_NAME_LABEL: metadata.name})
     return Namespace(metadata.name, metadata.uid, labels, metadata.read_annotations())
 
 

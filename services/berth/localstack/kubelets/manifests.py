@@ -1,18 +1,19 @@
 """Small readings of Kubernetes JSON that the simulated kubelets share."""
 
-from datetime import UTC, datetime
+import time
 
 import structlog
 
 from berth.kube.calls import Json, dig
 from berth.model.errors import InputError
 from berth.model.quantities import parse_quantity
+from berth.model.times import format_time
 
 log = structlog.get_logger()
 
 
 def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return format_time(time.time_ns() // 10**6)
 
 
 def annotated(manifest: Json, key: str, default: int = 0, scale: int = 1) -> int:

@@ -1,7 +1,6 @@
 """Starts bound pods, ends them when their time is up, and finishes their deletion."""
 
 import time
-from datetime import datetime
 
 from berth.kube.calls import PODS, STRATEGIC_PATCH, Call, Json, dig
 from berth.kube.client import Client
@@ -9,6 +8,7 @@ from berth.localstack import annotations
 from berth.localstack.kubelets.controller import Controller, Key, key_of
 from berth.localstack.kubelets.manifests import annotated, ready_status, timestamp
 from berth.localstack.process import LOOPBACK
+from berth.model.times import parse_time_ms
 
 _JOB_RUN_MS = 5000
 _FOR_EVER = -1
@@ -55,7 +55,7 @@ class Pods(Controller):
     async def _stop(self, pod: Json) -> float | None:
         metadata = pod["metadata"]
         grace = metadata.get("deletionGracePeriodSeconds", 0)
-        asked = _seconds(metadata["deletionTimestamp"]) - grace
+        asked = parse_time_ms(metadata["deletionTimestamp"]) / 1000 - grace
         left = asked + min(grace, annotated(pod, annotations.STOP_SECONDS)) - time.time()
         if left > 0:
             return float(left)
@@ -87,17 +87,13 @@ def _phase(pod: Json) -> str:
     return str(dig(pod, "status", "phase"))
 
 
-def _seconds(moment: str) -> float:
-    return datetime.fromisoformat(moment).timestamp()
-
-
 def _seconds_left(pod: Json) -> float | None:
     in_job = any(owner["kind"] == "Job" for owner in pod["metadata"].get("ownerReferences", ()))
     run_ms = annotated(pod, annotations.RUN_SECONDS, _JOB_RUN_MS if in_job else _FOR_EVER, scale=1000)
     if run_ms == _FOR_EVER:
         return None
     started = pod["status"].get("startTime") or pod["metadata"]["creationTimestamp"]
-    return _seconds(started) + run_ms / 1000 - time.time()
+    return (parse_time_ms(started) + run_ms) / 1000 - time.time()
 
 
 def _running(pod: Json) -> Json:

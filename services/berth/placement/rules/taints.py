@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from berth.model.nodes import Taint
+from berth.model.nodes import CORDON, Taint
 from berth.model.pods import PodSpec
 from berth.placement.columns import Mask
 from berth.placement.nodes import NodeTable
 from berth.placement.rules.base import Rejection, Rule
 
 HARD_EFFECTS = ("NoSchedule", "NoExecute")
-_CORDON = Taint("node.kubernetes.io/unschedulable")
 
 
 def untolerated(spec: PodSpec, taints: tuple[Taint, ...], effects: tuple[str, ...]) -> list[Taint]:
@@ -24,7 +23,7 @@ class Cordon(Rule):
     name = "NodeUnschedulable"
 
     def rejections(self) -> Iterator[Rejection]:
-        if untolerated(self.pod.spec, (_CORDON,), HARD_EFFECTS):
+        if untolerated(self.pod.spec, (CORDON,), HARD_EFFECTS):
             yield Rejection("node(s) were unschedulable", self.cluster.nodes.cordoned)
 
 

@@ -9,14 +9,13 @@ import numpy as np
 from berth.model.commands import VolumeBinding
 from berth.model.objects import key_of
 from berth.model.pods import ClaimUse, Pod
-from berth.model.storage import Claim, Volume
+from berth.model.storage import NO_PROVISIONER, Claim, Volume
 from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.placement.columns import Mask, Numbers
 from berth.placement.rules.base import Rejection, Rule
 
 _NO_VOLUME = -1
-_NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
 
 
 class _Match(NamedTuple):
@@ -74,7 +73,7 @@ class ClaimBinding(Rule):
 
     def _obstacle(self, use: ClaimUse) -> str:
         storage, named = self.cluster.storage, f'persistentvolumeclaim "{use.name}"'
-        claim = storage.claims.get(f"{self.pod.namespace}/{use.name}")
+        claim = storage.claim(self.pod, use)
         if claim is None:
             waiting = f"waiting for ephemeral volume controller to create the {named}"
             return waiting if use.ephemeral else f"{named} not found"
@@ -127,7 +126,7 @@ class ClaimBinding(Rule):
         nodes, storage = self.cluster.nodes, self.cluster.storage
         storage_class = storage.classes[claim.storage_class]
         promised, node = storage.promise_to(claim)
-        if promised or storage_class.provisioner in _NO_PROVISIONER:
+        if promised or storage_class.provisioner in ("", NO_PROVISIONER):
             return nodes.nowhere()
         allowed = nodes.matching(storage_class.allowed_topologies or None)
         return allowed & nodes.mask((node,)) if node else allowed

@@ -39,7 +39,7 @@ def _attachments(storage: Storage, pod: Pod) -> set[tuple[str, str]]:
     """Each volume as its driver and its identity there."""
     found = {(disk.driver, disk.id.partition("/")[2]) for disk in pod.spec.disks}
     for use in pod.spec.claims:
-        claim = storage.claims.get(f"{pod.namespace}/{use.name}")
+        claim = storage.claim(pod, use)
         if claim is None:
             continue
         if volume := storage.volumes.get(claim.volume or storage.promise_to(claim)[0]):

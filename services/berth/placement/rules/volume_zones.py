@@ -22,7 +22,7 @@ class VolumeZones(Rule):
 
     def rejections(self) -> Iterator[Rejection]:
         nodes, storage = self.cluster.nodes, self.cluster.storage
-        claims = (storage.claims.get(f"{self.pod.namespace}/{use.name}") for use in self.pod.spec.claims)
+        claims = (storage.claim(self.pod, use) for use in self.pod.spec.claims)
         volumes = (storage.volumes.get(claim.volume) for claim in claims if claim)
         wanted = [(key, v.labels[key]) for v in volumes if v for key in _KEYS if key in v.labels]
         for key, text in wanted:

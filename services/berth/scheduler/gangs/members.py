@@ -18,7 +18,7 @@ def forming_until(app: App) -> int:
 
 def groups_of(gang: Gang | None) -> tuple[TaskGroup, ...]:
     """Empty unless the gang reserves room, or could."""
-    if gang is None or gang.phase not in (applications.RESERVING, applications.RUNNING):
+    if gang is None or not gang.is_live:
         return ()
     return parse_task_groups(gang.task_groups)
 

@@ -24,7 +24,7 @@ def apply(roster: Roster, record: Record) -> None:
         _drop_lapsed_requests(roster, record)
         roster.put_record(record.key, record)
     elif isinstance(record, CreatePlaceholder):
-        key = f"{record.namespace}/{record.name}"
+        key = record.pod_key
         request = PlaceholderRequest(
             key=key,
             application=record.application,

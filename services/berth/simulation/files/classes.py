@@ -10,7 +10,8 @@ from berth.kube.decode.metadata import Manifest
 from berth.kube.decode.objects import describe
 from berth.kube.decode.storage import BETA_CLASS
 from berth.kube.decode.workloads import BUILT_IN_PRIORITIES
-from berth.simulation.files.entries import DELETED, Entry, located, section
+from berth.model.errors import located
+from berth.simulation.files.entries import DELETED, Entry, section
 
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 

@@ -1,8 +1,7 @@
 """Sorts a file's documents into timed entries, configuration and expectations."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,14 +30,6 @@ class Entry(NamedTuple):
     manifest: dict[str, Any]
     where: str
     taken_ms: int = 0
-
-
-@contextmanager
-def located(where: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
 
 
 def section(manifest: object, *path: str) -> dict[str, Any]:

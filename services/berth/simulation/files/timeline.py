@@ -7,17 +7,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from berth.kube.decode.manifest import convert
-from berth.kube.decode.metadata import DEFAULT_NAMESPACE, Manifest, parse_time_ms
-from berth.kube.decode.objects import Item, decode_object, describe, gone_event, seen_event
+from berth.kube.decode.metadata import DEFAULT_NAMESPACE, Manifest
+from berth.kube.decode.objects import Item, decode_object, describe
 from berth.kube.decode.usage import decode_usage
-from berth.model.errors import InputError
-from berth.model.events import Event, UsageSampled
+from berth.model.errors import InputError, located
+from berth.model.events import Event, UsageSampled, gone_event, seen_event
 from berth.model.nodes import Node
 from berth.model.objects import Budget, key_of, object_key
 from berth.model.pods import Pod
+from berth.model.times import parse_time_ms
 from berth.simulation.budgets import BudgetRule
 from berth.simulation.files.classes import Classes
-from berth.simulation.files.entries import ADDED, CLASS_KINDS, DELETED, USAGE, Entry, located, section
+from berth.simulation.files.entries import ADDED, CLASS_KINDS, DELETED, USAGE, Entry, section
 from berth.simulation.identities import derive_uid
 
 

@@ -9,8 +9,8 @@ from msgspec import field
 from berth.kube.decode.manifest import Shape, convert
 from berth.kube.decode.metadata import DEFAULT_NAMESPACE, Condition, Manifest
 from berth.kube.decode.objects import describe
-from berth.model.errors import InputError
-from berth.simulation.files.entries import ADDED, DELETED, WORKLOAD_KINDS, Entry, located, section
+from berth.model.errors import InputError, located
+from berth.simulation.files.entries import ADDED, DELETED, WORKLOAD_KINDS, Entry, section
 from berth.simulation.identities import derive_uid
 
 MAX_EXPANDED_PODS = 200_000

@@ -12,7 +12,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from berth.bus.codec import MAX_RECORD_BYTES
 from berth.bus.kafka.broker import Broker
 from berth.bus.kafka.endpoint import Endpoint, close_quietly, raise_for
-from berth.bus.log import TOPICS
+from berth.bus.topics import TOPICS
 from berth.model.errors import InputError
 
 # The log is the only state, so the broker must never drop any of it unasked.
