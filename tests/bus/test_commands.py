@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from berth.bus.files import FileStore
 from berth.cli.main import berth
-from berth.cli.options import MOMENT
+from berth.cli.moments import MOMENT
 from tests.support.manifests import event, node, pod, write_documents
 
 

@@ -1,9 +1,12 @@
 import json
 import re
+import shutil
 import sys
+from contextlib import suppress
 
 import pytest
 import urllib3
+from urllib3.exceptions import SSLError
 
 from berth.bus.files import FileStore
 from berth.bus.leader import Leader
@@ -107,12 +110,20 @@ def test_it_refuses_to_leave_loopback_without_a_token():
     require_token_off_loopback(Listen("::1"))
 
 
-def test_it_serves_tls(tmp_path, start_console):
+def test_it_serves_tls_and_takes_up_a_renewed_certificate(tmp_path, start_console):
     files = issue_certificate(tmp_path)
     options = ["--console-cert-file", str(files.cert_file), "--console-key-file", str(files.key_file)]
     url = start_console(record(tmp_path, node("n1")), *options).url.replace("http:", "https:")
-    with urllib3.PoolManager(ca_certs=str(files.ca_file)) as client:
-        assert client.request("GET", f"{url}/api/overview").json()["nodes"]["names"] == ["n1"]
+
+    def nodes(ca_file):
+        with urllib3.PoolManager(ca_certs=str(ca_file), retries=False) as client, suppress(SSLError):
+            return client.request("GET", f"{url}/api/overview").json()["nodes"]["names"]
+
+    renewed = issue_certificate(tmp_path / "renewed")
+    assert (nodes(files.ca_file), nodes(renewed.ca_file)) == (["n1"], None)
+    shutil.copy(renewed.cert_file, files.cert_file)
+    shutil.copy(renewed.key_file, files.key_file)
+    wait_until(lambda: nodes(renewed.ca_file) == ["n1"], "the new certificate")
 
 
 def test_the_demo_serves_it(tmp_path):

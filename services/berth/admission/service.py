@@ -10,11 +10,12 @@ import structlog
 from aiohttp import web
 
 from berth.admission.annotations import AnnotationCache
-from berth.admission.certificate import ReloadingCertificate
 from berth.admission.request import Request, parse_review
 from berth.admission.review import Surroundings, answer, judge, priority_class_of
+from berth.hosting.certificate import ReloadingCertificate
 from berth.hosting.context import Context
 from berth.hosting.racing import first_of
+from berth.hosting.serving import serving
 from berth.kube.calls import NAMESPACES, Resource
 from berth.kube.client import Client, connect
 from berth.kube.decode.objects import parse_json
@@ -45,17 +46,10 @@ async def serve(context: Context) -> None:
             names = (request.namespace, priority_class_of(request))
             return Surroundings(*[await cache.of(name) for cache, name in zip(caches, names, strict=False)])
 
-        runner = web.AppRunner(
-            _application(context, look_up), access_log=None, shutdown_timeout=_DRAIN_SECONDS
+        application = _application(context, look_up)
+        await stack.enter_async_context(
+            serving("admission", application, listen, _DRAIN_SECONDS, certificate.context)
         )
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        try:
-            await web.TCPSite(runner, listen.host, listen.port, ssl_context=certificate.context).start()
-        except OSError as error:
-            raise InputError(
-                f"admission cannot listen on {listen.host}:{listen.port}: {error.strerror}"
-            ) from None
         context.ready()
         await first_of(context.stop.wait(), certificate.follow(), *(cache.follow() for cache in caches))
 

@@ -6,7 +6,7 @@ Such a file has no footer, and one that is cut between blocks looks whole. So th
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import aclosing
 from itertools import groupby, islice
 from typing import IO, Any
@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from berth.bus.convert import struct_from_datum, struct_to_datum
 from berth.bus.cursor import Cursor, refuse_newer
-from berth.bus.log import Log, NewerFormatError, epoch_of
+from berth.bus.log import Log, NewerFormatError, Progress, epoch_of
 from berth.bus.records import Barrier, DeadLetter, Logged, Snapshot
 from berth.bus.schemagen import fingerprint_of, schema_of
 from berth.bus.schemas import schema_index
@@ -29,8 +29,6 @@ from berth.model.rounds import SCHEDULER, Round
 
 FORMAT_KEY = "berth.format"
 _PAGE_RECORDS = 500
-
-Progress = Callable[[int], object]
 
 
 class ExportEnd(Frozen, frozen=True, kw_only=True):

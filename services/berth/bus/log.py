@@ -7,6 +7,9 @@ from typing import NamedTuple, Protocol
 from berth.bus.records import Logged
 from berth.model.errors import BerthError, UnavailableError
 
+# Is told how many more records have been dealt with.
+Progress = Callable[[int], object]
+
 
 def epoch_of(claim_offset: int) -> int:
     """Counted from 1, as 0 stands for a producer that makes no claim."""

@@ -1,53 +1,48 @@
-"""What the commands that put a question to a log have in common."""
+"""Running a command against a log."""
 
 import gc
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
-import click
-
 from berth.bus.connect import Location, open_log
-from berth.cli.options import MOMENT
+from berth.cli.output import record_progress
 from berth.model.errors import InputError
 
 if TYPE_CHECKING:
-    from berth.bus.log import Log
+    from berth.bus.log import Log, Progress
     from berth.bus.span import Span
-    from berth.hindsight.playback import Progress
 
 T = TypeVar("T")
 
-at_option = click.option(
-    "--at",
-    type=MOMENT,
-    help="As of this time: 2026-01-31T12:00:00Z, 90s after the log's start, or -10m before its end.",
-)
+
+def collect_rarely() -> None:
+    """Nearly all that a pass over a log builds lives to its end, so frequent collections only cost time."""
+    gc.set_threshold(100_000)
+
+
+def on_log(location: Location, work: Callable[["Log"], Awaitable[T]], *, writes: bool = False) -> T:
+    import asyncio
+
+    from berth.hosting.logs import configure_logging
+
+    async def main() -> T:
+        async with open_log(location, writes=writes) as log:
+            return await work(log)
+
+    configure_logging()
+    collect_rarely()
+    return asyncio.run(main())
 
 
 def ask(location: Location, question: "Callable[[Log, Span, Progress], Awaitable[T]]") -> T:
-    import asyncio
-
-    from tqdm import tqdm
-
+    """Puts a question to a log in which the scheduler, or its shadow, has recorded something."""
     from berth.bus.span import span_of
     from berth.hindsight.playback import scheduler_name
-    from berth.hosting.logs import configure_logging
 
-    async def answer() -> T:
-        async with open_log(location) as log:
-            if await scheduler_name(log) is None:
-                raise InputError(f"the scheduler has recorded nothing in {location}")
-            with tqdm(unit=" records", unit_scale=True, delay=1, leave=False, disable=None) as bar:
-                return await question(log, await span_of(log), bar.update)
+    async def answer(log: "Log") -> T:
+        if await scheduler_name(log) is None:
+            raise InputError(f"the scheduler has recorded nothing in {location}")
+        with record_progress() as progress:
+            return await question(log, await span_of(log), progress)
 
-    configure_logging()
-    gc.set_threshold(100_000)
-    return asyncio.run(answer())
-
-
-def echo_json(answer: object) -> None:
-    import json
-
-    import msgspec
-
-    click.echo(json.dumps(msgspec.to_builtins(answer)))
+    return on_log(location, answer)

@@ -4,8 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-import click
-
+from berth.cli.output import warn
 from berth.config.canonical import config_text
 from berth.config.loading import load_config
 from berth.config.settings import Config
@@ -19,7 +18,7 @@ def configured(
     """`load_config`, with each key that has no effect reported on standard error."""
     config = load_config(path, documents, from_files=from_files)
     for warning in config_warnings(config):
-        click.echo(f"berth: warning: {warning}", err=True)
+        warn(warning)
     return config
 
 

@@ -1,7 +1,6 @@
 """`berth demo`."""
 
 import json
-import os
 import shlex
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.files import keep_log_option, report_differences
+from berth.cli.files import keep_log_option
 from berth.cli.options import output_option
+from berth.cli.output import report_differences, styled
 
 if TYPE_CHECKING:
     from berth.simulation.run import Simulation
@@ -69,10 +69,7 @@ def _tell(simulation: "Simulation", directory: Path | None) -> None:
     from berth.simulation.summary import summary
 
     for chapter, lines in chapters(simulation):
-        title = f"{chapter.title}."
-        click.echo(
-            f"{title if os.environ.get('NO_COLOR') else click.style(title, bold=True)} {chapter.opening}"
-        )
+        click.echo(f"{styled(f'{chapter.title}.', bold=True)} {chapter.opening}")
         click.echo("\n".join(lines) + "\n")
     click.echo("\n".join(summary(simulation)) + "\n")
     if directory is None:

@@ -3,6 +3,7 @@
 import click
 
 from berth.cli.options import LogChoice, cluster_options, config_option, log_options, output_option
+from berth.cli.output import echo_json, styled
 from berth.cli.run import SERVICES
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
@@ -28,9 +29,6 @@ def doctor(
     as when each has its own account. Exit status 1 means that a check failed.
     """
     import asyncio
-    import os
-
-    import msgspec
 
     from berth.cli.diagnosis import FAILED, diagnose
 
@@ -39,13 +37,12 @@ def doctor(
     findings = asyncio.run(diagnose(chosen, where, kubeconfig, kube_context, config_path))
     healthy = all(finding.status != FAILED for finding in findings)
     if output == "json":
-        click.echo(msgspec.json.encode({"ok": healthy, "checks": findings}))
+        echo_json({"ok": healthy, "checks": findings})
     else:
         for finding in findings:
-            status = click.style(f"{finding.status:8}", fg=_COLOURS[finding.status])
-            colour = False if os.environ.get("NO_COLOR") else None
-            click.echo(f"{status}{finding.check}: {finding.detail}", color=colour)
+            status = styled(f"{finding.status:8}", colour=_COLOURS[finding.status])
+            click.echo(f"{status}{finding.check}: {finding.detail}")
             if finding.fix:
                 click.echo(f"{'':8}{finding.fix}")
     if not healthy:
-        raise SystemExit(1)
+        raise click.exceptions.Exit(1)

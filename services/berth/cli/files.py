@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from berth.cli.output import warn
+
 if TYPE_CHECKING:
     from berth.config.settings import Config
     from berth.simulation.inputs import Inputs
@@ -24,18 +26,6 @@ keep_log_option = click.option(
     metavar="DIR",
     help="Keep the log here, for replay, why and whatif.",
 )
-
-
-def report_differences(differences: Sequence[str]) -> None:
-    """Exits with 1 if there are any."""
-    for difference in differences:
-        click.echo(f"berth: expectation failed: {difference}", err=True)
-    if differences:
-        raise click.exceptions.Exit(1)
-
-
-def warn(message: str) -> None:
-    click.echo(f"berth: warning: {message}", err=True)
 
 
 def load_files(

@@ -1,28 +1,23 @@
 """`berth log`: reads and moves logs."""
 
 import json
-import shutil
 import sys
-import tempfile
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
-from berth.bus.connect import Location, open_log
+from berth.bus.connect import Location
+from berth.cli.asking import on_log
 from berth.cli.files import files_argument
-from berth.cli.options import LogChoice, config_option, log_options, output_option, parse_duration_ms
+from berth.cli.moments import parse_duration_ms
+from berth.cli.options import LogChoice, config_option, directory_argument, log_options, output_option
+from berth.cli.output import record_progress
+from berth.cli.streams import rereadable, whole_or_absent
+from berth.config.loading import load_config
 from berth.model.errors import InputError
 
 if TYPE_CHECKING:
     from berth.bus.log import Log
-    from berth.config.settings import Config
-
-T = TypeVar("T")
-
-directory_argument = click.argument("directory", metavar="[DIR]", required=False)
 
 
 @click.group()
@@ -33,25 +28,6 @@ def log() -> None:
     """
 
 
-def _config(path: str | None) -> "Config":
-    from berth.config.loading import load_config
-
-    return load_config(path)
-
-
-def _on_log(location: Location, work: Callable[["Log"], Awaitable[T]], *, writes: bool = False) -> T:
-    import asyncio
-
-    from berth.hosting.logs import configure_logging
-
-    async def main() -> T:
-        async with open_log(location, writes=writes) as opened:
-            return await work(opened)
-
-    configure_logging()
-    return asyncio.run(main())
-
-
 def _must_exist(location: Location) -> None:
     """Opening for writing would create a log where a name was mistyped."""
     from berth.bus.topics import TOPICS
@@ -59,16 +35,8 @@ def _must_exist(location: Location) -> None:
     async def holds_records(opened: "Log") -> bool:
         return any([(await opened.bounds(topic)).end for topic in TOPICS])
 
-    if not _on_log(location, holds_records):
+    if not on_log(location, holds_records):
         raise InputError(f"there is no log in {location}")
-
-
-@contextmanager
-def _progress(total: int | None = None) -> Iterator[Callable[[int], object]]:
-    from tqdm import tqdm
-
-    with tqdm(total=total, unit=" records", unit_scale=True, delay=1, leave=False, disable=None) as bar:
-        yield bar.update
 
 
 @log.command()
@@ -104,8 +72,8 @@ def tail(
         known = ", ".join(sorted(RECORD_TYPES))
         raise click.BadParameter(f"{unknown[0]!r} is not one of {known}", param_hint="--type")
     selection = Selection(pod, node, wanted, rounds)
-    location = where.locate(_config(config_path), directory)
-    _on_log(location, lambda opened: print_log(opened, selection, lines, follow, output == "json"))
+    location = where.locate(load_config(config_path), directory)
+    on_log(location, lambda opened: print_log(opened, selection, lines, follow, output == "json"))
 
 
 def _directory_and_file(paths: tuple[str, ...], file_index: int) -> tuple[str | None, str]:
@@ -123,31 +91,11 @@ def export_command(paths: tuple[str, ...], where: LogChoice, config_path: str | 
     from berth.bus.archive import export_log
 
     directory, path = _directory_and_file(paths, -1)
-    location = where.locate(_config(config_path), directory)
+    location = where.locate(load_config(config_path), directory)
     _must_exist(location)
-    with _writing(path) as file, _progress() as progress:
-        count = _on_log(location, lambda opened: export_log(opened, file, progress))
+    with whole_or_absent(path) as file, record_progress() as progress:
+        count = on_log(location, lambda opened: export_log(opened, file, progress))
     click.echo(f"Exported {count:,} records.", err=path == "-")
-
-
-@contextmanager
-def _writing(path: str) -> Iterator[IO[bytes]]:
-    """A file takes its name only once it is whole."""
-    if path == "-":
-        yield sys.stdout.buffer
-        return
-    target = Path(path)
-    draft = target if target.exists() and not target.is_file() else Path(f"{path}.partial")
-    try:
-        with draft.open("wb") as file:
-            yield file
-        if draft != target:
-            draft.replace(target)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if draft != target and draft.is_file():
-            draft.unlink()
 
 
 @log.command("import")
@@ -160,24 +108,12 @@ def import_command(paths: tuple[str, ...], where: LogChoice, config_path: str | 
     from berth.config.text import source_name
 
     directory, path = _directory_and_file(paths, 0)
-    location, source = where.locate(_config(config_path), directory), source_name(path)
-    with _rereadable(path) as file:
+    location, source = where.locate(load_config(config_path), directory), source_name(path)
+    with rereadable(path) as file:
         end = verify(file, source)
-        with _progress(end.records) as progress:
-            _on_log(location, lambda opened: import_log(opened, file, source, end, progress), writes=True)
+        with record_progress(end.records) as progress:
+            on_log(location, lambda opened: import_log(opened, file, source, end, progress), writes=True)
     click.echo(f"Imported {end.records:,} records.")
-
-
-def _rereadable(path: str) -> IO[bytes]:
-    try:
-        if Path(path).is_file():
-            return open(path, "rb")
-        copy = tempfile.TemporaryFile()  # noqa: SIM115
-        with click.open_file(path, "rb") as stream:
-            shutil.copyfileobj(stream, copy)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    return copy
 
 
 @log.command()
@@ -200,7 +136,6 @@ def publish(
       kubectl get pods -w --output-watch-events -o json | berth log publish --follow -
     """
     from berth.cli.publishing import publish_events, publish_stream, read_events
-    from berth.config.loading import load_config
 
     if follow and (timed or files != ("-",)):
         raise click.UsageError("--follow takes - as its only file, and no --timed")
@@ -209,12 +144,12 @@ def publish(
     )
 
     async def send(opened: "Log") -> int:
-        with _progress(len(events) or None) as progress:
+        with record_progress(len(events) or None) as progress:
             if follow:
                 return await publish_stream(opened, sys.stdin.fileno(), config, progress)
             return await publish_events(opened, events, timed, progress)
 
-    click.echo(f"Published {_on_log(where.locate(config), send, writes=True):,} events.")
+    click.echo(f"Published {on_log(where.locate(config), send, writes=True):,} events.")
 
 
 @log.command()
@@ -258,9 +193,9 @@ def trim(
             await opened.trim(topic, offset)
         return cuts
 
-    location = where.locate(_config(config_path), directory)
+    location = where.locate(load_config(config_path), directory)
     _must_exist(location)
-    for topic, start, offset, held_by in reversed(_on_log(location, cut, writes=not dry_run)):
+    for topic, start, offset, held_by in reversed(on_log(location, cut, writes=not dry_run)):
         if output == "json":
             click.echo(
                 json.dumps({"topic": topic, "removed": offset - start, "start": offset, "heldBy": held_by})
@@ -281,7 +216,7 @@ def reset(directory: str | None, where: LogChoice, config_path: str | None) -> N
     Stop every service first. When they start again the source lists the cluster, and running pods
     stay where they are. The history is lost, so export it first if it can still be read.
     """
-    location = where.locate(_config(config_path), directory)
+    location = where.locate(load_config(config_path), directory)
     _must_exist(location)
-    _on_log(location, lambda opened: opened.reset(), writes=True)
+    on_log(location, lambda opened: opened.reset(), writes=True)
     click.echo(f"Deleted the log in {location}.")

@@ -2,12 +2,10 @@
 
 import functools
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -20,8 +18,6 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
-_DAYS = re.compile(r"^([0-9]{1,9})d")
-
 
 def setting(flag: str, *names: str, **attributes: Any) -> Callable[[Command], Command]:
     """An option that is also read from BERTH_<FLAG>."""
@@ -29,7 +25,7 @@ def setting(flag: str, *names: str, **attributes: Any) -> Callable[[Command], Co
     return click.option(flag, *names, show_envvar=True, **attributes)
 
 
-def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
@@ -73,7 +69,7 @@ def _ambient_config() -> "Config":
     return load_config(os.environ.get("BERTH_CONFIG") or None)
 
 
-_LOG_OPTIONS = _together(
+_LOG_OPTIONS = together(
     setting("--log", "log_directory", metavar="DIR", help="The log in a directory."),
     setting("--kafka", metavar="HOST:PORT", help="The log in Kafka. Separate several brokers with commas."),
     setting("--topic-prefix", metavar="PREFIX", help="Overrides the configuration's topicPrefix."),
@@ -119,7 +115,7 @@ def log_options(command: Command) -> Command:
 
 
 config_option = setting("--config", "config_path", metavar="FILE", help="The configuration file.")
-cluster_options = _together(
+cluster_options = together(
     setting("--kubeconfig", envvar="KUBECONFIG", metavar="FILE", help="How to reach the cluster."),
     setting("--context", "kube_context", metavar="NAME", help="The kubeconfig's context to use."),
 )
@@ -133,54 +129,4 @@ output_option = click.option(
 )
 
 
-def parse_duration_ms(text: str) -> int | None:
-    """A duration as the configuration has them, such as 90 or 1m30s, but with days too."""
-    from berth.config.values import parse_duration
-
-    try:
-        return parse_duration(_DAYS.sub(lambda days: f"{24 * int(days[1])}h", text))
-    except InputError:
-        return None
-
-
-class Moment(NamedTuple):
-    """A time that may be told from either end of a log."""
-
-    ms: int
-    anchor: str
-    """epoch, first or last."""
-
-    def resolve(self, first_ms: int, last_ms: int) -> int:
-        return self.ms + {"epoch": 0, "first": first_ms, "last": last_ms}[self.anchor]
-
-
-class _MomentType(click.ParamType[Moment]):
-    name = "time"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Moment:
-        if isinstance(value, Moment):
-            return value
-        if re.fullmatch(r"[0-9]{10}(\.[0-9]+)?", value):
-            return Moment(round(float(value) * 1000), "epoch")
-        ms = parse_duration_ms(value.removeprefix("-"))
-        if ms is not None and value.startswith("-"):
-            return Moment(-ms, "last")
-        if ms is not None:
-            return Moment(ms, "first")
-        try:
-            when = datetime.fromisoformat(value)
-        except ValueError:
-            self.fail(f"{value!r} is not a time: write 2026-01-31T12:00:00Z, 90s or -10m", param, ctx)
-        return Moment(round(when.replace(tzinfo=when.tzinfo or UTC).timestamp() * 1000), "epoch")
-
-
-MOMENT = _MomentType()
-window_options = _together(
-    click.option(
-        "--from",
-        "since",
-        type=MOMENT,
-        help="Start here: 2026-01-31T12:00:00Z, 90s after the log's start, or -10m before its end.",
-    ),
-    click.option("--to", "until", type=MOMENT, help="Stop here, written like --from."),
-)
+directory_argument = click.argument("directory", metavar="[DIR]", required=False)

@@ -4,15 +4,15 @@ import asyncio
 import json
 import os
 import select
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from itertools import groupby, islice
 
 from msgspec.structs import replace
 
-from berth.bus.log import Log
+from berth.bus.log import Log, Progress
 from berth.bus.topics import EVENTS
 from berth.cli.configuration import configured
-from berth.cli.files import warn
+from berth.cli.output import warn
 from berth.config.settings import ANY_SCHEDULER, Config
 from berth.config.text import parse_documents
 from berth.hosting.clock import now_ms
@@ -28,8 +28,6 @@ _PAGE_EVENTS = 5000
 _MAX_DOCUMENT_BYTES = 16 * 1024 * 1024
 # A blocked read could not be interrupted, so the wait for input is in slices.
 _WAIT_SECONDS = 0.5
-
-Progress = Callable[[int], object]
 
 
 def read_events(files: Sequence[str], config_path: str | None) -> tuple[list[Event], Config]:

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.asking import ask, at_option, echo_json
-from berth.cli.options import LogChoice, Moment, config_option, log_options, output_option
+from berth.cli.asking import ask
+from berth.cli.moments import Moment, at_option
+from berth.cli.options import LogChoice, config_option, directory_argument, log_options, output_option
+from berth.cli.output import echo_json
 
 if TYPE_CHECKING:
     from berth.explain.queues import QueueUse
@@ -15,7 +17,7 @@ _HEADER = ("QUEUE", "APPS", "WAITING", "RESOURCE", "USED", "GUARANTEED", "MAX", 
 
 
 @click.command()
-@click.argument("directory", metavar="[DIR]", required=False)
+@directory_argument
 @log_options
 @config_option
 @at_option

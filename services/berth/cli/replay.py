@@ -1,6 +1,5 @@
 """`berth replay`: decides a log's rounds again."""
 
-import gc
 import json
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -8,11 +7,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from berth import __version__
-from berth.bus.connect import Location, open_log
-from berth.cli.options import LogChoice, Moment, log_options, output_option, window_options
+from berth.bus.connect import Location
+from berth.cli.asking import on_log
+from berth.cli.moments import Moment, window_options
+from berth.cli.options import LogChoice, directory_argument, log_options, output_option
+from berth.cli.output import record_progress
 from berth.model.errors import InputError
 
 if TYPE_CHECKING:
+    from berth.bus.log import Log
     from berth.bus.machine import Adjust
     from berth.bus.replay import Difference, Tally
 
@@ -21,7 +24,7 @@ _SHOWN_IN_JSON = 10_000
 
 
 @click.command()
-@click.argument("directory", metavar="[DIR]", required=False)
+@directory_argument
 @log_options
 @click.option("--config", "config_path", metavar="FILE", help="Decide with these keys changed.")
 @window_options
@@ -42,19 +45,16 @@ def replay(
     shows which decisions another configuration would have changed. It reaches no cluster and writes
     nothing. Exits with 1 if anything differs.
     """
-    import asyncio
-
     from berth.cli.configuration import naming_prefix, overridden
     from berth.config.text import read_documents
-    from berth.hosting.logs import configure_logging
 
-    configure_logging()
-    gc.set_threshold(100_000)
     documents = None if config_path is None else list(read_documents(config_path))
     adjust = None if documents is None else partial(overridden, documents)
     location = where.locate(naming_prefix(documents or []), directory)
     most = show if show is not None else _SHOWN_IN_JSON if output == "json" else _SHOWN_TO_PEOPLE
-    start_ms, tallies, listed = asyncio.run(_replay(location, adjust, since, until, most))
+    start_ms, tallies, listed = on_log(
+        location, lambda log: _replay(log, location, adjust, since, until, most)
+    )
     if others := sorted(
         {version for tally in tallies.values() for version in tally.versions} - {__version__}
     ):
@@ -71,32 +71,34 @@ def replay(
 
 
 async def _replay(
-    location: Location, adjust: "Adjust | None", since: Moment | None, until: Moment | None, most: int
+    log: "Log",
+    location: Location,
+    adjust: "Adjust | None",
+    since: Moment | None,
+    until: Moment | None,
+    most: int,
 ) -> tuple[int, dict[str, "Tally"], list["Difference"]]:
-    from tqdm import tqdm
-
     from berth.bus.history import recorded_deciders
     from berth.bus.replay import Replay, Tally
     from berth.bus.span import span_of
 
     listed: list[Difference] = []
-    async with open_log(location) as log:
-        tallies = {name: Tally() for name in await recorded_deciders(log)}
-        if not tallies:
-            raise InputError(f"no decider has recorded anything in {location}")
-        span = await span_of(log)
-        since_ms, until_ms = (None if moment is None else moment.resolve(*span) for moment in (since, until))
-        with tqdm(unit=" records", unit_scale=True, delay=1, leave=False, disable=None) as bar:
-            again = Replay(
-                since_ms,
-                until_ms,
-                adjust,
-                on_step=lambda step: bar.update(len(step.inputs) + len(step.decisions)),
-            )
-            for name, tally in tallies.items():
-                async for difference in again.differences(log, name, tally):
-                    if len(listed) < most:
-                        listed.append(difference)
+    tallies = {name: Tally() for name in await recorded_deciders(log)}
+    if not tallies:
+        raise InputError(f"no decider has recorded anything in {location}")
+    span = await span_of(log)
+    since_ms, until_ms = (None if moment is None else moment.resolve(*span) for moment in (since, until))
+    with record_progress() as progress:
+        again = Replay(
+            since_ms,
+            until_ms,
+            adjust,
+            on_step=lambda step: progress(len(step.inputs) + len(step.decisions)),
+        )
+        for name, tally in tallies.items():
+            async for difference in again.differences(log, name, tally):
+                if len(listed) < most:
+                    listed.append(difference)
     if (since or until) and not any(tally.rounds for tally in tallies.values()):
         length = (span.last_ms - span.first_ms) / 1000
         raise InputError(f"no round falls in that window; the log covers {length:g} s")

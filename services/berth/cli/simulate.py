@@ -1,6 +1,5 @@
 """`berth simulate`."""
 
-import gc
 import json
 import math
 import sys
@@ -9,15 +8,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.files import (
-    files_argument,
-    keep_log_option,
-    load_files,
-    report_differences,
-    reschedule_option,
-    warn,
-)
+from berth.cli.asking import collect_rarely
+from berth.cli.files import files_argument, keep_log_option, load_files, reschedule_option
 from berth.cli.options import config_option, output_option
+from berth.cli.output import report_differences, warn
 
 if TYPE_CHECKING:
     from berth.simulation.run import Simulation
@@ -58,8 +52,7 @@ def simulate(
 
     if until is not None and not math.isfinite(1000 * until):
         raise click.BadParameter("must be a number of seconds", param_hint="--until")
-    # Nearly all that a run builds lives to its end, so frequent collections would only cost time.
-    gc.set_threshold(100_000)
+    collect_rarely()
     inputs, config = load_files(files, config_path, reschedule=reschedule, at_once=at_once)
     expectations = parse_expectations(inputs.expectations)
     with new_log(directory) as log:

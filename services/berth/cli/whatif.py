@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.asking import ask, echo_json
-from berth.cli.options import LogChoice, Moment, log_options, output_option, window_options
+from berth.cli.asking import ask
+from berth.cli.moments import Moment, window_options
+from berth.cli.options import LogChoice, directory_argument, log_options, output_option
+from berth.cli.output import echo_json
 from berth.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,7 +18,7 @@ MAX_COPIES = 20_000
 
 
 @click.command()
-@click.argument("directory", metavar="[DIR]", required=False)
+@directory_argument
 @log_options
 @click.option("--config", "config_path", metavar="FILE", help="Run with these keys changed.")
 @click.option("--add-nodes", multiple=True, metavar="FILE", help="Add the Node manifests in this file.")

@@ -1,12 +1,13 @@
 """`berth why`: explains one pod."""
 
-import os
 from functools import partial
 
 import click
 
-from berth.cli.asking import ask, at_option, echo_json
-from berth.cli.options import LogChoice, Moment, config_option, log_options, output_option
+from berth.cli.asking import ask
+from berth.cli.moments import Moment, at_option
+from berth.cli.options import LogChoice, config_option, log_options, output_option
+from berth.cli.output import echo_json, styled
 from berth.model.times import format_time
 
 _A_DAY_MS = 86_400_000
@@ -37,8 +38,7 @@ def why(pod: str, where: LogChoice, config_path: str | None, at: Moment | None, 
         echo_json(answer)
         return
     for index, (heading, lines) in enumerate(sections(answer, partial(_clock, answer.start_ms))):
-        shown = heading if os.environ.get("NO_COLOR") else click.style(heading, bold=True)
-        click.echo("\n" * bool(index) + "\n  ".join([shown, *lines]))
+        click.echo("\n" * bool(index) + "\n  ".join([styled(heading, bold=True), *lines]))
 
 
 def _clock(start_ms: int, seconds: float) -> str:

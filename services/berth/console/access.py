@@ -1,8 +1,6 @@
 """Who may read the console, and the headers that keep a browser from running anything but its page."""
 
 import hmac
-import ipaddress
-import ssl
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
@@ -10,6 +8,7 @@ from aiohttp.typedefs import Middleware
 
 from berth.hosting.context import Listen
 from berth.model.errors import InputError
+from berth.model.names import is_loopback
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; "
@@ -24,32 +23,12 @@ _HEADERS = {
 }
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower().removesuffix(".") == "localhost"
-
-
 def require_token_off_loopback(listen: Listen) -> None:
     if not listen.token and not is_loopback(listen.host):
         raise InputError(
             f"the console would be open to anyone who can reach {listen.host}: "
             "give it a token with --console-token-file or BERTH_CONSOLE_TOKEN"
         )
-
-
-def tls_context(listen: Listen) -> ssl.SSLContext | None:
-    if not listen.cert_file and not listen.key_file:
-        return None
-    if not (listen.cert_file and listen.key_file):
-        raise InputError("pass both --console-cert-file and --console-key-file")
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(listen.cert_file, listen.key_file, password="")
-    except OSError as error:
-        raise InputError(f"cannot load {listen.cert_file} and {listen.key_file}: {error.strerror}") from None
-    return context
 
 
 def refusal(status: int, message: str) -> web.Response:

@@ -5,13 +5,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from berth.bus.history import LATEST
-from berth.bus.log import Log
+from berth.bus.log import Log, Progress
 from berth.explain.answers import Choice, Explanation
 from berth.explain.queues import QueueUse, queue_uses
 from berth.explain.why import choose, explain
 from berth.explain.witness import Interest, Witness, matches
 from berth.explain.wording import counted, printable
-from berth.hindsight.playback import Playback, Progress, open_playback, scheduler_name
+from berth.hindsight.playback import Playback, open_playback, scheduler_name
 from berth.model.commands import Bind
 from berth.model.errors import InputError
 from berth.model.rounds import SHADOW

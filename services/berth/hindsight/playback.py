@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from berth.bus.cursor import Recorded, RoundCursor
 from berth.bus.history import LATEST, History, open_history
-from berth.bus.log import Log
+from berth.bus.log import Log, Progress
 from berth.bus.machine import Step
 from berth.bus.span import edge_round
 from berth.bus.topics import EVENTS, commands_topic
@@ -18,7 +18,6 @@ from berth.explain.witness import Witness
 from berth.model.errors import InputError
 from berth.model.rounds import DECIDERS, SCHEDULER, SHADOW
 
-Progress = Callable[[int], object]
 Build = Callable[[Config], Witness]
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from berth.autoscaler.templates import Template, copy_template
 from berth.bus.history import LATEST
 from berth.bus.local import LocalLog
-from berth.bus.log import Log
+from berth.bus.log import Log, Progress
 from berth.bus.span import Span
 from berth.config.settings import ANY_SCHEDULER, Config
 from berth.config.validation import config_warnings
@@ -19,7 +19,7 @@ from berth.explain.measures import Figures
 from berth.explain.survey import Survey
 from berth.explain.wording import printable
 from berth.explain.workload import Workload
-from berth.hindsight.playback import Progress, open_playback, scheduler_name
+from berth.hindsight.playback import open_playback, scheduler_name
 from berth.hindsight.reenactment import Reenactment, events_of, selects
 from berth.model.base import Map
 from berth.model.errors import InputError

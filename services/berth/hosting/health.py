@@ -7,7 +7,7 @@ from aiohttp import web
 
 from berth.hosting.context import Listen
 from berth.hosting.metrics import Metrics
-from berth.model.errors import InputError
+from berth.hosting.serving import serving
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -30,13 +30,5 @@ async def health_server(
     application.add_routes(
         [web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", figures)]
     )
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, listen.host, listen.port).start()
-        except OSError as error:
-            raise InputError(f"cannot serve health checks on {listen.host}:{listen.port}: {error}") from None
+    async with serving("the health server", application, listen, drain_seconds=1):
         yield
-    finally:
-        await runner.cleanup()

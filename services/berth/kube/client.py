@@ -16,13 +16,13 @@ from berth.kube.calls import NO_REPLY, NOT_SENT, Call, Reply
 from berth.kube.connections import Connections, NotConnectedError
 from berth.kube.credentials import Credentials
 from berth.model.errors import InputError, UnavailableError
+from berth.model.names import is_loopback
 
 REQUEST_SECONDS = 30
 _CONNECT_SECONDS = 10
 _REFRESH_SECONDS = 60
 _MIN_REFRESH_SECONDS = 2
 _MAX_RETRY_AFTER_SECONDS = 60
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _METHODS = {"get": "GET", "list": "GET", "create": "POST", "patch": "PATCH", "delete": "DELETE"}
 _TIMEOUT = aiohttp.ClientTimeout(total=REQUEST_SECONDS, connect=_CONNECT_SECONDS)
 _NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError, OSError)
@@ -165,7 +165,7 @@ def _cause(error: BaseException) -> str:
 def _environment_proxy(server: str) -> str | None:
     url = URL(server)
     proxy = urllib.request.getproxies().get(url.scheme)
-    if proxy is None or url.host in _LOOPBACK or urllib.request.proxy_bypass(url.host or ""):
+    if proxy is None or is_loopback(url.host or "") or urllib.request.proxy_bypass(url.host or ""):
         return None
     return proxy
 
@@ -176,7 +176,7 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
     credentials = Credentials(kubeconfig, context)
     await credentials.refresh()
     # Compressing a large list costs the server more than it saves on the same machine.
-    encoding = "identity" if URL(credentials.server).host in _LOOPBACK else "gzip"
+    encoding = "identity" if is_loopback(URL(credentials.server).host or "") else "gzip"
     async with aiohttp.ClientSession(
         # Callers bound their own concurrency, so that no request waits unseen for a connection.
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),
