@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from benchmarks.in_process import UNCAPPED, nodes, pod, spec
 from berth.bus.local import complete
-from berth.localstack.process import Process, free_port
+from berth.localstack.ports import free_port
+from berth.localstack.process import Process
 from berth.model.events import Event
 from berth.model.rounds import SCHEDULER
 from berth.simulation.run import Simulation, new_log

@@ -16,7 +16,8 @@ from benchmarks.harness.workloads import node, pod
 from berth.localstack.api import Api
 from berth.localstack.cluster import ControlPlane
 from berth.localstack.kafka import Kafka
-from berth.localstack.process import LOOPBACK, Process, free_port
+from berth.localstack.ports import LOOPBACK, free_port
+from berth.localstack.process import Process
 from berth.model.errors import BerthError, UnavailableError
 
 SERVICES = ("source", "scheduler", "sink", "autoscaler", "evictor")

@@ -14,7 +14,8 @@ from berth.config.settings import Config
 from berth.kube.decode.pods import decode_pod
 from berth.localstack.api import ApiError
 from berth.localstack.certificates import issue_certificate
-from berth.localstack.process import Process, free_port
+from berth.localstack.ports import free_port
+from berth.localstack.process import Process
 from berth.model import keys
 from berth.policy.applications import application_key
 from berth.policy.placeholders import placeholder_manifest, placeholder_name

@@ -4,7 +4,6 @@ import json
 
 from msgspec.structs import replace
 
-from berth.autoscaler.verdicts import scaling_story
 from berth.model.commands import (
     DRAIN_TAINT,
     Bind,
@@ -45,7 +44,7 @@ def test_a_refused_group_backs_off_for_longer_each_time():
         rig.answer(command, "Refused")
         assert rig.run() == []
         assert rig.autoscaler.next_deadline() == rig.now_ms + wait * 1000
-        assert "backing off" in rig.autoscaler.verdict("p").message
+        assert "backing off" in rig.verdict("p").message
         assert rig.run(wait - 1) == []
         (command,) = rig.run(1)
         assert command.size == 1
@@ -86,7 +85,7 @@ def test_nodes_that_someone_else_asked_for_are_upcoming_until_they_are_late():
     rig = Rig(CLUSTER_API)
     rig.see(deployment(1, template=decoded(node("t")), provision_seconds=50), pod("p"))
     assert rig.run() == []
-    assert rig.autoscaler.verdict("p").reason == "Upcoming"
+    assert rig.verdict("p").reason == "Upcoming"
     (command,) = rig.run(50)
     assert (command.size, command.reason) == (0, "ProvisionTimeout")
 
@@ -105,7 +104,7 @@ def test_a_group_with_nothing_to_copy_says_so():
     rig = Rig(CLUSTER_API)
     rig.see(deployment(0), pod("p"))
     assert rig.run() == []
-    assert "has no node to copy" in rig.autoscaler.verdict("p").message
+    assert "has no node to copy" in rig.verdict("p").message
 
 
 def test_a_node_that_joined_unready_is_upcoming_and_counted_once():
@@ -153,7 +152,11 @@ def test_a_gang_that_is_only_partly_reported_buys_nothing():
         rig.step("scheduler")
     assert rig.run(60, ["autoscaler"]) == []
     assert asked(rig.run()) == [("g", 5)]
-    story = scaling_story(rig.decisions, "a-w0", "a")
+    story = [
+        verdict
+        for verdict in rig.logged(ScaleVerdict)
+        if "a-w0" in verdict.uids or verdict.application == "a"
+    ]
     assert {"GangIncomplete", "Bought"} <= {verdict.reason for verdict in story}
 
 
@@ -172,8 +175,8 @@ def test_verdicts_name_each_cause_and_are_logged_only_on_change():
     ]
     rig.see(member("n1", "small"))
     rig.run(5)
-    assert rig.autoscaler.verdict("fits") is None
-    assert [verdict.reason for verdict in scaling_story(rig.decisions, "fits")] == ["Bought"]
+    assert rig.verdict("fits") is None
+    assert [verdict.reason for verdict in rig.logged(ScaleVerdict) if "fits" in verdict.uids] == ["Bought"]
 
 
 def draining(rig, *items):

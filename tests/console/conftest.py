@@ -5,7 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from berth.localstack.process import Process, free_port
+from berth.localstack.ports import free_port
+from berth.localstack.process import Process
 from tests.support.console import Console
 from tests.support.stack import wait_until
 

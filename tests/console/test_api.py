@@ -18,7 +18,8 @@ from berth.console.access import require_token_off_loopback
 from berth.hosting.context import Listen
 from berth.kube.decode.objects import decode_object
 from berth.localstack.certificates import issue_certificate
-from berth.localstack.process import Process, free_port
+from berth.localstack.ports import free_port
+from berth.localstack.process import Process
 from berth.model.errors import InputError
 from berth.model.events import seen_event
 from tests.support.console import Console

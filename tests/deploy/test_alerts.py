@@ -6,7 +6,8 @@ import pytest
 import urllib3
 import yaml
 
-from berth.localstack.process import LOOPBACK, Process, free_port
+from berth.localstack.ports import LOOPBACK, free_port
+from berth.localstack.process import Process
 from berth.localstack.tools import conda_tool
 from tests.support.chart import CHART
 from tests.support.stack import answers_ok

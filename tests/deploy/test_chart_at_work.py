@@ -13,7 +13,8 @@ import yaml
 from berth.localstack import annotations
 from berth.localstack.cluster import ControlPlane
 from berth.localstack.kafka import SASL_MECHANISM, Kafka, Security
-from berth.localstack.process import LOOPBACK, Process, free_port
+from berth.localstack.ports import LOOPBACK, free_port
+from berth.localstack.process import Process
 from tests.support.acls import allow
 from tests.support.chart import CHART, NAMESPACE, granted, of_kind, render
 from tests.support.stack import BERTH, answers_ok, node, pod, wait_until

@@ -9,7 +9,8 @@ import pytest
 
 from berth.localstack.api import Api
 from berth.localstack.kafka import KAFKA_VERSION, Kafka
-from berth.localstack.process import LOOPBACK, Process, accepts_connections, free_port
+from berth.localstack.ports import LOOPBACK, accepts_connections, free_port
+from berth.localstack.process import Process
 from tests.support.chart import tool
 from tests.support.stack import BERTH, REPOSITORY, pod, wait_until
 

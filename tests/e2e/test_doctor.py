@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from berth.cli.main import berth
 from berth.config.settings import Config
-from berth.localstack.process import free_port
+from berth.localstack.ports import free_port
 from tests.support.accounts import least_privilege
 from tests.support.mock_api import write_kubeconfig
 

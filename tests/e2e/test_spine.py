@@ -8,7 +8,7 @@ from aiokafka import AIOKafkaProducer
 
 from berth.bus.connect import Location, open_log
 from berth.bus.topics import DEAD_LETTERS
-from berth.localstack.process import free_port
+from berth.localstack.ports import free_port
 from tests.support.end_state import end_state_faults, faults_among
 from tests.support.stack import node, pod, wait_until
 

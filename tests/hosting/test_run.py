@@ -6,7 +6,7 @@ import urllib.request
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from berth.localstack.process import free_port
+from berth.localstack.ports import free_port
 from tests.support.manifests import node, pod, write_documents
 from tests.support.stack import wait_until
 

@@ -6,7 +6,8 @@ from berth.model import keys
 from berth.model.base import Map
 from berth.model.objects import Namespace
 from berth.model.pods import Pod
-from berth.policy.queues import RECOVERY_QUEUE, QueueSpec, queue_tree
+from berth.policy.queue_specs import QueueSpec
+from berth.policy.queues import RECOVERY_QUEUE, queue_tree
 from berth.policy.users import user_info_text
 
 QUEUES = """

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.harness.peer import kube_scheduler
 from berth.config.settings import Config
 from berth.kube.permissions import needed
-from berth.localstack.process import free_port
+from berth.localstack.ports import free_port
 from tests.support.accounts import least_privilege
 from tests.support.stack import node, pod, wait_until
 

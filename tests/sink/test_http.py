@@ -10,7 +10,7 @@ from aiohttp import web
 from berth.kube import client as client_module
 from berth.kube.calls import NO_REPLY, NOT_SENT, PODS, Call
 from berth.kube.client import connect
-from berth.localstack.process import free_port
+from berth.localstack.ports import free_port
 from berth.model.commands import Bind
 from berth.model.errors import InputError, UnavailableError
 from berth.sink.service import throttle

@@ -6,7 +6,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from berth.localstack.kafka import KAFKA_VERSION, SINGLE_NODE_PROPERTIES, commits
-from berth.localstack.process import LOOPBACK, START_SECONDS, free_port
+from berth.localstack.ports import LOOPBACK, free_port
+from berth.localstack.process import START_SECONDS
 from tests.support.stack import wait_until
 
 

@@ -10,6 +10,7 @@ from berth.config.validation import build_config
 from berth.kube.decode.objects import decode_object
 from berth.model.commands import Command, target_of
 from berth.model.events import Outcome, gone_event, seen_event
+from berth.model.scaling import ScaleVerdict
 from tests.support.manifests import node, pod
 
 HOST = "kubernetes.io/hostname"
@@ -128,6 +129,11 @@ class Rig:
     @property
     def autoscaler(self):
         return self.leaders["autoscaler"].decider
+
+    def verdict(self, uid):
+        """The autoscaler's latest word on a pod that is still waiting."""
+        held = (record for record in self.autoscaler.snapshot() if isinstance(record, ScaleVerdict))
+        return next((verdict for verdict in held if uid in verdict.uids), None)
 
     def publish(self, *events):
         self.store.append(EVENTS, events)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from berth.autoscaler.demand import Demand, is_waiting
 from berth.autoscaler.drains import Drains
-from berth.autoscaler.groups import Group, Roster
+from berth.autoscaler.groups import Group
+from berth.autoscaler.membership import Membership
 from berth.autoscaler.pace import Pace
 from berth.autoscaler.scale_up import ScaleUpPlan, plan_scale_up
 from berth.autoscaler.sizes import Sizes, size_timers
@@ -39,13 +40,13 @@ class Autoscaler(WorldDecider):
         self._pace = Pace()
         world.pods.observer = self._pod_changed
         # Caches. The timers are those after the last pass, and are read only while nothing has changed.
-        self._roster: Roster | None = None
+        self._membership: Membership | None = None
         self._timers: list[int] | None = None
 
     def configure(self, config: Config) -> None:
         super().configure(config)
         self._demand.recount()
-        self._roster = None
+        self._membership = None
         self._pace.note_change()
 
     def apply(self, record: Record) -> None:
@@ -65,13 +66,13 @@ class Autoscaler(WorldDecider):
         self._sizes.review(outbox, self._groups(now_ms))
         groups = self._groups(now_ms)
         self._drains.review(outbox, groups)
-        if self._current_roster().is_failing(groups):
+        if self._current_membership().is_failing(groups):
             self._halt(outbox)
             return
         if not self._demand.waiting or now_ms >= self._pace.gathering_until_ms(self._batch_ms):
             wanted = self._scale_up(outbox, groups)
             if settings is not None:
-                names, drains = self._current_roster().node_names, self._drains.by_node
+                names, drains = self._current_membership().node_names, self._drains.by_node
                 groups = self._groups(now_ms)
                 unneeded = find_unneeded(self.world, self._demand, settings, groups, drains, names, wanted)
                 self._drains.track(outbox, unneeded, "its pods no longer fit elsewhere")
@@ -91,12 +92,8 @@ class Autoscaler(WorldDecider):
 
     def scale_up_plan(self, now_ms: int) -> ScaleUpPlan:
         """What a pass would buy. It changes nothing."""
-        names = self._current_roster().node_names
+        names = self._current_membership().node_names
         return plan_scale_up(self.world, self._demand, self._verdicts, self._groups(now_ms), names, now_ms)
-
-    def verdict(self, uid: str) -> ScaleVerdict | None:
-        """The latest word on a pod that is still waiting."""
-        return self._verdicts.get(uid)
 
     def snapshot(self) -> Iterator[StateRecord]:
         yield from super().snapshot()
@@ -142,13 +139,13 @@ class Autoscaler(WorldDecider):
         if self._demand.waiting:
             yield self._pace.gathering_until_ms(self._batch_ms)
 
-    def _current_roster(self) -> Roster:
-        if self._roster is None:
-            self._roster = Roster(self.world)
-        return self._roster
+    def _current_membership(self) -> Membership:
+        if self._membership is None:
+            self._membership = Membership(self.world)
+        return self._membership
 
     def _groups(self, now_ms: int) -> list[Group]:
-        return self._current_roster().survey(self._sizes.states, self._drains.removing(), now_ms)
+        return self._current_membership().survey(self._sizes.states, self._drains.removing(), now_ms)
 
     def _scale_up(self, outbox: Outbox, groups: list[Group]) -> set[str]:
         """Returns the nodes that waiting pods are counted for."""
@@ -189,7 +186,7 @@ class Autoscaler(WorldDecider):
                 | ObjectGone(kind="Node" | "NodeGroup")
                 | ListEnded()
             ):
-                self._roster = None
+                self._membership = None
             case Round():
                 self._pace.note_scheduler(record)
             case Application():

@@ -1,8 +1,7 @@
-"""How many new nodes of one group the waiting pods would use, and which group to prefer."""
+"""How many new nodes of one group the waiting pods would use."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from fractions import Fraction
+from collections.abc import Iterator
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -12,7 +11,6 @@ from berth.autoscaler.daemons import add_copy
 from berth.autoscaler.groups import Group
 from berth.autoscaler.packing import Placement, Run, first_fit
 from berth.autoscaler.templates import Template
-from berth.model.quantities import CPU, MEMORY, is_extended
 from berth.state.world import World
 
 
@@ -79,33 +77,3 @@ class _Copies:
             added = min(max(1, batch), self._most - len(self.rows))
             rows = [add_copy(self._world, self._template, name) for name in islice(self._names, added)]
             self.rows = np.append(self.rows, rows)
-
-
-def choose(estimates: list[Estimate], expander: str) -> Estimate:
-    """The expander's choice. Ties go to the least waste, the fewest idle devices, the most pods, the name."""
-    prefer = _EXPANDERS[expander]
-    return min(
-        estimates, key=lambda e: (prefer(e), _waste(e), _idle_devices(e), -len(e.placements), e.group.name)
-    )
-
-
-def _unused(option: Estimate, resource: str) -> Fraction:
-    offered = option.template.node.allocatable.get(resource, 0) * len(option.nodes)
-    asked = sum(run.spec.requests.get(resource, 0) * pods for run, pods in option.taken)
-    return Fraction(offered - asked, offered) if offered else Fraction(0)
-
-
-def _waste(option: Estimate) -> Fraction:
-    return _unused(option, CPU) + _unused(option, MEMORY)
-
-
-def _idle_devices(option: Estimate) -> Fraction:
-    devices = filter(is_extended, option.template.node.allocatable)
-    return sum((_unused(option, resource) for resource in devices), Fraction(0))
-
-
-_EXPANDERS: dict[str, Callable[[Estimate], Fraction | int]] = {
-    "least-waste": _waste,
-    "most-pods": lambda option: -len(option.placements),
-    "priority": lambda option: -option.group.spec.priority,
-}

@@ -1,18 +1,12 @@
 """Node groups as they stand: the configuration, the provider's report and what has been asked for."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from berth.autoscaler.readiness import is_usable, without_startup_taints
-from berth.autoscaler.templates import configured_template
-from berth.model.nodes import NODE_GROUP_LABEL, Node
+from berth.autoscaler.readiness import is_usable
+from berth.model.nodes import Node
 from berth.model.objects import NodeGroup
-from berth.model.scaling import LOCAL, GroupState
-from berth.state.journal import Table
-from berth.state.world import World
-
-_UNREADY_TOLERATED = 3
-_UNREADY_PERCENT_TOLERATED = 45
+from berth.model.scaling import GroupState
 
 
 class GroupSpec(NamedTuple):
@@ -74,67 +68,3 @@ class Group(NamedTuple):
         if self.size >= self.spec.max_size:
             return f"is at its maximum of {self.spec.max_size}"
         return ""
-
-
-class Roster:
-    """Which groups there are and which nodes are in them. It holds until a node or a group changes."""
-
-    def __init__(self, world: World) -> None:
-        nodes = sorted(world.all(Node), key=lambda node: node.created_ms)
-        self.specs = sorted(_specs(world), key=lambda spec: spec.name)
-        self.node_names = sorted(node.name for node in nodes)
-        self._unready = [node.name for node in nodes if not node.ready]
-        self._members: dict[str, list[Node]] = {spec.name: [] for spec in self.specs}
-        listed = {name: spec.name for spec in self.specs if spec.report for name in spec.report.members}
-        for node in nodes:
-            label = node.labels.get(NODE_GROUP_LABEL, "")
-            if group := (label if label in self._members else listed.get(node.name)):
-                self._members[group].append(node)
-
-    def survey(self, states: Table[GroupState], removing: Collection[str], now_ms: int) -> list[Group]:
-        """In order of name."""
-        groups = []
-        for spec in self.specs:
-            state = states.get(spec.name) or GroupState(name=spec.name)
-            members = [node for node in self._members[spec.name] if node.name not in removing]
-            given_up_ms = now_ms - spec.provision_ms
-            if state.timed_out_ms is not None:
-                given_up_ms = max(given_up_ms, state.timed_out_ms)
-            template = spec.template or state.sample
-            young = [node for node in members if node.created_ms > given_up_ms]
-            started = {node.uid for node in young if is_usable(node, template)}.union(state.started)
-            starting = [node for node in young if node.uid not in started]
-            groups.append(
-                Group(spec, state, members, starting, tuple(n.uid for n in young if n.uid in started))
-            )
-        return groups
-
-    def is_failing(self, groups: list[Group]) -> bool:
-        """So many broken nodes point to a fault that neither buying nor removing nodes would mend."""
-        starting = {node.name for group in groups for node in group.starting}
-        broken = sum(name not in starting for name in self._unready)
-        tolerated = max(_UNREADY_TOLERATED, len(self.node_names) * _UNREADY_PERCENT_TOLERATED // 100)
-        return broken > tolerated
-
-
-def _specs(world: World) -> Iterator[GroupSpec]:
-    settings = world.config.autoscaler
-    default_ms = round(settings.max_provision_seconds * 1000)
-    for group in world.config.node_groups:
-        priority = settings.priorities.get(group.name, group.priority)
-        template = without_startup_taints(configured_template(group).node)
-        report = world.get(NodeGroup, group.name)
-        yield GroupSpec(group.name, LOCAL, group.min, group.max, priority, default_ms, template, report)
-    configured = {group.name for group in world.config.node_groups}
-    for found in world.all(NodeGroup) if settings.cluster_api else ():
-        if found.provider != LOCAL and found.name not in configured:
-            yield GroupSpec(
-                found.name,
-                found.provider,
-                found.min_size,
-                found.max_size,
-                settings.priorities.get(found.name, 0),
-                found.provision_seconds * 1000 or default_ms,
-                found.template and without_startup_taints(found.template),
-                found,
-            )

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 import numpy as np
 
 from berth.autoscaler.daemons import add_copy, per_node_pods, role_of, with_daemons
-from berth.autoscaler.estimator import Estimate, choose, copy_name, estimate
+from berth.autoscaler.estimator import Estimate, copy_name, estimate
+from berth.autoscaler.expanders import choose
 from berth.autoscaler.groups import Group
 from berth.autoscaler.packing import Placement, Run, rows_of, runs_of, settle
 from berth.autoscaler.readiness import once_started

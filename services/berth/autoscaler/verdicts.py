@@ -6,7 +6,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth.model.pods import Pod
-from berth.model.records import Decision
 from berth.model.scaling import BOUGHT, UPCOMING, ScaleVerdict
 from berth.policy.applications import application_key
 from berth.policy.ownership import is_placeholder
@@ -57,16 +56,6 @@ class Verdicts:
                         application=application,
                     )
                 )
-
-
-def scaling_story(decisions: Iterable[Decision], uid: str, application: str = "") -> list[ScaleVerdict]:
-    """The autoscaler's verdicts on a pod, and on the placeholders of the application with that key."""
-    return [
-        decision
-        for decision in decisions
-        if isinstance(decision, ScaleVerdict)
-        and (uid in decision.uids or (application and decision.application == application))
-    ]
 
 
 def _is_news(finding: Finding, last: ScaleVerdict | None) -> bool:

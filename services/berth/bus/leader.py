@@ -8,13 +8,12 @@ from collections.abc import Coroutine, Sequence
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
-import msgspec
-
 from berth import __version__
 from berth.bus import snapshots
-from berth.bus.cursor import Cursor, RoundCursor
+from berth.bus.cursor import Cursor
 from berth.bus.history import LATEST, History, find_start
 from berth.bus.inputs import Inputs
+from berth.bus.joining import begin_from_scheduler, has_no_past
 from berth.bus.log import Committer, Log, missing
 from berth.bus.machine import Build, Checkpoint, Machine, Setup, Step, make_decider
 from berth.bus.records import Barrier, Logged
@@ -22,7 +21,6 @@ from berth.bus.topics import DEAD_LETTERS, EVENTS, commands_topic, snapshots_top
 from berth.config.settings import Config
 from berth.model.records import StateRecord
 from berth.model.rounds import SCHEDULER, Round
-from berth.model.state import Progress
 from berth.state.protocol import Decider
 
 ROUND_LIMIT = 2000
@@ -82,7 +80,8 @@ class Leader:
     async def follow(self) -> bool:
         """As a standby, folds the next round if there is one. It writes nothing."""
         if self._history is None:
-            if await self._has_no_past((await self._log.bounds(commands_topic(self.name))).end):
+            end = (await self._log.bounds(commands_topic(self.name))).end
+            if await has_no_past(self._log, self.name, end):
                 return False
             self._history = await self._open(await find_start(self._log, self.name, LATEST))
         step = await self._history.arrived()
@@ -135,49 +134,12 @@ class Leader:
         self._count(step)
 
     async def _starting_point(self, committer: Committer, end: int) -> Checkpoint | None:
-        if self.name != SCHEDULER and await self._has_no_past(end):
-            world = await self._scheduler_snapshot()
-            if world is not None:
-                return await self._begin_with(committer, world)
+        if self.name != SCHEDULER and await has_no_past(self._log, self.name, end):
+            self.machine.configure(self._setup)
+            follows = self.decider.follows_scheduler
+            if start := await begin_from_scheduler(self._log, committer, self.name, self._setup, follows):
+                return start
         return await find_start(self._log, self.name, LATEST)
-
-    async def _has_no_past(self, end: int) -> bool:
-        if await snapshots.list_snapshots(self._log, self.name):
-            return False
-        rounds = RoundCursor(
-            self._log, self.name, (await self._log.bounds(commands_topic(self.name))).start, None
-        )
-        try:
-            return await rounds.next_before(end) is None
-        finally:
-            await rounds.cursor.aclose()
-
-    async def _scheduler_snapshot(self) -> Checkpoint | None:
-        listed = await snapshots.list_snapshots(self._log, SCHEDULER)
-        return await find_start(self._log, SCHEDULER, LATEST) if listed else None
-
-    async def _begin_with(self, committer: Committer, world: Checkpoint) -> Checkpoint:
-        """A decider switched on later takes the scheduler's state, and logs it as its own beginning."""
-        self.machine.configure(self._setup)
-        offset = (await self._log.bounds(commands_topic(self.name))).start
-        round = Round(
-            service=self.name,
-            # Above any round that a trim has made it forget, so that no command's id is used twice.
-            number=offset,
-            now_ms=world.manifest.round.now_ms,
-            events_offset=world.manifest.round.events_offset,
-            scheduler_offset=world.manifest.commands_offset if self.decider.follows_scheduler else 0,
-            version=__version__,
-        )
-        records = [
-            msgspec.structs.replace(record, round=round.number) if isinstance(record, Progress) else record
-            for record in world.records
-        ]
-        manifest = await snapshots.write_chunks(
-            self._log, self.name, records, round, self._setup.record, offset
-        )
-        await committer.commit({snapshots_topic(self.name): [manifest]})
-        return Checkpoint(manifest, records)
 
     def next_deadline(self) -> int | None:
         """When a round is due even without input."""

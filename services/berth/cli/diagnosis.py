@@ -182,7 +182,7 @@ async def _allowed(client: Client, need: Permission, verb: str) -> bool:
     reply = await client.send(Call("create", _REVIEWS, body={"spec": spec}))
     if not reply.ok:
         raise UnavailableError(f"the API server does not say what this account may do: {reply.message}")
-    return bool(dig(reply.failure, "status", "allowed"))
+    return bool(dig(reply.fields, "status", "allowed"))
 
 
 def _describe(need: Permission, verb: str) -> str:

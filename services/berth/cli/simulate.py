@@ -46,6 +46,7 @@ def simulate(
       kubectl get nodes,pods,ns,pdb,pvc,pv,sc,csinodes -A -o json | berth simulate -
     """
     from berth.simulation.chronicle import timeline
+    from berth.simulation.cluster import SimulatedCluster
     from berth.simulation.expectations import differences, parse_expectations
     from berth.simulation.run import Simulation, new_log
     from berth.simulation.summary import summary
@@ -57,7 +58,11 @@ def simulate(
     expectations = parse_expectations(inputs.expectations)
     with new_log(directory) as log:
         simulation = Simulation(
-            config, inputs.events, inputs.start_ms, log=log, budget_rules=inputs.budget_rules
+            config,
+            inputs.events,
+            inputs.start_ms,
+            log=log,
+            cluster=SimulatedCluster(config, inputs.budget_rules),
         )
         until_ms = None if until is None else inputs.start_ms + round(1000 * until)
         last_ms = inputs.events[-1].at_ms if inputs.events else inputs.start_ms

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from berth.config.values import near_miss, with_cpu
+from berth.config.hints import near_miss
+from berth.config.values import with_cpu
 from berth.model.base import Map
 from berth.model.errors import InputError, located
 from berth.model.quantities import parse_resources

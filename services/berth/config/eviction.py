@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
 
+from berth.config.hints import choices_hint
 from berth.config.settings import Eviction, Quantity
-from berth.config.values import choices_hint, parse_duration
+from berth.config.values import parse_duration
 from berth.model.base import Frozen, Map
 from berth.model.errors import InputError, located
 from berth.model.quantities import parse_quantity

@@ -3,7 +3,8 @@
 import re
 
 from berth.config.blocks import Block
-from berth.config.values import choices_hint, parse_pattern
+from berth.config.hints import choices_hint
+from berth.config.values import parse_pattern
 from berth.model.base import Frozen
 from berth.model.errors import located
 

@@ -2,14 +2,13 @@
 
 import codecs
 import json
-import math
 import re
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from berth.config.yaml_values import MAX_NESTING, yaml_values
+from berth.config.json_values import json_values
+from berth.config.yaml_values import yaml_values
 from berth.model.base import Frozen
 from berth.model.errors import InputError
 
@@ -23,10 +22,8 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_BLANK = re.compile(r"\s*")
 _JSON_START = re.compile(r'\s*(\[|\{\s*["}])')
 _YAML_SEPARATOR = re.compile(r"^---", re.MULTILINE)
-_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 class Document(Frozen, frozen=True):
@@ -86,95 +83,19 @@ def _encoding(data: bytes) -> str:
 def parse_documents(text: str, source: str) -> Iterator[Document]:
     """Each document that is not empty. Keys are always strings, and timestamps stay as written."""
     if not _JSON_START.match(text):
-        return _yaml_documents(text, source)
+        return _documents(yaml_values(text, source), source)
     try:
-        return iter(list(_json_documents(text, source)))
+        return iter(list(_documents(json_values(text, source), source)))
     except json.JSONDecodeError as error:
         fault = InputError(f"{source}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}")
     # What begins like JSON may be YAML in flow style, or JSON with comments or trailing commas.
     try:
-        return iter(list(_yaml_documents(text, source)))
+        return iter(list(_documents(yaml_values(text, source), source)))
     except InputError:
         if _YAML_SEPARATOR.search(text):
             raise
         raise fault from None
 
 
-def _yaml_documents(text: str, source: str) -> Iterator[Document]:
-    return (Document(value, source, line) for value, line in yaml_values(text, source) if value is not None)
-
-
-class _DuplicateKeyError(Exception):
-    pass
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        seen = iter(mapping)
-        raise _DuplicateKeyError(next(key for key, _ in pairs if key != next(seen, None)))
-    return mapping
-
-
-def _finite(text: str) -> float | str:
-    return float(text) if math.isfinite(float(text)) else text
-
-
-_JSON = json.JSONDecoder(object_pairs_hook=_unique, parse_float=_finite, parse_constant=str)
-
-
-def _json_documents(text: str, source: str) -> Iterator[Document]:
-    """JSON values one after another, as `kubectl get -w` prints them."""
-    line, counted, end = 1, 0, 0
-    while (blank := _BLANK.match(text, end)) and (start := blank.end()) < len(text):
-        line, counted = line + text.count("\n", counted, start), start
-        value, end = _json_value(text, start, source, line)
-        if value is not None:
-            yield Document(value, source, line)
-
-
-def _json_value(text: str, start: int, source: str, line: int) -> tuple[Any, int]:
-    too_deep = f"{source}:{line}: nested more than {MAX_NESTING} levels deep"
-    try:
-        value, end = _JSON.raw_decode(text, start)
-        if _SURROGATE_ESCAPE.search(text, start, end):
-            json.dumps(value, ensure_ascii=False).encode()
-    except _DuplicateKeyError as error:
-        raise _located(error.args[0], "\n" * (line - 1) + text[start:], source, line) from None
-    except RecursionError:
-        raise InputError(too_deep) from None
-    except UnicodeError:
-        raise InputError(f"{source}:{line}: a \\u escape is half of a surrogate pair") from None
-    except json.JSONDecodeError:
-        raise
-    except ValueError:
-        raise InputError(
-            f"{source}:{line}: a number has over {sys.get_int_max_str_digits()} digits"
-        ) from None
-    if _nesting(value) > MAX_NESTING:
-        raise InputError(too_deep)
-    return value, end
-
-
-def _located(key: str, text: str, source: str, line: int) -> InputError:
-    """The JSON parser gives no position for a duplicate key, so the YAML parser is asked."""
-    complaint = f"duplicate key {key!r:.60}"
-    try:
-        next(yaml_values(text, source))
-    except InputError as error:
-        if str(error).endswith(complaint):
-            return error
-    return InputError(f"{source}:{line}: {complaint}")
-
-
-def _nesting(value: Any) -> int:
-    depth, level = -1, [[value]]
-    while level:
-        depth += 1
-        level = [
-            item
-            for container in level
-            for item in (container.values() if isinstance(container, dict) else container)
-            if type(item) in (dict, list)
-        ]
-    return depth
+def _documents(values: Iterator[tuple[Any, int]], source: str) -> Iterator[Document]:
+    return (Document(value, source, line) for value, line in values if value is not None)

@@ -9,9 +9,10 @@ import msgspec
 from msgspec import inspect
 
 from berth.config.eviction import thresholds
+from berth.config.hints import choices_hint, near_miss
 from berth.config.queues import parse_queues
 from berth.config.settings import ANY_SCHEDULER, Config, NodeGroupSettings
-from berth.config.values import choices_hint, near_miss, parse_patterns
+from berth.config.values import parse_patterns
 from berth.kube.decode.nodes import decode_node
 from berth.model.errors import InputError, located
 from berth.model.names import is_label_value

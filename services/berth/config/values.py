@@ -1,9 +1,8 @@
 """Values that the configuration shares with Go programs: durations, regular expressions and vcore."""
 
-import difflib
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
 from math import ceil
@@ -34,19 +33,6 @@ _GO_SYNTAX = {
     "[:xdigit:]": "0-9a-fA-F",
     r"\z": r"\Z",
 }
-
-
-def near_miss(word: str, known: Iterable[str], cutoff: float = 0.7) -> str:
-    """The known word that was probably meant, or nothing."""
-    spelling = {candidate.lower(): candidate for candidate in known}
-    matches = difflib.get_close_matches(word.lower()[:100], spelling, 1, cutoff)
-    return spelling[matches[0]] if matches else ""
-
-
-def choices_hint(word: str, known: Iterable[str]) -> str:
-    known = tuple(known)
-    meant = near_miss(word, known)
-    return f"did you mean {meant}?" if meant else f"choose from {', '.join(known)}"
 
 
 def parse_duration(value: object) -> int:

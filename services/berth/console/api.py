@@ -9,7 +9,8 @@ from aiohttp import web
 
 from berth.console.access import add_headers, guard, refusal
 from berth.console.lookout import Lookout
-from berth.explain.overview import node_detail, overview, recent_acts, search
+from berth.explain.activity import recent_acts
+from berth.explain.overview import node_detail, overview, search
 from berth.explain.queues import queue_uses
 from berth.hindsight.inquiry import UnknownPodError
 from berth.model.errors import BerthError, InputError

@@ -1,22 +1,19 @@
 """The whole cluster at a glance, as the console shows it."""
 
-import re
 from collections.abc import Hashable, Iterable
 from heapq import nsmallest
-from itertools import islice
 
 from berth.explain import standing as stands
 from berth.explain.answers import Answer, GangStatus
 from berth.explain.gangs import gang_status
 from berth.explain.queues import QueueUse, queue_uses
-from berth.explain.witness import Action, Witness
-from berth.model.commands import Evict, FailPod, ScaleGroup, TaintNode
 from berth.model.nodes import Node
 from berth.model.pods import Pod
 from berth.model.quantities import CPU, MEMORY, PODS, in_usual_order
 from berth.model.state import PodState
 from berth.placement.hosts import Host
 from berth.placement.rules.taints import HARD_EFFECTS
+from berth.placement.verdicts import causes_in
 from berth.policy.applications import reserves_room
 from berth.policy.ownership import is_ignored
 from berth.scheduler.roster import Roster
@@ -25,7 +22,6 @@ from berth.state.world import World
 _MOST_RESOURCES = 8
 _MOST_ROWS = 50
 _PODS_PER_REASON = 3
-_NUMBER = re.compile(r"\d+")
 
 
 class Fullness(Answer, frozen=True):
@@ -54,15 +50,6 @@ class Reason(Answer, frozen=True):
     message: str
     count: int
     pods: list[PodLink]
-
-
-class Act(Answer, frozen=True):
-    at: float
-    type: str
-    title: str
-    message: str
-    uid: str
-    failure: str
 
 
 class Overview(Answer, frozen=True):
@@ -102,17 +89,6 @@ def overview(roster: Roster, now_ms: int) -> Overview:
         gangs=[status for key in keys if (status := gang_status(roster, roster.apps[key], now_ms))],
         gang_count=len(roster.gangs),
     )
-
-
-def recent_acts(witness: Witness, start_ms: int, at_ms: int) -> list[Act]:
-    """Scaling, evictions and failed pods, latest first."""
-    acts = []
-    for action in islice((a for a in reversed(witness.actions) if a.at_ms <= at_ms), _MOST_ROWS):
-        outcome = witness.failures.get(getattr(action, "id", ""))
-        failure = outcome.message or outcome.reason if outcome and outcome.at_ms <= at_ms else ""
-        uid = "" if isinstance(action, ScaleGroup | TaintNode) else action.uid
-        acts.append(Act((action.at_ms - start_ms) / 1000, *_headline(action), action.message, uid, failure))
-    return sorted(acts, key=lambda act: -act.at)
 
 
 def node_detail(world: World, name: str) -> NodeDetail | None:
@@ -168,29 +144,18 @@ def _reasons(roster: Roster, waiting: list[PodState], now_ms: int) -> list[Reaso
         scope = app if app and (app.gang or app.queue) else (app is None and is_ignored(pod))
         told = (state.reported_reason, state.reported_message, state.held_node, state.retry_ms)
         alike.setdefault((scope, pod.spec, told, bool(app and pod.uid in app.members)), []).append(state)
-    groups: dict[tuple[str, str], tuple[str, list[PodState]]] = {}
+    groups: dict[tuple[str, Hashable], tuple[str, list[PodState]]] = {}
     for states in alike.values():
         kind, message = stands.standing(roster, states[0], now_ms)
         if kind == stands.HELD:
             message = "Room is held, and other pods are leaving it."
-        shape = _NUMBER.sub("", message) if kind in (stands.NO_NODE, stands.NEW) else message
+        shape = causes_in(message) if kind in (stands.NO_NODE, stands.NEW) else message
         groups.setdefault((kind, shape), (message, []))[1].extend(states)
     reasons = [
         Reason(kind, message, len(states), [PodLink(s.pod.key, s.pod.uid) for s in states[:_PODS_PER_REASON]])
         for (kind, _), (message, states) in groups.items()
     ]
     return nsmallest(_MOST_ROWS, reasons, key=lambda reason: (-reason.count, reason.message))
-
-
-def _headline(action: Action) -> tuple[str, str]:
-    match action:
-        case ScaleGroup():
-            return action.reason, f"{action.group} to {action.size}"
-        case TaintNode():
-            return "Drain" if action.tainted else "DrainUndone", action.node
-        case Evict():
-            return action.reason, action.pod_key
-    return "Failed" if isinstance(action, FailPod) else "Advice", action.pod_key
 
 
 def _remark(state: PodState) -> str:

@@ -33,7 +33,7 @@ def queue_uses(roster: Roster) -> list[QueueUse]:
             continue
         waiting = [pods[uid] for uid in app.unplaced if not pods[uid].leaving]
         # Room that is held counts as used already.
-        demand = demand_of(state.pod.spec.requests for state in waiting if not state.held_node)
+        demand = demand_of(state for state in waiting if not state.held_node)
         for above in app.queue.lineage:
             add_to(demands[above.spec.path], demand)
             counts[above.spec.path] += len(waiting)

@@ -162,7 +162,7 @@ def _quota_notes(app: App, state: PodState) -> Iterator[str]:
     """What each limit would have to be for the pod to start now."""
     if app.queue is None or state.held_node:
         return
-    demand = demand_of([state.pod.spec.requests])
+    demand = demand_of([state])
     for queue in app.queue.lineage:
         path, most_running = queue.spec.path, queue.spec.max_applications
         for resource, most in queue.spec.max.items():

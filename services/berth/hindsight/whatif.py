@@ -106,9 +106,7 @@ def _simulation(
     if clash := next((node.name for node in added if node.name in nodes), None):
         raise InputError(f"the log already has a node {clash}; give the new one another name")
     events = chain((NodeSeen(at_ms=start_ms, node=node) for node in added), events_of(workload, end_ms))
-    simulation = Simulation(config, events, start_ms)
-    simulation.cluster = Reenactment(config, workload.lives, removed)
-    return simulation
+    return Simulation(config, events, start_ms, cluster=Reenactment(config, workload.lives, removed))
 
 
 def _copies(nodes: dict[str, Node], copies: Sequence[tuple[str, int]]) -> Iterator[Node]:

@@ -99,11 +99,11 @@ class Reply(Frozen, frozen=True):
     @property
     def absent(self) -> bool:
         """Whether the API server itself, and not a proxy before it, says that there is no such object."""
-        return self.status == 404 and self.failure.get("reason") == "NotFound"
+        return self.status == 404 and self.fields.get("reason") == "NotFound"
 
     @property
-    def failure(self) -> Json:
-        """The Status object of a refusal, or nothing if the body is not one."""
+    def fields(self) -> Json:
+        """The body, which for a refusal is a Status, or nothing if it is not a JSON object."""
         try:
             return self.json()
         except ValueError:
@@ -111,7 +111,7 @@ class Reply(Frozen, frozen=True):
 
     @property
     def message(self) -> str:
-        text = str(self.failure.get("message") or self.body.decode(errors="replace")).strip()[:_MAX_MESSAGE]
+        text = str(self.fields.get("message") or self.body.decode(errors="replace")).strip()[:_MAX_MESSAGE]
         return f"HTTP {self.status}: {text}" if self.status > 0 else text
 
     def json(self) -> Json:

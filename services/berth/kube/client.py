@@ -100,7 +100,7 @@ class Client:
             raise UnavailableError(f"the API server at {self.server} rejects the credentials (HTTP 401)")
         if not reply.ok:
             raise UnavailableError(f"cannot reach the API server at {self.server}: {reply.message}")
-        return str(reply.failure.get("gitVersion", "unknown"))
+        return str(reply.fields.get("gitVersion", "unknown"))
 
     async def keep_credentials_fresh(self) -> None:
         while True:

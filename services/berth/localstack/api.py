@@ -12,11 +12,10 @@ from urllib.parse import urlencode
 
 import urllib3
 
+from berth.kube.calls import MERGE_PATCH, Json
 from berth.localstack.certificates import write_secret
 from berth.model.errors import UnavailableError
 
-Object = dict[str, Any]
-MERGE_PATCH = "application/merge-patch+json"
 _TOKEN_SECONDS = 24 * 3600
 
 
@@ -88,36 +87,36 @@ class Api:
         scope = f"/namespaces/{namespace}" if namespaced and namespace else ""
         return f"{root}{scope}/{plural}/{name}".rstrip("/")
 
-    def create(self, manifest: Object) -> Object:
+    def create(self, manifest: Json) -> Json:
         namespace = manifest["metadata"].get("namespace", "default")
-        created: Object = self.request("POST", self.path(manifest["kind"], "", namespace), manifest)
+        created: Json = self.request("POST", self.path(manifest["kind"], "", namespace), manifest)
         return created
 
-    def create_all(self, manifests: Iterable[Object], workers: int = 8) -> builtins.list[Object]:
+    def create_all(self, manifests: Iterable[Json], workers: int = 8) -> builtins.list[Json]:
         with ThreadPoolExecutor(workers) as pool:
             return list(pool.map(self.create, manifests))
 
-    def ensure(self, manifest: Object) -> None:
+    def ensure(self, manifest: Json) -> None:
         try:
             self.create(manifest)
         except ApiError as error:
             if error.status != 409:
                 raise
 
-    def get(self, kind: str, name: str, namespace: str = "default") -> Object | None:
+    def get(self, kind: str, name: str, namespace: str = "default") -> Json | None:
         return self._unless_missing("GET", self.path(kind, name, namespace))
 
     def list(
         self, kind: str, namespace: str | None = None, labels: str = "", fields: str = ""
-    ) -> builtins.list[Object]:
+    ) -> builtins.list[Json]:
         query = urlencode({"labelSelector": labels, "fieldSelector": fields})
         return self.request("GET", f"{self.path(kind, '', namespace)}?{query}")["items"] or []
 
     def patch(
-        self, kind: str, name: str, patch: Object, namespace: str = "default", subresource: str = ""
-    ) -> Object:
+        self, kind: str, name: str, patch: Json, namespace: str = "default", subresource: str = ""
+    ) -> Json:
         path = f"{self.path(kind, name, namespace)}/{subresource}".rstrip("/")
-        patched: Object = self.request("PATCH", path, patch, MERGE_PATCH)
+        patched: Json = self.request("PATCH", path, patch, MERGE_PATCH)
         return patched
 
     def delete(self, kind: str, name: str, namespace: str = "default", grace: int | None = 0) -> bool:
@@ -129,9 +128,9 @@ class Api:
         answer = self.request("POST", self.path("ServiceAccount", name, namespace) + "/token", request)
         return write_kubeconfig(path, self.url, self.authority, answer["status"]["token"])
 
-    def _unless_missing(self, method: str, path: str, body: object = None) -> Object | None:
+    def _unless_missing(self, method: str, path: str, body: object = None) -> Json | None:
         try:
-            answer: Object = self.request(method, path, body)
+            answer: Json = self.request(method, path, body)
         except ApiError as error:
             if error.status != 404:
                 raise

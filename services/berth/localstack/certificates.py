@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 
-from berth.localstack.process import LOOPBACK
+from berth.localstack.ports import LOOPBACK
 
 _AUTHORITY = "berth-local-ca"
 _SIGNS_CERTIFICATES = x509.KeyUsage(

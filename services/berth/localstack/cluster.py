@@ -10,7 +10,8 @@ from berth.kube import local_groups
 from berth.localstack.api import Api, write_kubeconfig
 from berth.localstack.certificates import issue_certificate, write_secret, write_signing_key
 from berth.localstack.kubelets import READY_LINE
-from berth.localstack.process import LOOPBACK, Process, accepts_connections, free_port
+from berth.localstack.ports import LOOPBACK, accepts_connections, free_port
+from berth.localstack.process import Process
 from berth.localstack.tools import conda_tool
 
 

@@ -14,8 +14,10 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError
 
+from berth.localstack.blocking import run_coroutine
 from berth.localstack.certificates import issue_certificate, write_secret
-from berth.localstack.process import LOOPBACK, Process, accepts_connections, free_port, run_coroutine
+from berth.localstack.ports import LOOPBACK, accepts_connections, free_port
+from berth.localstack.process import Process
 from berth.localstack.tools import java, maven_classpath
 
 KAFKA_VERSION = "4.1.1"

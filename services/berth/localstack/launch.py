@@ -17,7 +17,8 @@ from berth.config.settings import Config
 from berth.localstack import record
 from berth.localstack.cluster import ControlPlane
 from berth.localstack.kafka import Kafka
-from berth.localstack.process import LOOPBACK, Process, free_port
+from berth.localstack.ports import LOOPBACK, free_port
+from berth.localstack.process import Process
 from berth.localstack.templates import starter_nodes
 from berth.localstack.tools import conda_tool
 from berth.model.errors import InputError

@@ -1,64 +1,17 @@
 """Child processes with a log file, and the waiting that goes with starting them."""
 
-import asyncio
 import os
-import random
 import signal
-import socket
 import subprocess
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self
 
 from berth.model.errors import UnavailableError
 
-T = TypeVar("T")
-
-LOOPBACK = "127.0.0.1"
 START_SECONDS = 240
 STOP_SECONDS = 20
-# Below the range that systems use for outgoing connections, so that none takes a port during a restart.
-_PORTS = range(15000, 32000)
-_handed_out: set[int] = set()
-
-
-def free_port() -> int:
-    for port in random.SystemRandom().sample(_PORTS, 1000):
-        if port in _handed_out:
-            continue
-        with socket.socket() as probe:
-            try:
-                probe.bind((LOOPBACK, port))
-            except OSError:
-                continue
-        _handed_out.add(port)
-        return port
-    raise UnavailableError(f"no free port between {_PORTS.start} and {_PORTS.stop}")
-
-
-def accepts_connections(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((LOOPBACK, port)) == 0
-
-
-def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Runs it on a loop of its own, so that the caller may be inside another."""
-    if not _inside_loop():
-        # Staying on this thread lets Ctrl-C end a long download.
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            return runner.run(coroutine)
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, coroutine).result()
-
-
-def _inside_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 class Process:

@@ -14,7 +14,7 @@ import platformdirs
 from filelock import FileLock
 from tqdm import tqdm
 
-from berth.localstack.process import run_coroutine
+from berth.localstack.blocking import run_coroutine
 from berth.model.errors import UnavailableError
 
 KUBERNETES_VERSION = "1.34.3"

@@ -1,6 +1,7 @@
 """Facts about the cluster: the records of the events topic."""
 
 from berth.model.base import Frozen
+from berth.model.commands import Command, target_of
 from berth.model.nodes import Node
 from berth.model.objects import KINDS, Object
 from berth.model.pods import Pod
@@ -123,6 +124,8 @@ Event = (
     | CommandDeferred
 )
 
+SINK_PRODUCER = "sink"
+
 GONE = "Gone"
 BOUND_ELSEWHERE = "BoundElsewhere"
 BUDGET_REFUSED = "BudgetRefused"
@@ -151,4 +154,19 @@ def gone_event(item: Pod | Node | Object, at_ms: int = 0, producer: str = "", ep
         uid=item.uid,
         name=item.name,
         namespace=getattr(item, "namespace", ""),
+    )
+
+
+def outcome_of(command: Command, at_ms: int, reason: str = "", message: str = "", node: str = "") -> Outcome:
+    """A reason makes it a failure."""
+    return Outcome(
+        at_ms=at_ms,
+        producer=SINK_PRODUCER,
+        command_id=command.id,
+        command_type=type(command).__name__,
+        applied=not reason,
+        target=target_of(command),
+        reason=reason,
+        message=message,
+        node=node,
     )

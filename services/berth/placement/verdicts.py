@@ -1,11 +1,15 @@
 """A fit's rejections as kube-scheduler reports them: each node under the first rule that it fails."""
 
+import re
+
 import numpy as np
 
 from berth.placement.columns import Mask
 from berth.placement.fit import Fit
 from berth.placement.nodes import NodeTable
 from berth.placement.rules.refusals import refusal
+
+_WORD = re.compile(r"[^\W\d][\w/-]*")
 
 
 def first_reasons(fit: Fit, nodes: NodeTable) -> dict[str, Mask]:
@@ -42,3 +46,8 @@ def summary(fit: Fit, nodes: NodeTable) -> str:
         for reason, mask in first_reasons(fit, nodes).items()
     ]
     return f"{opening}: {', '.join(sorted(parts))}."
+
+
+def causes_in(message: str) -> frozenset[str]:
+    """Equal for messages that differ only in their counts and the order of their parts."""
+    return frozenset(_WORD.findall(message))

@@ -19,19 +19,9 @@ from berth.model import keys
 from berth.model.base import Frozen
 from berth.model.objects import Namespace
 from berth.model.pods import Pod
-from berth.policy.applications import allows_preemption, requested_queue
+from berth.policy.applications import requested_queue
 from berth.policy.queue_specs import QueueSpec, heritable, spec_of, unreadable_limit, with_namespace_limits
 from berth.policy.users import user_of
-
-__all__ = [
-    "RECOVERY_QUEUE",
-    "Placement",
-    "QueueSpec",
-    "QueueTree",
-    "allows_preemption",
-    "ancestors",
-    "queue_tree",
-]
 
 # Holds applications that were found running and that no rule places. It has no limits.
 RECOVERY_QUEUE = "root.@recovery@"

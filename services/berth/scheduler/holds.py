@@ -1,12 +1,14 @@
-"""Whether room held for pods will really be theirs once the pods that are leaving have left."""
+"""Room held for pods while others leave it, and whether it will really be theirs."""
 
+from berth.model.commands import UNSCHEDULABLE, Unschedulable
 from berth.model.state import PodState
 from berth.scheduler.ledger import Amounts, Queue, add_to, demand_of
 from berth.scheduler.roster import App, Roster
+from berth.state.decider import Outbox
 
 
 def holds_are_sound(roster: Roster, app: App, nominees: list[PodState], priority: int) -> bool:
-    if app.queue is not None and app.queue.over_max(_demand(nominees), _relief(app, nominees)):
+    if app.queue is not None and app.queue.over_max(demand_of(nominees), _relief(app, nominees)):
         return False
     world, cluster = roster.world, roster.world.cluster
     held_nodes = dict.fromkeys(state.held_node for state in nominees)
@@ -31,16 +33,21 @@ def quota_obstacle(app: App, states: list[PodState]) -> str:
         return ""
     held = [state for state in states if state.held_node]
     if not held:
-        return app.obstacle(_demand(states))
-    return app.queue.over_max(_demand(states), dict.fromkeys(app.queue.lineage, _demand(held)))
-
-
-def _demand(states: list[PodState]) -> Amounts:
-    return demand_of(state.pod.spec.requests for state in states)
+        return app.obstacle(demand_of(states))
+    return app.queue.over_max(demand_of(states), dict.fromkeys(app.queue.lineage, demand_of(held)))
 
 
 def _relief(app: App, nominees: list[PodState]) -> dict[Queue, Amounts]:
     relief = {queue: dict(queue.leaving) for queue in (app.queue.lineage if app.queue else ())}
     for amounts in relief.values():
-        add_to(amounts, _demand(nominees))
+        add_to(amounts, demand_of(nominees))
     return relief
+
+
+def hold(outbox: Outbox, state: PodState, node: str, message: str) -> None:
+    message = f"{message} preemption: room is held on {node} while other pods leave."
+    outbox.about(state.pod, Unschedulable, reason=UNSCHEDULABLE, message=message, nominated_node=node)
+
+
+def release_hold(outbox: Outbox, state: PodState, message: str) -> None:
+    outbox.about(state.pod, Unschedulable, reason=UNSCHEDULABLE, message=message)

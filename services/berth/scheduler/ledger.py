@@ -8,7 +8,9 @@ from sortedcontainers import SortedList
 from berth.model.applications import Application
 from berth.model.objects import Namespace
 from berth.model.quantities import PODS, format_amount
-from berth.policy.queues import QueueSpec, QueueTree, ancestors
+from berth.model.state import PodState
+from berth.policy.queue_specs import QueueSpec
+from berth.policy.queues import QueueTree, ancestors
 from berth.state.world import World
 
 Amounts = dict[str, int]
@@ -19,11 +21,15 @@ def add_to(totals: Amounts, amounts: Mapping[str, int], sign: int = 1) -> None:
         totals[resource] = totals.get(resource, 0) + sign * amount
 
 
-def demand_of(requests: Iterable[Mapping[str, int]]) -> Amounts:
-    """What pods with these requests take together, counting the pods themselves."""
+def with_pod_slot(requests: Mapping[str, int]) -> Amounts:
+    return {**requests, PODS: 1}
+
+
+def demand_of(states: Iterable[PodState]) -> Amounts:
+    """What these pods take together, counting the pods themselves."""
     total: Amounts = {}
-    for one in requests:
-        add_to(total, {**one, PODS: 1})
+    for state in states:
+        add_to(total, with_pod_slot(state.pod.spec.requests))
     return total
 
 

@@ -6,10 +6,10 @@ from berth.placement import changes
 from berth.placement.fit import Fit
 from berth.placement.verdicts import summary
 from berth.scheduler.backlog import Backlog
-from berth.scheduler.holds import holds_are_sound, quota_obstacle
+from berth.scheduler.holds import hold, holds_are_sound, quota_obstacle, release_hold
 from berth.scheduler.ledger import demand_of
 from berth.scheduler.lines import HELD, Line
-from berth.scheduler.preemption import Preemptor, hold, release_hold
+from berth.scheduler.preemption import Preemptor
 from berth.scheduler.roster import App, Roster
 from berth.state.decider import Outbox
 
@@ -33,7 +33,7 @@ class Placer:
         if not over_quota and (node := fit.best()) is not None:
             outbox.about(pod, Bind, node=node, volumes=fit.volumes(node))
             return True
-        demand = demand_of([pod.spec.requests])
+        demand = demand_of([state])
         asker = self._preemptor.asker(fit, app, line.priority, demand, pod.created_ms, outbox.now_ms)
         if asker is not None and (plan := self._preemptor.plan(asker)) is not None:
             message = f"{obstacle}." if over_quota else summary(fit, self._world.cluster.nodes)

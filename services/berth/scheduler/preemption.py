@@ -4,12 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from berth.model.commands import PREEMPTION, UNSCHEDULABLE, Evict, Unschedulable
+from berth.model.commands import PREEMPTION, Evict
 from berth.model.state import PodState
 from berth.placement.columns import Mask, Numbers
 from berth.placement.fit import Fit
 from berth.placement.lru import Lru
 from berth.scheduler.guarantees import within_guarantee
+from berth.scheduler.holds import release_hold
 from berth.scheduler.ledger import Amounts
 from berth.scheduler.roster import App, Roster
 from berth.scheduler.victims import Asker, Plan, VictimSearch, needs_evicting
@@ -122,12 +123,3 @@ class Preemptor:
             occupants = host.occupants.values() if (host := nodes.rows[row]) else ()
             self._lowest[row] = min((o.pod.spec.priority for o in occupants), default=_NOBODY)
         return self._lowest
-
-
-def hold(outbox: Outbox, state: PodState, node: str, message: str) -> None:
-    message = f"{message} preemption: room is held on {node} while other pods leave."
-    outbox.about(state.pod, Unschedulable, reason=UNSCHEDULABLE, message=message, nominated_node=node)
-
-
-def release_hold(outbox: Outbox, state: PodState, message: str) -> None:
-    outbox.about(state.pod, Unschedulable, reason=UNSCHEDULABLE, message=message)

@@ -14,7 +14,7 @@ from berth.model.state import PodState
 from berth.policy.applications import parameters_text, task_group_name, task_groups_text
 from berth.policy.queues import RECOVERY_QUEUE
 from berth.policy.task_groups import TaskGroup, parse_parameters, parse_task_groups
-from berth.scheduler.ledger import Amounts, add_to, demand_of
+from berth.scheduler.ledger import Amounts, add_to, with_pod_slot
 from berth.scheduler.roster import App, Roster
 from berth.state.decider import Outbox
 
@@ -126,6 +126,6 @@ def _rejection(app: App, groups: tuple[TaskGroup, ...]) -> str:
         return f"queue {app.queue.spec.path} sorts applications fairly, and a gang needs fifo"
     total: Amounts = {}
     for group in groups:
-        add_to(total, demand_of([group.requests]), group.min_member)
+        add_to(total, with_pod_slot(group.requests), group.min_member)
     over = app.queue.over_max(total, {queue: queue.used for queue in app.queue.lineage})
     return f"the gang can never run: {over}" if over else ""

@@ -8,9 +8,9 @@ from berth.model.state import PodState
 from berth.placement.fit import Fit
 from berth.placement.hosts import Host
 from berth.placement.rules.resources import has_room
-from berth.policy.queues import allows_preemption
+from berth.policy.applications import allows_preemption
 from berth.scheduler.guarantees import apart_from, keeps_guarantee, may_reach, within_guarantee
-from berth.scheduler.ledger import Amounts, Queue, add_to, demand_of
+from berth.scheduler.ledger import Amounts, Queue, add_to, demand_of, with_pod_slot
 from berth.scheduler.roster import App, Roster
 
 
@@ -143,7 +143,7 @@ class VictimSearch:
         if own is None or other is None or not self._roster.ledger.guarantees:
             return True
         taken = self._use_by_queue([s for s in (*self._asker.taken, *chosen) if not s.leaving])
-        request = demand_of([state.pod.spec.requests])
+        request = demand_of([state])
         return all(keeps_guarantee(queue, request, taken.get(queue, {})) for queue in apart_from(other, own))
 
     def _use_by_queue(self, states: list[PodState]) -> dict[Queue, Amounts]:
@@ -151,7 +151,7 @@ class VictimSearch:
         for state in states:
             leaf = self._roster.app_of[state.pod.uid].queue
             for queue in leaf.lineage if leaf else ():
-                add_to(use.setdefault(queue, {}), demand_of([state.pod.spec.requests]))
+                add_to(use.setdefault(queue, {}), demand_of([state]))
         return use
 
     def within_quota(self, gone: list[PodState]) -> bool:
@@ -184,7 +184,7 @@ class VictimSearch:
             free = dict(host.free)
 
             def recount(state: PodState, present: bool) -> None:
-                add_to(free, demand_of([occupants[state.pod.uid].requests]), -1 if present else 1)
+                add_to(free, with_pod_slot(occupants[state.pod.uid].requests), -1 if present else 1)
 
             yield recount, lambda: has_room(fit.needs, free)
             return

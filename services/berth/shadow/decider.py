@@ -22,9 +22,9 @@ from berth.model.shadow import (
     SuspectPlacement,
 )
 from berth.model.state import PodState
-from berth.shadow.hindsight import Hindsight
 from berth.shadow.openings import find_openings
 from berth.shadow.placements import broken_rules, objections, still_broken
+from berth.shadow.recent_past import RecentPast
 from berth.state.decider import Outbox, WorldDecider
 from berth.state.journal import Table
 
@@ -43,7 +43,7 @@ class Shadow(WorldDecider):
     def __init__(self, config: Config) -> None:
         super().__init__(_observing(config))
         self.totals = ShadowTotals()
-        self._hindsight = Hindsight(self.world)
+        self._recent_past = RecentPast(self.world)
         self._suspects: Table[SuspectPlacement] = Table(self.world.journal)
         self._openings: Table[Opening] = Table(self.world.journal)
         self._waiting: dict[str, PodState] = {}
@@ -82,7 +82,7 @@ class Shadow(WorldDecider):
     def _observe(self, fact: Fact) -> None:
         self._survey_wanted = True
         at_ms = fact.at_ms or self.world.now_ms
-        self._hindsight.forget_before(at_ms - self._settle_ms)
+        self._recent_past.forget_before(at_ms - self._settle_ms)
         old = self._subject(fact)
         self.world.apply(fact)  # type: ignore[arg-type]
         # A list tells neither when nor in what order things happened.
@@ -90,10 +90,10 @@ class Shadow(WorldDecider):
             return
         new = self._subject(fact)
         if not isinstance(old or new, Pod):
-            self._hindsight.note(old, new, at_ms)
+            self._recent_past.note(old, new, at_ms)
         elif isinstance(old, Pod) and old.node:
             if not isinstance(new, Pod) or _footprint(old) != _footprint(new):
-                self._hindsight.note(old, new, at_ms)
+                self._recent_past.note(old, new, at_ms)
         elif isinstance(new, Pod) and new.node and not (new.static or new.spec.unsupported):
             self._judge(new, at_ms)
 
@@ -112,7 +112,7 @@ class Shadow(WorldDecider):
     def _judge(self, pod: Pod, at_ms: int) -> None:
         if len(self._suspects) < MAX_SUSPECTS:
             self.totals = replace(self.totals, judged=self.totals.judged + 1)
-            if rules := broken_rules(self.world, self._hindsight, pod):
+            if rules := broken_rules(self.world, self._recent_past, pod):
                 self._suspects.put(pod.uid, SuspectPlacement(pod=pod, seen_ms=at_ms, rules=rules))
 
     def _look_again(self) -> None:
@@ -177,7 +177,7 @@ class Shadow(WorldDecider):
     def snapshot(self) -> Iterator[StateRecord]:
         yield from super().snapshot()
         yield self.totals
-        yield from self._hindsight.changes
+        yield from self._recent_past.changes
         yield from self._suspects
         yield from self._openings
 
@@ -186,7 +186,7 @@ class Shadow(WorldDecider):
             case ShadowTotals():
                 self.totals = record
             case FormerObject():
-                self._hindsight.changes.append(record)
+                self._recent_past.changes.append(record)
             case SuspectPlacement():
                 self._suspects.put(record.pod.uid, record)
             case Opening():

@@ -1,7 +1,7 @@
 """Pods that were placed against a rule. A rule counts as broken only if it refuses at every look."""
 
 from berth.model.pods import Pod
-from berth.shadow.hindsight import Hindsight
+from berth.shadow.recent_past import RecentPast
 from berth.state.world import World
 
 NO_SUCH_NODE = "NodeName"
@@ -28,14 +28,14 @@ def still_broken(world: World, pod: Pod, rules: tuple[str, ...]) -> tuple[str, .
     return rules if NO_SUCH_NODE in found else tuple(rule for rule in rules if rule in found)
 
 
-def broken_rules(world: World, hindsight: Hindsight, pod: Pod) -> tuple[str, ...]:
+def broken_rules(world: World, recent_past: RecentPast, pod: Pod) -> tuple[str, ...]:
     """The rules that refuse a new placement now, and would have a moment ago."""
     rules = tuple(objections(world, pod))
-    for version in hindsight.versions_of(pod.node) if rules else ():
+    for version in recent_past.versions_of(pod.node) if rules else ():
         with world.cluster.overlay():
             world.cluster.set_node(pod.node, version)
             rules = still_broken(world, pod, rules)
-    if rules and hindsight.changes:
-        with hindsight.rewound(keeping=pod.node):
+    if rules and recent_past.changes:
+        with recent_past.rewound(keeping=pod.node):
             rules = still_broken(world, pod, rules)
     return rules

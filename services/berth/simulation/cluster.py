@@ -20,7 +20,6 @@ from berth.model.commands import (
     ScaleGroup,
     TaintNode,
     Unschedulable,
-    target_of,
 )
 from berth.model.events import (
     BOUND_ELSEWHERE,
@@ -33,7 +32,7 @@ from berth.model.events import (
     Event,
     NodeSeen,
     ObjectGone,
-    Outcome,
+    outcome_of,
 )
 from berth.model.nodes import Node, Taint
 from berth.model.pods import Pod
@@ -82,21 +81,12 @@ class SimulatedCluster:
         return self.store.next_due()
 
     def _answer(self, command: Command) -> None:
-        outcome = Outcome(
-            at_ms=self.store.now_ms,
-            producer="sink",
-            command_id=command.id,
-            command_type=type(command).__name__,
-            applied=True,
-            target=target_of(command),
-        )
         try:
             self._apply(command)
         except RefusalError as error:
-            outcome = replace(
-                outcome, applied=False, reason=error.reason, message=str(error), node=error.node
-            )
-        self.store.publish(outcome)
+            self.store.publish(outcome_of(command, self.store.now_ms, error.reason, str(error), error.node))
+        else:
+            self.store.publish(outcome_of(command, self.store.now_ms))
 
     def _apply(self, command: Command) -> None:
         match command:

@@ -15,7 +15,6 @@ from berth.model.commands import Command
 from berth.model.errors import InputError
 from berth.model.events import Event, Outcome
 from berth.model.eviction import EvictionAdvice
-from berth.simulation.budgets import BudgetRules
 from berth.simulation.cluster import SimulatedCluster
 from berth.simulation.ledger import Ledger
 from berth.simulation.patience import Patience
@@ -46,11 +45,11 @@ class Simulation:
         start_ms: int = 0,
         *,
         log: Store | None = None,
-        budget_rules: BudgetRules | None = None,
+        cluster: SimulatedCluster | None = None,
     ) -> None:
         self.config = config
         self.start_ms = self.now_ms = start_ms
-        self.cluster = SimulatedCluster(config, budget_rules)
+        self.cluster = cluster or SimulatedCluster(config)
         self.ledger = Ledger()
         self.log = MemoryStore() if log is None else log
         port = LocalLog(self.log)

@@ -1,6 +1,5 @@
 """The end of a run told to people: what still waits and why, and how full the cluster is."""
 
-import re
 from collections.abc import Iterator
 
 from berth.explain.wording import counted, some_of
@@ -17,6 +16,7 @@ from berth.model.quantities import (
     rounded_bytes,
 )
 from berth.model.times import seconds
+from berth.placement.verdicts import causes_in
 from berth.policy.ownership import is_ignored, is_ours, is_placeholder
 from berth.simulation.chronicle import MAX_LISTED_COMMANDS
 from berth.simulation.run import Simulation
@@ -67,8 +67,7 @@ def _reasons(simulation: Simulation, pending: list[Pod]) -> Iterator[str]:
     """Messages that differ only in counts and order are one reason, told by its latest pod's message."""
     groups: dict[frozenset[str], list[Pod]] = {}
     for pod in pending:
-        words = frozenset(re.findall(r"[^\W\d][\w/-]*", _why(simulation, pod)))
-        groups.setdefault(words, []).append(pod)
+        groups.setdefault(causes_in(_why(simulation, pod)), []).append(pod)
     largest = sorted(groups.values(), key=len, reverse=True)
     for pods in largest[:_MAX_REASONS]:
         yield f"{len(pods):>7,}  {_why(simulation, pods[-1])}"

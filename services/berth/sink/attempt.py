@@ -4,29 +4,34 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from berth.config.settings import Config
-from berth.kube.calls import PODS, Call, Json, Reply, Resource, dig
+from berth.kube.calls import PODS, Call, Json, Reply, Resource
 from berth.model.base import Frozen
 from berth.model.commands import PodOrder
 from berth.model.events import GONE, REFUSED
+from berth.sink.replies import is_transient
 
 
 class Result(Frozen, frozen=True):
-    applied: bool
     reason: str = ""
+    """Empty if the command was applied."""
     message: str = ""
     node: str = ""
     proven: bool = False
     """For a failure: the cluster's state rules out that an unanswered attempt still lands."""
 
+    @property
+    def applied(self) -> bool:
+        return not self.reason
 
-APPLIED = Result(True)
+
+APPLIED = Result()
 
 
 class Finished(Exception):
     """Ends the command with a failure, from any depth."""
 
     def __init__(self, reason: str, message: str, *, node: str = "", proven: bool = False) -> None:
-        self.result = Result(False, reason, message, node, proven)
+        self.result = Result(reason, message, node, proven)
 
 
 class Again(Exception):
@@ -93,32 +98,7 @@ class Attempt:
         return pod
 
 
-def is_transient(reply: Reply) -> bool:
-    if reply.status == 404:
-        return not reply.absent
-    return (
-        reply.status < 200 or reply.status in (401, 408, 429) or reply.status >= 500
-    ) and not budget_refuses(reply)
-
-
-def budget_refuses(reply: Reply) -> bool:
-    """Throttling answers 429 too. A pod under two budgets gets a 500 that no retry will change."""
-    if reply.status == 429:
-        causes = dig(reply.failure, "details", "causes") or ()
-        return any(dig(cause, "reason") == "DisruptionBudget" for cause in causes)
-    return reply.status == 500 and "more than one PodDisruptionBudget" in reply.message
-
-
 def require(reply: Reply) -> Reply:
     if not reply.ok:
         raise Finished(REFUSED, reply.message)
     return reply
-
-
-def unchanged_since(found: Json) -> Json:
-    """The metadata that makes a patch fail if the object has been changed or replaced since it was read."""
-    return {"uid": found["metadata"]["uid"], "resourceVersion": found["metadata"]["resourceVersion"]}
-
-
-def is_terminating(found: Json) -> bool:
-    return bool(found["metadata"].get("deletionTimestamp"))

@@ -3,7 +3,8 @@
 from berth.kube.calls import PODS, Call, Json, dig
 from berth.model.commands import Bind
 from berth.model.events import BOUND_ELSEWHERE, GONE
-from berth.sink.attempt import Attempt, Finished, is_terminating, require
+from berth.sink.attempt import Attempt, Finished, require
+from berth.sink.replies import is_terminating
 from berth.sink.volumes import settle_volumes
 
 

@@ -13,23 +13,25 @@ from berth.config.settings import Config
 from berth.kube.calls import NO_REPLY, Call, Cluster, Reply
 from berth.model import commands
 from berth.model.commands import Command, Notice, PodOrder, Unschedulable, target_of
-from berth.model.events import OUT_OF_SCOPE, SUPERSEDED, CommandDeferred, Outcome
-from berth.sink.attempt import APPLIED, Again, Attempt, Finished, History, Result, is_transient
+from berth.model.events import OUT_OF_SCOPE, SINK_PRODUCER, SUPERSEDED, CommandDeferred, Outcome, outcome_of
+from berth.sink.attempt import APPLIED, Again, Attempt, Finished, History, Result
 from berth.sink.binding import bind
 from berth.sink.dispatcher import Dispatcher, Lane, Limiter, Ticket
+from berth.sink.event_wording import wording
 from berth.sink.placeholders import create_placeholder
 from berth.sink.pod_status import fail_pod, mark_unschedulable
-from berth.sink.recorder import Recorder, record_notice, wording
+from berth.sink.recorder import Recorder, record_notice
 from berth.sink.removal import delete_placeholder, evict
-from berth.sink.scaling import scale_group, taint_node
+from berth.sink.replies import is_transient
+from berth.sink.scaling import scale_group
 from berth.sink.scope import objection
+from berth.sink.tainting import taint_node
 
-PRODUCER = "sink"
 # No write lands later than this: the API server abandons one after 30 s, and a replaced sink stops in 6 s.
 SETTLE_SECONDS = 40
 _FIRST_PAUSE_SECONDS = 0.1
 _MAX_PAUSE_SECONDS = 5
-_OVERTAKEN = Result(False, SUPERSEDED, "a later command about the pod came first")
+_OVERTAKEN = Result(SUPERSEDED, "a later command about the pod came first")
 
 _HANDLERS: dict[type, Callable[[Any, Attempt], Awaitable[None]]] = {
     commands.Bind: bind,
@@ -113,7 +115,7 @@ class Executor:
     def submit(self, command: Command, inherited: bool = False) -> None:
         """An inherited command was in the log while an earlier sink could act, which may have tried it."""
         if cause := objection(command, self._config):
-            self._report(command, Result(False, OUT_OF_SCOPE, cause))
+            self._report(command, Result(OUT_OF_SCOPE, cause))
             return
         job = _Job(command, _line_of(command))
         if inherited:
@@ -208,7 +210,7 @@ class Executor:
             self._observer.report(
                 CommandDeferred(
                     at_ms=self._now_ms(),
-                    producer=PRODUCER,
+                    producer=SINK_PRODUCER,
                     command_id=job.command.id,
                     target=target_of(job.command),
                     message=again.message,
@@ -233,19 +235,7 @@ class Executor:
             self._recorder.record(job.command, words, self._now_ms())
 
     def _report(self, command: Command, result: Result) -> None:
-        self._observer.report(
-            Outcome(
-                at_ms=self._now_ms(),
-                producer=PRODUCER,
-                command_id=command.id,
-                command_type=type(command).__name__,
-                applied=result.applied,
-                target=target_of(command),
-                reason=result.reason,
-                message=result.message,
-                node=result.node,
-            )
-        )
+        self._observer.report(outcome_of(command, self._now_ms(), result.reason, result.message, result.node))
 
 
 def _line_of(command: Command) -> str:

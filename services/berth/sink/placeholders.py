@@ -11,7 +11,7 @@ async def create_placeholder(command: CreatePlaceholder, attempt: Attempt) -> No
     reply = await attempt.send(
         Call("create", PODS, command.namespace, body=msgspec.json.decode(command.manifest))
     )
-    if reply.ok or reply.failure.get("reason") == "AlreadyExists":
+    if reply.ok or reply.fields.get("reason") == "AlreadyExists":
         return
     if reply.status == 409:
         raise Again(reply.message)

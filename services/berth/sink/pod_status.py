@@ -5,7 +5,8 @@ from berth.kube.calls import JSON_PATCH, PODS, STRATEGIC_PATCH, Call, Json, dig
 from berth.model.commands import FailPod, PodOrder, Unschedulable
 from berth.model.events import BOUND_ELSEWHERE, OUT_OF_SCOPE
 from berth.model.times import format_time
-from berth.sink.attempt import Attempt, Finished, unchanged_since
+from berth.sink.attempt import Attempt, Finished
+from berth.sink.replies import unchanged_since
 
 _SCHEDULED = "PodScheduled"
 

@@ -8,19 +8,19 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from berth.bus.batching import Batcher
 from berth.bus.log import Entry, Log
-from berth.bus.outbox import Outbox
 from berth.bus.topics import EVENTS, SINK, commands_topic
 from berth.config.settings import Config
 from berth.hosting.racing import first_of
 from berth.kube.calls import Call, Cluster, Reply
 from berth.model.commands import Command
-from berth.model.events import REFUSED, CommandDeferred, Event, Outcome
+from berth.model.events import REFUSED, CommandDeferred, Event, Outcome, outcome_of
 from berth.model.rounds import DECIDERS, Round
 from berth.sink.dispatcher import Limiter
 from berth.sink.executor import SETTLE_SECONDS, Executor
 from berth.sink.lease import Lease
-from berth.sink.ledger import Ledger
+from berth.sink.open_commands import OpenCommands
 
 MAX_OPEN_PER_TOPIC = 200_000
 _SAVE_SECONDS = 1
@@ -60,8 +60,8 @@ class Relay:
         self._monitor = monitor
         self._lease = Lease(log, cluster, term)
         self._executor = Executor(self._lease, limiter, config, self, now_ms, settle_seconds)
-        self._outbox = Outbox(self._publish)
-        self._ledger = Ledger({}, {}, 0)
+        self._batcher = Batcher(self._publish)
+        self._commands = OpenCommands({}, {}, 0)
         self._saved: dict[str, int] = {}
         self._unsaved = asyncio.Event()
         self._has_forerunner = False
@@ -79,16 +79,18 @@ class Relay:
         bounds = {topic: await self._log.bounds(topic) for topic in (*topics, EVENTS)}
         self._saved = {topic: saved.get(topic, bound.start) for topic, bound in bounds.items()}
         starts = {topic: self._saved[topic] for topic in topics}
-        self._ledger = Ledger(starts, {topic: bounds[topic].end for topic in topics}, self._saved[EVENTS])
+        self._commands = OpenCommands(
+            starts, {topic: bounds[topic].end for topic in topics}, self._saved[EVENTS]
+        )
         if not self._has_forerunner:
             self._finished_before = set()
         self._monitor.ready()
-        loops = (self._lease.keep(), self._executor.run(), self._outbox.run(), self._keep_saving())
+        loops = (self._lease.keep(), self._executor.run(), self._batcher.run(), self._keep_saving())
         await first_of(*loops, self._read_until(stop, starts))
 
     def report(self, event: Outcome | CommandDeferred) -> None:
         # Deciders have assumed success, so only a failure is news.
-        self._outbox.put(event, urgent=isinstance(event, Outcome) and not event.applied)
+        self._batcher.put(event, urgent=isinstance(event, Outcome) and not event.applied)
 
     def call_failed(self, call: Call, reply: Reply) -> None:
         self._monitor.call_failed(call, reply)
@@ -104,38 +106,38 @@ class Relay:
                     await asyncio.sleep(_POLL_SECONDS)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS / 2):
-                await self._outbox.drain(down_to=0)
+                await self._batcher.drain(down_to=0)
                 await self._save()
 
     async def _read(self, topic: str, start: int) -> None:
         reader = self._log.reader(topic, start)
         try:
             while True:
-                while self._ledger.count(topic) >= MAX_OPEN_PER_TOPIC:
+                while self._commands.count(topic) >= MAX_OPEN_PER_TOPIC:
                     await asyncio.sleep(_POLL_SECONDS)
                 entries = await reader.read(_READ_SECONDS)
                 if self._finished_before is None and any(self._inherits(topic, entry) for entry in entries):
                     await self._scan_outcomes()
                 for entry in entries:
                     self._take(topic, entry)
-                self._ledger.read_up_to(topic, reader.position)
-                if self._finished_before and self._ledger.caught_up:
+                self._commands.read_up_to(topic, reader.position)
+                if self._finished_before and self._commands.caught_up:
                     self._finished_before.clear()
                 self._note_progress()
         finally:
             await reader.close()
 
     def _inherits(self, topic: str, entry: Entry) -> bool:
-        return self._ledger.is_inherited(topic, entry.offset) and isinstance(entry.record, Command)
+        return self._commands.is_inherited(topic, entry.offset) and isinstance(entry.record, Command)
 
     def _take(self, topic: str, entry: Entry) -> None:
         record = entry.record
         if isinstance(record, Round):
-            self._ledger.round_began(topic, record.events_offset)
+            self._commands.round_began(topic, record.events_offset)
         elif isinstance(record, Command):
-            inherited = self._ledger.is_inherited(topic, entry.offset)
+            inherited = self._commands.is_inherited(topic, entry.offset)
             done = inherited and record.id in (self._finished_before or ())
-            if done or not self._ledger.open(topic, entry.offset, record.id):
+            if done or not self._commands.open(topic, entry.offset, record.id):
                 return
             if announced := self._refused_before.pop(record.id, None):
                 self.report(_refusal(record, announced))
@@ -170,10 +172,10 @@ class Relay:
             await self._log.append(EVENTS, [_announcement(refusal) for refusal in refusals])
             await self._lease.renew()
         await self._lease.held()
-        self._ledger.events_reached(await self._log.append(EVENTS, events))
+        self._commands.events_reached(await self._log.append(EVENTS, events))
         for event in events:
             if isinstance(event, Outcome):
-                self._ledger.close(event.command_id)
+                self._commands.close(event.command_id)
                 self._monitor.published(event)
         self._note_progress()
 
@@ -189,7 +191,7 @@ class Relay:
             await asyncio.sleep(_SAVE_SECONDS)
 
     async def _save(self) -> None:
-        offsets = self._ledger.offsets()
+        offsets = self._commands.offsets()
         if offsets != self._saved:
             await self._lease.held()
             await self._log.save_offsets(SINK, offsets)
@@ -207,13 +209,4 @@ def _announcement(refusal: Outcome) -> CommandDeferred:
 
 
 def _refusal(command: Command, announcement: CommandDeferred) -> Outcome:
-    return Outcome(
-        at_ms=announcement.at_ms,
-        producer=announcement.producer,
-        command_id=command.id,
-        command_type=type(command).__name__,
-        applied=False,
-        target=announcement.target,
-        reason=REFUSED,
-        message=announcement.message.removeprefix(_ANNOUNCEMENT),
-    )
+    return outcome_of(command, announcement.at_ms, REFUSED, announcement.message.removeprefix(_ANNOUNCEMENT))

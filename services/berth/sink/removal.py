@@ -4,8 +4,9 @@ from berth.kube.calls import PODS, Call, Json, Reply
 from berth.model.commands import PREEMPTION, DeletePlaceholder, Evict, PodOrder
 from berth.model.events import BUDGET_REFUSED, GONE, OUT_OF_SCOPE, STALE
 from berth.policy.ownership import marks_placeholder
-from berth.sink.attempt import Again, Attempt, Finished, budget_refuses, is_terminating, require
+from berth.sink.attempt import Again, Attempt, Finished, require
 from berth.sink.pod_status import condition, status_patch
+from berth.sink.replies import budget_refuses, is_terminating
 
 
 async def evict(command: Evict, attempt: Attempt) -> None:

@@ -13,9 +13,13 @@ from berth.model.commands import (
     Evict,
     FailPod,
     PodOrder,
+    ScaleGroup,
     TaintNode,
 )
+from berth.model.events import OUT_OF_SCOPE
+from berth.model.scaling import SCALE_UP
 from berth.policy.ownership import marks_placeholder
+from berth.sink.attempt import Finished
 
 
 class _Only(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
@@ -119,3 +123,9 @@ def _not_a_pause_pod(command: CreatePlaceholder, config: Config) -> str:
     if pod.spec.host_network or security.privileged or security.allow_privilege_escalation:
         return "it asks for privileges"
     return ""
+
+
+def check_size(command: ScaleGroup, largest: int) -> None:
+    # A group whose maximum was lowered can be above it while it shrinks.
+    if command.size < 0 or (command.size > largest and command.reason == SCALE_UP):
+        raise Finished(OUT_OF_SCOPE, f"size {command.size} is not between 0 and {largest}", proven=True)

@@ -14,9 +14,9 @@ from berth.hosting.racing import first_of
 from berth.kube.calls import NO_REPLY, Call, Reply
 from berth.kube.client import Client, connect
 from berth.model.events import OUT_OF_SCOPE, REFUSED, Outcome
-from berth.sink.attempt import budget_refuses
 from berth.sink.dispatcher import Limiter
 from berth.sink.relay import Relay
+from berth.sink.replies import budget_refuses
 
 _WINDOW_SECONDS = 0.1
 _RETRY_INTERVAL_SECONDS = 0.005

@@ -4,7 +4,8 @@ from berth.kube.calls import CLAIMS, VOLUMES, Call, Json, dig
 from berth.model.commands import Bind, VolumeBinding
 from berth.model.events import REFUSED, SUPERSEDED
 from berth.model.storage import BIND_COMPLETED, SELECTED_NODE
-from berth.sink.attempt import Again, Attempt, Finished, is_terminating, unchanged_since
+from berth.sink.attempt import Again, Attempt, Finished
+from berth.sink.replies import is_terminating, unchanged_since
 
 _BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 _WAIT_SECONDS = 600

@@ -95,7 +95,7 @@ class Groups:
     def loops(self) -> list[Coroutine[None, None, None]]:
         loops = [self._follow_cluster_api()] if self._config.autoscaler.cluster_api else []
         if self._config.node_groups:
-            drain = self._publisher.outbox.drain
+            drain = self._publisher.batcher.drain
             loops.append(Watch(self._client, CONFIG_MAPS, self._local, drain, local_groups.NAMESPACE).run())
         return loops
 
@@ -111,7 +111,7 @@ class Groups:
                 self._machines.list_ended()
             await asyncio.sleep(_DISCOVERY_SECONDS)
         deployments, machines = cluster_api.resources(reply)
-        drain = self._publisher.outbox.drain
+        drain = self._publisher.batcher.drain
         await first_of(
             Watch(self._client, deployments, self._deployments, drain).run(),
             Watch(self._client, machines, self._machines, drain).run(),

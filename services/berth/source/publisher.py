@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import msgspec
 import structlog
 
+from berth.bus.batching import Batcher
 from berth.bus.log import Log
-from berth.bus.outbox import Outbox
 from berth.bus.topics import EVENTS
 from berth.hosting.clock import now_ms
 from berth.hosting.context import Context
@@ -47,7 +47,7 @@ class Publisher:
         # Random, and not the claim's offset, so that a log means the same after export and import.
         self._epoch = secrets.randbelow(2**63 - 1) + 1
         self._claim_offset = 0
-        self.outbox = Outbox(self._write)
+        self.batcher = Batcher(self._write)
         # For each kind, a hash of what was last published of each UID. The objects are not kept.
         self._published: dict[str, dict[str, int]] = {kind: {} for kind in kinds}
         self._unlisted = set(kinds)
@@ -80,10 +80,10 @@ class Publisher:
     def list_started(self, kind: str) -> None:
         # Deciders drop what a list leaves out, so nothing may be skipped as unchanged.
         self._published[kind].clear()
-        self.outbox.put(ListStarted(at_ms=now_ms(), producer=PRODUCER, epoch=self._epoch, kind=kind))
+        self.batcher.put(ListStarted(at_ms=now_ms(), producer=PRODUCER, epoch=self._epoch, kind=kind))
 
     def list_ended(self, kind: str) -> None:
-        self.outbox.put(ListEnded(at_ms=now_ms(), producer=PRODUCER, epoch=self._epoch, kind=kind))
+        self.batcher.put(ListEnded(at_ms=now_ms(), producer=PRODUCER, epoch=self._epoch, kind=kind))
         self._lists.labels(kind).inc()
         self._unlisted.discard(kind)
         self._report_health()
@@ -100,12 +100,12 @@ class Publisher:
             published[item.uid] = digest
             # Most events confirm a bind or follow a running pod, and neither gives a decider work.
             settled = isinstance(item, Pod) and bool(item.node) and not item.finished
-            self.outbox.put(seen_event(item, now_ms(), PRODUCER, self._epoch), urgent=not settled)
+            self.batcher.put(seen_event(item, now_ms(), PRODUCER, self._epoch), urgent=not settled)
             self._events.labels(kind).inc()
 
     def gone(self, kind: str, uid: str, name: str, namespace: str = "") -> None:
         self._published[kind].pop(uid, None)
-        self.outbox.put(
+        self.batcher.put(
             ObjectGone(
                 at_ms=now_ms(),
                 producer=PRODUCER,
@@ -119,7 +119,7 @@ class Publisher:
         self._events.labels(kind).inc()
 
     def sampled(self, usage: Usage) -> None:
-        self.outbox.put(UsageSampled(at_ms=now_ms(), producer=PRODUCER, epoch=self._epoch, usage=usage))
+        self.batcher.put(UsageSampled(at_ms=now_ms(), producer=PRODUCER, epoch=self._epoch, usage=usage))
 
     def malformed(self, kind: str, error: Exception) -> None:
         self._malformed.labels(kind).inc()

@@ -31,7 +31,7 @@ async def serve(context: Context) -> None:
         if config.eviction is not None:
             mirrors[NODES] = kubelets = Kubelets(publisher)
             readers.append(Poller(context, config.eviction, client, kubelets, publisher).run())
-        drain = publisher.outbox.drain
+        drain = publisher.batcher.drain
         readers += [Watch(client, resource, mirror, drain).run() for resource, mirror in mirrors.items()]
 
         async def read_until_stopped() -> None:
@@ -39,4 +39,4 @@ async def serve(context: Context) -> None:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(drain(down_to=0), _DRAIN_SECONDS)
 
-        await first_of(publisher.outbox.run(), publisher.until_replaced(), read_until_stopped())
+        await first_of(publisher.batcher.run(), publisher.until_replaced(), read_until_stopped())

@@ -113,7 +113,7 @@ class Poller:
                     log.warning("no usage sample", node=node, cause=str(error) or "timed out")
             kubelet.failing = result == "failed"
             self._polls.labels(result).inc()
-            await self._publisher.outbox.drain()
+            await self._publisher.batcher.drain()
 
     async def _fetch(self, node: str, kubelet: _Kubelet) -> bytes:
         via = self._eviction.poll_via

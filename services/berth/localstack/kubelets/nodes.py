@@ -11,7 +11,7 @@ from berth.kube.calls import NODES, Call, Json, dig
 from berth.kube.client import Client
 from berth.localstack.kubelets.controller import Controller
 from berth.localstack.kubelets.manifests import ready_status, timestamp
-from berth.localstack.process import LOOPBACK
+from berth.localstack.ports import LOOPBACK
 from berth.localstack.tools import KUBERNETES_VERSION
 
 _RUNTIME = "simulated://berth"

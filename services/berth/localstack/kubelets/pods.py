@@ -7,7 +7,7 @@ from berth.kube.client import Client
 from berth.localstack import annotations
 from berth.localstack.kubelets.controller import Controller, Key, key_of
 from berth.localstack.kubelets.manifests import annotated, ready_status, timestamp
-from berth.localstack.process import LOOPBACK
+from berth.localstack.ports import LOOPBACK
 from berth.model.times import parse_time_ms
 
 _JOB_RUN_MS = 5000

@@ -6,7 +6,7 @@ from itertools import islice, permutations
 from berth.model.state import PodState
 from berth.placement.fit import Fitter
 from berth.policy.applications import task_group_name
-from berth.scheduler.ledger import demand_of
+from berth.scheduler.ledger import Amounts, add_to, demand_of
 from berth.scheduler.preemption import Preemptor
 from berth.scheduler.roster import App
 from berth.scheduler.victims import Plan
@@ -45,7 +45,7 @@ def plan_preemption(
     """A plan for every placeholder, or none."""
     if app.record is None or app.gang is None:
         return None
-    demand = demand_of(state.pod.spec.requests for state in placeholders)
+    demand = demand_of(placeholders)
     fit = world.fit(placeholders[0].pod)
     asker = preemptor.asker(fit, app, app.gang.priority, demand, app.record.created_ms, now_ms)
     if asker is None:
@@ -55,11 +55,11 @@ def plan_preemption(
         may_evict=asker.may_evict and (originator is None or originator.pod.spec.may_preempt)
     )
     plans: list[tuple[PodState, Plan]] = []
+    so_far: Amounts = {}
     with world.cluster.overlay():
-        for count, state in enumerate(placeholders, 1):
-            if app.queue is not None:
-                demand = demand_of(s.pod.spec.requests for s in placeholders[:count])
-            asker = asker._replace(fit=world.fit(state.pod), demand=demand)
+        for state in placeholders:
+            add_to(so_far, demand_of([state]))
+            asker = asker._replace(fit=world.fit(state.pod), demand=dict(so_far) if app.queue else demand)
             node = asker.fit.best() if preemptor.within_quota(asker) else None
             plan = Plan((), node, ()) if node is not None else preemptor.plan(asker)
             if plan is None:

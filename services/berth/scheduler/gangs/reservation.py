@@ -9,10 +9,10 @@ from berth.scheduler.backlog import Backlog
 from berth.scheduler.gangs.members import forming_until, placeholders_wanted
 from berth.scheduler.gangs.planning import hardest_first, plan_preemption, plan_whole
 from berth.scheduler.gangs.upkeep import start_timer
-from berth.scheduler.holds import holds_are_sound, quota_obstacle
+from berth.scheduler.holds import hold, holds_are_sound, quota_obstacle, release_hold
 from berth.scheduler.ledger import Queue, demand_of
 from berth.scheduler.lines import Line, gang_line_key
-from berth.scheduler.preemption import Preemptor, hold, release_hold
+from berth.scheduler.preemption import Preemptor
 from berth.scheduler.roster import App, Roster
 from berth.state.decider import Outbox
 
@@ -101,7 +101,7 @@ class Reservations:
             self._await_reclaim(outbox, line, waiting)
 
     def _await_reclaim(self, outbox: Outbox, line: Line, waiting: list[PodState]) -> None:
-        demand = demand_of(state.pod.spec.requests for state in waiting)
+        demand = demand_of(waiting)
         reclaim_at = self._preemptor.reclaim_at(line.app, demand, line.seniority()[0])
         if reclaim_at is not None and reclaim_at > outbox.now_ms:
             self._backlog.reclaims.set(line.head, reclaim_at)

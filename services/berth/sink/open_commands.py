@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from berth.bus.topics import EVENTS
 
 
-class Ledger:
+class OpenCommands:
     """Keeps, for each topic of commands, a floor: an events offset that its later outcomes cannot precede."""
 
     def __init__(self, positions: Mapping[str, int], inherited_ends: Mapping[str, int], floor: int) -> None:

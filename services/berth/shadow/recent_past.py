@@ -18,7 +18,7 @@ from berth.state.world import World
 MAX_CHANGES = 20_000
 
 
-class Hindsight:
+class RecentPast:
     def __init__(self, world: World) -> None:
         self._world = world
         self.changes: deque[FormerObject] = deque(maxlen=MAX_CHANGES)

@@ -11,7 +11,7 @@ _INTERVAL_SECONDS = 0.01
 _PATIENCE_SECONDS = 0.25
 
 
-class Outbox:
+class Batcher:
     """Keeps events in order. Every write costs each decider a round, so only urgent ones go at once."""
 
     def __init__(self, write: Callable[[Sequence[Event]], Awaitable[None]]) -> None:

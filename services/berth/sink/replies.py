@@ -1,0 +1,28 @@
+"""What the API server's replies mean for a command."""
+
+from berth.kube.calls import Json, Reply, dig
+
+
+def is_transient(reply: Reply) -> bool:
+    if reply.status == 404:
+        return not reply.absent
+    return (
+        reply.status < 200 or reply.status in (401, 408, 429) or reply.status >= 500
+    ) and not budget_refuses(reply)
+
+
+def budget_refuses(reply: Reply) -> bool:
+    """Throttling answers 429 too. A pod under two budgets gets a 500 that no retry will change."""
+    if reply.status == 429:
+        causes = dig(reply.fields, "details", "causes") or ()
+        return any(dig(cause, "reason") == "DisruptionBudget" for cause in causes)
+    return reply.status == 500 and "more than one PodDisruptionBudget" in reply.message
+
+
+def unchanged_since(found: Json) -> Json:
+    """The metadata that makes a patch fail if the object has been changed or replaced since it was read."""
+    return {"uid": found["metadata"]["uid"], "resourceVersion": found["metadata"]["resourceVersion"]}
+
+
+def is_terminating(found: Json) -> bool:
+    return bool(found["metadata"].get("deletionTimestamp"))
