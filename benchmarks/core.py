@@ -14,6 +14,7 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from benchmarks.harness.workloads import TRACE_FILES, TRACES, has_trace
 from benchmarks.in_process import UNCAPPED, cpu_seconds, nodes, play_round, pod, settle, spec
 from berth.autoscaler.decider import Autoscaler
 from berth.bus.files import FileStore
@@ -31,7 +32,6 @@ from berth.model.selectors import Requirement, Selector
 from berth.scheduler.decider import Scheduler
 
 NODES = 5000
-TRACES = Path(__file__).parents[2] / "shared" / "traces"
 EACH_OTHER = Selector((Requirement("app", "In", ("bench",)),))
 BY_NAMESPACE = {
     "name": "default",
@@ -94,7 +94,7 @@ def whole_process_seconds(*arguments: object) -> float:
 
 
 def simulate_trace(*options: object) -> float:
-    files = (TRACES / "openb_node_list_all_node.csv", TRACES / "openb_pod_list_default.csv")
+    files = (TRACES / name for name in TRACE_FILES)
     return whole_process_seconds("simulate", *files, *options)
 
 
@@ -125,7 +125,7 @@ def measures() -> dict[str, Callable[[], float]]:
     found["placements/s, plain in ten capped queues"] = partial(placements_a_second, queued, with_queues)
     found["seconds to plan a gang of 1,000"] = gang_seconds
     found["seconds to estimate a scale-up for 5,000 pods"] = scale_up_seconds
-    if TRACES.is_dir():
+    if has_trace():
         found["seconds for the trace at once"] = partial(simulate_trace, "--at-once")
         found["records/s in replay, trace at once"] = partial(replayed_a_second, "--at-once")
         found["records/s in replay, trace by its timestamps"] = replayed_a_second

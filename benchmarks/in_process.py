@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from berth.bus.leader import ROUND_LIMIT
 from berth.config.settings import Config, Sink
 from berth.model.base import Map
 from berth.model.events import NodeSeen, PodSeen
@@ -14,7 +15,6 @@ from berth.model.records import Decision, Record
 from berth.model.rounds import Round
 from berth.state.protocol import Decider
 
-ROUND_LIMIT = 2000
 # No cap on outstanding binds: there is no sink to wait for.
 UNCAPPED = Config(sink=Sink(qps=1_000_000))
 

@@ -7,7 +7,8 @@ import pytest
 from berth.localstack.cluster import ControlPlane
 from berth.localstack.kafka import Kafka
 from tests.support.docker_kafka import docker_answers, docker_kafka
-from tests.support.stack import Services, Wiper
+from tests.support.services import Services
+from tests.support.wiping import Wiper
 
 REAL_FIXTURES = {"kafka", "control_plane", "full_control_plane"}
 LOG_LINES_SHOWN = 40

@@ -1,15 +1,14 @@
 import re
 import shlex
-from pathlib import Path
 
 from tests.support.offline import berth
+from tests.support.places import REPOSITORY
 
-ROOT = Path(__file__).parents[1]
-README = (ROOT / "README.md").read_text()
+README = (REPOSITORY / "README.md").read_text()
 
 
 def test_the_offline_commands_print_what_the_readme_shows(tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "examples").symlink_to(REPOSITORY / "examples")
     monkeypatch.chdir(tmp_path)
     transcript = "".join(re.findall(r"```console\n(.*?)```", README, re.DOTALL))
     runs = re.split(r"^\$ uv run berth ", transcript, flags=re.MULTILINE)[1:]
@@ -21,7 +20,7 @@ def test_the_offline_commands_print_what_the_readme_shows(tmp_path, monkeypatch)
 
 
 def test_every_page_is_listed_and_every_link_leads_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")):
         assert page.name == "README.md" or f"docs/{page.name}" in README
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from benchmarks.harness.workloads import ZONE, Object
+from benchmarks.harness.workloads import ZONE
+from berth.kube.calls import Json
 from berth.localstack.api import Api
 
 _THOUSANDTHS = {"m": 1, "": 1000, "k": 10**6} | {
@@ -30,7 +31,7 @@ def _amounts(quantities: dict[str, str]) -> Counter[str]:
     return Counter({name: int(digits) * _THOUSANDTHS[unit] for name, (digits, unit) in parsed.items()})
 
 
-def _requests(pod: Object) -> Counter[str]:
+def _requests(pod: Json) -> Counter[str]:
     return _amounts({"pods": "1", **pod["spec"]["containers"][0]["resources"]["requests"]})
 
 
@@ -38,7 +39,7 @@ def audit(api: Api) -> Audit:
     return audit_objects(api.list("Node"), api.list("Pod"))
 
 
-def audit_objects(nodes: list[Object], pods: list[Object]) -> Audit:
+def audit_objects(nodes: list[Json], pods: list[Json]) -> Audit:
     free = {node["metadata"]["name"]: _amounts(node["status"]["allocatable"]) for node in nodes}
     bound = [pod for pod in pods if "nodeName" in pod["spec"]]
     pending = [pod for pod in pods if "nodeName" not in pod["spec"]]
@@ -51,7 +52,7 @@ def audit_objects(nodes: list[Object], pods: list[Object]) -> Audit:
     return Audit(len(bound), len(pending), violations, _neglected(pending, free))
 
 
-def _crowding(nodes: list[Object], bound: list[Object]) -> list[str]:
+def _crowding(nodes: list[Json], bound: list[Json]) -> list[str]:
     """In these workloads, pods that have a rule all have the same one, about each other."""
     repelling = Counter(pod["spec"]["nodeName"] for pod in bound if "affinity" in pod["spec"])
     found = [
@@ -67,7 +68,7 @@ def _crowding(nodes: list[Object], bound: list[Object]) -> list[str]:
     return found
 
 
-def _neglected(pending: list[Object], free: dict[str, Counter[str]]) -> list[str]:
+def _neglected(pending: list[Json], free: dict[str, Counter[str]]) -> list[str]:
     found = []
     room_for: dict[tuple[tuple[str, int], ...], str] = {}
     for pod in pending:

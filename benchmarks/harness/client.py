@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import aiohttp
 import msgspec
 
-from benchmarks.harness.workloads import Object, Workload
+from benchmarks.harness.workloads import Workload
+from berth.kube.calls import Json
 from berth.localstack.api import Api, ApiError
 
 _CONNECTIONS = 32
@@ -22,14 +23,14 @@ def open_session(api: Api) -> aiohttp.ClientSession:
     )
 
 
-async def post(session: aiohttp.ClientSession, path: str, body: Object) -> None:
+async def post(session: aiohttp.ClientSession, path: str, body: Json) -> None:
     async with session.post(path, data=msgspec.json.encode(body)) as response:
         answer = await response.read()
         if not response.ok:
             raise ApiError(f"POST {path}", response.status, answer.decode())
 
 
-async def post_all(session: aiohttp.ClientSession, requests: Iterable[tuple[str, Object]]) -> None:
+async def post_all(session: aiohttp.ClientSession, requests: Iterable[tuple[str, Json]]) -> None:
     queue = iter(requests)
 
     async def work() -> None:

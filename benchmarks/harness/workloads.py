@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-Object = dict[str, Any]
+from berth.kube.calls import Json
 
 SCHEDULER_NAME = "default-scheduler"
 HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
@@ -17,15 +17,15 @@ TRACE_FILES = ("openb_node_list_all_node.csv", "openb_pod_list_default.csv")
 
 @dataclass
 class Workload:
-    nodes: list[Object]
-    pods: list[Object]
+    nodes: list[Json]
+    pods: list[Json]
     # What exists before those pods: a priority class, running pods, or pods that fit nowhere.
-    ahead: list[Object] = field(default_factory=list)
+    ahead: list[Json] = field(default_factory=list)
     all_fit: bool = True
     victims: int = 0
 
     @property
-    def stages(self) -> list[list[Object]]:
+    def stages(self) -> list[list[Json]]:
         return [self.nodes, self.ahead, self.pods]
 
     @property
@@ -35,7 +35,7 @@ class Workload:
         )
 
 
-def node(name: str, labels: dict[str, str], cpu: str = "4", memory: str = "32Gi", gpus: int = 0) -> Object:
+def node(name: str, labels: dict[str, str], cpu: str = "4", memory: str = "32Gi", gpus: int = 0) -> Json:
     room = {"cpu": cpu, "memory": memory, "pods": "110"} | ({GPU: str(gpus)} if gpus else {})
     return {
         "kind": "Node",
@@ -48,7 +48,7 @@ def node(name: str, labels: dict[str, str], cpu: str = "4", memory: str = "32Gi"
     }
 
 
-def pod(name: str, cpu: str = "100m", memory: str = "500Mi", gpus: int = 0, **spec: Any) -> Object:
+def pod(name: str, cpu: str = "100m", memory: str = "500Mi", gpus: int = 0, **spec: Any) -> Json:
     devices = {GPU: str(gpus)} if gpus else {}
     resources = {"requests": {"cpu": cpu, "memory": memory, **devices}, "limits": devices}
     container = {"name": "main", "image": "registry.k8s.io/pause:3.10", "resources": resources}
@@ -63,11 +63,11 @@ def _scaled(count: int, scale: float) -> range:
     return range(max(3, round(count * scale)))
 
 
-def zoned_nodes(count: int, scale: float = 1) -> list[Object]:
+def zoned_nodes(count: int, scale: float = 1) -> list[Json]:
     return [node(f"node-{index:05}", {ZONE: f"zone-{index % 3}"}) for index in _scaled(count, scale)]
 
 
-def _pods(count: int, scale: float, stem: str = "pod", **fields: Any) -> list[Object]:
+def _pods(count: int, scale: float, stem: str = "pod", **fields: Any) -> list[Json]:
     return [pod(f"{stem}-{index:05}", **fields) for index in _scaled(count, scale)]
 
 

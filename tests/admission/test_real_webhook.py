@@ -20,8 +20,10 @@ from berth.model import keys
 from berth.policy.applications import application_key
 from berth.policy.placeholders import placeholder_manifest, placeholder_name
 from berth.policy.task_groups import parse_task_groups
+from tests.support.live_manifests import pod
+from tests.support.places import BERTH
 from tests.support.reviews import review
-from tests.support.stack import BERTH, pod, wait_until
+from tests.support.waiting import wait_until
 
 
 class Webhook:

@@ -15,8 +15,8 @@ from berth.kube.decode.pods import decode_pod
 from berth.model import keys
 from berth.model.errors import InputError
 from berth.policy.ownership import is_ours
-from tests.support.json_values import damaged, seeded
 from tests.support.reviews import review
+from tests.support.strategies import damaged, seeded
 
 ANN = '{"user":"ann","groups":["dev"]}'
 BOB = '{"user":"bob"}'

@@ -20,23 +20,21 @@ from berth.simulation.inputs import read_inputs
 from berth.simulation.refusal import RefusalError
 from berth.simulation.run import Simulation
 from berth.state.world import World
-from tests.support.manifests import event, node, pod, write_documents
-from tests.support.scaling import (
+from tests.support.manifests import (
     GPU,
     HOST,
     ZONE,
-    Rig,
     apart,
     budget,
-    config,
     daemon_set,
-    decoded,
-    gang,
-    group,
-    member,
+    event,
+    node,
+    pod,
     pods,
     spread,
+    write_documents,
 )
+from tests.support.scaling import Rig, config, decoded, gang, group, member
 
 
 def random_groups(rng):

@@ -17,8 +17,8 @@ from berth.model.events import ListEnded, ListStarted
 from berth.model.nodes import Taint
 from berth.model.objects import NodeGroup
 from berth.model.scaling import ScaleVerdict
-from tests.support.manifests import node, pod
-from tests.support.scaling import Rig, apart, config, decoded, gang, group, member, pods
+from tests.support.manifests import apart, node, pod, pods
+from tests.support.scaling import Rig, config, decoded, gang, group, member
 
 SHRINK = config(scaleDown={"afterSeconds": 100})
 CLUSTER_API = {"autoscaler": {"clusterApi": True}, "scaleDown": {"afterSeconds": 100}}

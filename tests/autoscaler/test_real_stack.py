@@ -9,9 +9,11 @@ from berth.kube import local_groups
 from berth.model.commands import Evict, ScaleGroup
 from berth.model.rounds import Round
 from tests.support import cluster_api
+from tests.support.live_manifests import node, pod
 from tests.support.logs import records_of
-from tests.support.scaling import apart, group
-from tests.support.stack import node, pod, wait_until
+from tests.support.manifests import apart
+from tests.support.scaling import group
+from tests.support.waiting import wait_until
 
 SERVICES = ("source", "scheduler", "autoscaler", "sink")
 

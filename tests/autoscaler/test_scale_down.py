@@ -2,23 +2,9 @@
 
 import pytest
 
-from tests.support.manifests import event, node, pod
+from tests.support.manifests import GPU, HOST, apart, budget, daemon_pod, event, node, pod, pods, spread
 from tests.support.offline import simulate
-from tests.support.scaling import (
-    CA,
-    GPU,
-    HOST,
-    apart,
-    budget,
-    config,
-    daemon_pod,
-    gang,
-    group,
-    member,
-    pods,
-    sizes,
-    spread,
-)
+from tests.support.scaling import CA, config, gang, group, member, sizes
 
 SHRINK = config(scaleDown={"afterSeconds": 100}, schedulerNames=["berth"])
 SAFE = {f"{CA}safe-to-evict": "true"}

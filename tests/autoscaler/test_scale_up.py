@@ -6,24 +6,21 @@ import pytest
 from msgspec.structs import replace
 
 from berth.autoscaler import daemons, templates
-from tests.support.manifests import event, node, pod
-from tests.support.offline import berth, simulate
-from tests.support.scaling import (
-    CA,
+from tests.support.manifests import (
     GPU,
     HOST,
     ZONE,
     apart,
-    config,
     daemon_pod,
     daemon_set,
-    gang,
-    group,
-    member,
+    event,
+    node,
+    pod,
     pods,
-    sizes,
     spread,
 )
+from tests.support.offline import berth, simulate
+from tests.support.scaling import CA, config, gang, group, member, sizes
 
 SMALL, BIG = group("small", cpu="2", memory="4Gi"), group("big", cpu="16", memory="32Gi")
 GPUS = group("gpu", resources={GPU: "2"})

@@ -15,15 +15,16 @@ from berth.model.errors import InputError
 from berth.model.events import PodSeen
 from berth.model.pods import PodSpec
 from tests.support.records import filled, values_of
+from tests.support.strategies import seeded
 from tests.support.toy_decider import pod_seen
 
-seeded = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), database=None)
+patient = settings(seeded, suppress_health_check=list(HealthCheck))
 SAMPLES = [encode(filled(kind)) for kind in RECORD_TYPES.values()]
 
 
 @pytest.mark.parametrize("kind", RECORD_TYPES.values(), ids=RECORD_TYPES)
 def test_every_type_makes_the_round_trip(kind):
-    @settings(seeded, max_examples=8)
+    @settings(patient, max_examples=8)
     @given(st.just(filled(kind)) | values_of(kind))
     def check(record):
         assert decode(encode(record)) == record
@@ -86,7 +87,7 @@ def test_a_value_that_avro_cannot_hold_is_refused(fields):
         encode(pod_seen("a", **fields))
 
 
-@settings(seeded, max_examples=600)
+@settings(patient, max_examples=600)
 @given(st.sampled_from(SAMPLES), st.integers(0, 2000), st.integers(0, 12), st.binary(max_size=12))
 def test_damaged_bytes_give_a_record_or_a_cause_and_never_another_failure(sample, place, length, noise):
     place %= len(sample)

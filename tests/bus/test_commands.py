@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 from contextlib import closing
 
 import fastavro
@@ -16,6 +15,7 @@ from berth.bus.files import FileStore
 from berth.cli.main import berth
 from berth.cli.moments import MOMENT
 from tests.support.manifests import event, node, pod, write_documents
+from tests.support.places import BERTH
 
 
 def run(*arguments, stdin=None, **env):
@@ -67,7 +67,7 @@ def edited(log, tmp_path, edit):
 
 @pytest.mark.parametrize("seed", ["1", "2"])
 def test_replay_is_identical_under_any_hash_seed(log, seed):
-    command = [sys.executable, "-m", "berth", "replay", log, "--output", "json"]
+    command = [*BERTH, "replay", log, "--output", "json"]
     done = subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": seed}, capture_output=True, check=True)
     report = json.loads(done.stdout)
     assert report["identical"]
@@ -162,7 +162,7 @@ def test_publish_hands_pods_to_berth_unless_scheduler_names_are_set(tmp_path):
 
 def test_publish_and_tail_follow_streams_that_stay_open(tmp_path):
     def start(*arguments, **pipes):
-        command = [sys.executable, "-m", "berth", "log", *arguments, "--log", tmp_path, "--follow"]
+        command = [*BERTH, "log", *arguments, "--log", tmp_path, "--follow"]
         return subprocess.Popen(command, **pipes, text=True)
 
     def feed(text):

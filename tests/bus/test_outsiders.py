@@ -11,9 +11,8 @@ import pytest
 from berth.localstack.kafka import KAFKA_VERSION
 from berth.localstack.process import Process
 from berth.localstack.tools import conda_tool, maven_classpath
-from tests.support.stack import wait_until
-
-ROOT = Path(__file__).parents[2]
+from tests.support.places import REPOSITORY
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -25,7 +24,7 @@ def scheduler(services):
 @pytest.mark.usefixtures("scheduler")
 def test_the_example_producer_and_consumer_get_a_pod_bound(services, kafka, topic_prefix, tmp_path):
     def example(name):
-        return [sys.executable, ROOT / "examples" / name, kafka.address, topic_prefix]
+        return [sys.executable, REPOSITORY / "examples" / name, kafka.address, topic_prefix]
 
     def outcomes():
         return services.cli("log", "tail", "--type", "Outcome", "--pod", "order", "-o", "json").stdout
@@ -43,6 +42,11 @@ def test_the_java_client_and_apache_avro_get_a_pod_bound(kafka, topic_prefix):
     # Running from source takes a whole JDK.
     java = conda_tool("javac").resolve().with_name("java")
     command = [java, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", os.pathsep.join(map(str, jars))]
-    command += [Path(__file__).with_name("Outsider.java"), ROOT / "schemas", kafka.address, topic_prefix]
+    command += [
+        Path(__file__).with_name("Outsider.java"),
+        REPOSITORY / "schemas",
+        kafka.address,
+        topic_prefix,
+    ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=180)
     assert done.stdout == "default/java-pod -> java-node\n", done.stderr

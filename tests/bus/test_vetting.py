@@ -13,6 +13,7 @@ from berth.model.base import Map
 from berth.model.events import Event
 from berth.model.rounds import DECIDERS
 from tests.support.records import values_of
+from tests.support.strategies import seeded
 from tests.support.toy_decider import node_seen, pod_seen
 
 WORDS = ["a", "a", "a", "b", "", "cpu", "pods", "Pod", "Node", "Bind", "In", "memory.available", "é\x00"]
@@ -27,10 +28,8 @@ CONFIG = load_config(None, [Document(SETTINGS, "test", 1)])
 
 
 @settings(
+    seeded,
     max_examples=25,
-    derandomize=True,
-    deadline=None,
-    database=None,
     suppress_health_check=list(HealthCheck),
     phases=[Phase.generate],
 )

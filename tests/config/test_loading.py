@@ -10,7 +10,7 @@ from berth.config.settings import Config
 from berth.config.text import Document, parse_documents
 from berth.config.validation import config_warnings
 from berth.model.errors import InputError
-from tests.support.json_values import damaged, seeded
+from tests.support.strategies import damaged, seeded
 
 TEMPLATE = "{status: {allocatable: {cpu: 4, pods: 110}}}"
 FULL = f"""

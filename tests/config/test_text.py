@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from berth.config import text as text_module
 from berth.config.text import decode_text, parse_documents, read_documents
 from berth.model.errors import InputError
-from tests.support.json_values import json_values, seeded
+from tests.support.strategies import json_values, seeded
 
 
 def values(text):

@@ -1,6 +1,5 @@
 import os
 import shutil
-import sys
 from contextlib import ExitStack
 
 import pytest
@@ -8,7 +7,8 @@ import pytest
 from berth.localstack.ports import free_port
 from berth.localstack.process import Process
 from tests.support.console import Console
-from tests.support.stack import wait_until
+from tests.support.places import BERTH
+from tests.support.waiting import wait_until
 
 QUIET_FLAGS = [
     "--disable-gpu",
@@ -27,7 +27,7 @@ def start_console(tmp_path):
 
         def start(log, *options, token=None):
             port = free_port()
-            command = [sys.executable, "-m", "berth", "run", "console", "--log", str(log), *options]
+            command = [*BERTH, "run", "console", "--log", str(log), *options]
             env = {"BERTH_CONSOLE_LISTEN": str(port), "BERTH_CONSOLE_TOKEN": token or ""}
             process = Process(f"console-{port}", command, tmp_path, env=env)
             process.start()

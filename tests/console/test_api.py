@@ -1,49 +1,26 @@
 import json
 import re
 import shutil
-import sys
 from contextlib import suppress
 
 import pytest
 import urllib3
 from urllib3.exceptions import SSLError
 
-from berth.bus.files import FileStore
-from berth.bus.leader import Leader
-from berth.bus.local import LocalLog, complete
-from berth.bus.topics import EVENTS
-from berth.config.settings import Config
+from berth.bus.local import complete
 from berth.console import lookout
 from berth.console.access import require_token_off_loopback
 from berth.hosting.context import Listen
-from berth.kube.decode.objects import decode_object
 from berth.localstack.certificates import issue_certificate
 from berth.localstack.ports import free_port
 from berth.localstack.process import Process
 from berth.model.errors import InputError
-from berth.model.events import seen_event
 from tests.support.console import Console
-from tests.support.hindsight import record
+from tests.support.hindsight import START_MS, LiveLog, record
 from tests.support.manifests import event, node, pod, write_documents
 from tests.support.offline import berth
-from tests.support.stack import wait_until
-
-START_MS = 1_800_000_000_000
-
-
-class LiveLog:
-    """A directory that a scheduler is still writing to."""
-
-    def __init__(self, directory, decider="scheduler"):
-        self.store = FileStore(directory, writable=True)
-        self.leader = Leader(LocalLog(self.store), decider, Config())
-        complete(self.leader.recover())
-
-    def add(self, seconds, *manifests, decide=True):
-        at_ms = START_MS + 1000 * seconds
-        self.store.append(EVENTS, [seen_event(decode_object(m["kind"], m), at_ms) for m in manifests])
-        while decide and complete(self.leader.step(at_ms)):
-            pass
+from tests.support.places import BERTH
+from tests.support.waiting import wait_until
 
 
 def test_the_past_forwards_and_backwards_and_the_same_answer_as_why(tmp_path, start_console):
@@ -97,13 +74,6 @@ def test_what_came_before_its_start_is_read_from_the_log(tmp_path, start_console
     assert console.get("pod?name=new")["choice"]["node"] == "n1"
 
 
-def test_why_shows_a_pod_that_a_stopped_scheduler_has_not_read(tmp_path):
-    live = LiveLog(tmp_path / "log")
-    live.add(0, node("n1"))
-    live.add(5, pod("late"), decide=False)
-    assert "has yet to read 1 event" in berth("why", "late", "--log", tmp_path / "log").stdout
-
-
 def test_it_refuses_to_leave_loopback_without_a_token():
     with pytest.raises(InputError, match="BERTH_CONSOLE_TOKEN"):
         require_token_off_loopback(Listen("0.0.0.0"))
@@ -128,7 +98,7 @@ def test_it_serves_tls_and_takes_up_a_renewed_certificate(tmp_path, start_consol
 
 
 def test_the_demo_serves_it(tmp_path):
-    process = Process("demo", [sys.executable, "-m", "berth", "demo", "--console"], tmp_path)
+    process = Process("demo", [*BERTH, "demo", "--console"], tmp_path)
     process.start()
     try:
         url = wait_until(lambda: re.search(r"Console: (\S+)/ ", process.log_text()), "the address")[1]
@@ -164,28 +134,3 @@ def test_on_kafka(services, tmp_path):
         ]
         == 2
     )
-
-
-def test_a_trimmed_log_answers_from_its_oldest_snapshot(tmp_path):
-    log = tmp_path / "log"
-    live = LiveLog(log)
-    for seconds, manifest in enumerate([node("n1"), pod("a"), pod("b"), pod("c"), pod("large", "2")]):
-        live.add(100 * seconds, manifest)
-        complete(live.leader.snapshot())
-    live.store.close()
-    berth("log", "trim", "--log", log, "--keep", "0s")
-    assert "was already there" in berth("why", "a", "--log", log).stdout
-    assert "n1 is 1 CPU short" in berth("why", "large", "--log", log).stdout
-    assert "does not reach back" in berth("why", "a", "--log", log, "--at", "-350s", status=2).stderr
-    result = json.loads(berth("whatif", log, "-o", "json").stdout)
-    assert (result["startMs"], result["whatif"]["waits"]["pending"]) == (START_MS + 400_000, 1)
-
-
-def test_a_shadow_log_is_explained_and_rerun_with_berth_in_charge(tmp_path):
-    log = tmp_path / "log"
-    live = LiveLog(log, "shadow")
-    live.add(0, node("n1"), pod("p", schedulerName="default-scheduler"))
-    live.add(40, pod("p", schedulerName="default-scheduler", node="n1"))
-    assert "default-scheduler" in berth("why", "p", "--log", log).stdout
-    result = json.loads(berth("whatif", log, "-o", "json").stdout)
-    assert (result["recorded"]["waits"]["max"], result["whatif"]["waits"]["max"]) == (40, 0)

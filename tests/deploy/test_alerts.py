@@ -10,7 +10,7 @@ from berth.localstack.ports import LOOPBACK, free_port
 from berth.localstack.process import Process
 from berth.localstack.tools import conda_tool
 from tests.support.chart import CHART
-from tests.support.stack import answers_ok
+from tests.support.probes import answers_ok
 
 RULES = CHART / "alerts.yaml"
 

@@ -7,7 +7,9 @@ from berth import __version__
 from berth.config.validation import build_config
 from berth.kube.permissions import needed
 from tests.support.chart import CHART, NAMESPACE, granted, helm, of_kind, render, tool
-from tests.support.stack import REPOSITORY, node, wait_until
+from tests.support.live_manifests import node
+from tests.support.places import REPOSITORY
+from tests.support.waiting import wait_until
 
 GROUPS = {"nodeGroups": [{"name": "workers", "max": 3, "template": node("template")}]}
 EVICTION = {"hard": {"memory.available": "1Gi"}}

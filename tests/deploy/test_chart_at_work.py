@@ -17,7 +17,10 @@ from berth.localstack.ports import LOOPBACK, free_port
 from berth.localstack.process import Process
 from tests.support.acls import allow
 from tests.support.chart import CHART, NAMESPACE, granted, of_kind, render
-from tests.support.stack import BERTH, answers_ok, node, pod, wait_until
+from tests.support.live_manifests import node, pod
+from tests.support.places import BERTH
+from tests.support.probes import answers_ok
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.real
 

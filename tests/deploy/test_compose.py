@@ -12,7 +12,9 @@ from berth.localstack.kafka import KAFKA_VERSION, Kafka
 from berth.localstack.ports import LOOPBACK, accepts_connections, free_port
 from berth.localstack.process import Process
 from tests.support.chart import tool
-from tests.support.stack import BERTH, REPOSITORY, pod, wait_until
+from tests.support.live_manifests import pod
+from tests.support.places import BERTH, REPOSITORY
+from tests.support.waiting import wait_until
 
 
 def compose_services(**variables):

@@ -5,7 +5,8 @@ import os
 import subprocess
 import sys
 
-from tests.support.stack import REPOSITORY, node, pod
+from tests.support.live_manifests import node, pod
+from tests.support.places import REPOSITORY
 
 
 def test_an_installed_wheel_runs_demo_and_simulate(tmp_path):

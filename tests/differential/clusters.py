@@ -14,7 +14,7 @@ from tests.differential.storage import (
     among,
     manifest,
 )
-from tests.support.stack import node, pod
+from tests.support.live_manifests import node, pod
 
 NODES, RUNNING, PROBES_PER_FEATURE = 12, 45, 9
 NAMESPACES = {"red": {"team": "red"}, "blue": {"team": "blue"}}

@@ -15,7 +15,8 @@ from berth.config.settings import Config
 from berth.kube.decode.objects import DECODED_KINDS, decode_object
 from berth.model.events import seen_event
 from berth.simulation.fitting import judge_unbound
-from tests.support.stack import pod, wait_until
+from tests.support.live_manifests import pod
+from tests.support.waiting import wait_until
 
 OPENER = "opener"
 # kube-scheduler does not wait for its volume caches to fill, so it is held up on a first pod.

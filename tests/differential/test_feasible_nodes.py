@@ -7,7 +7,7 @@ import pytest
 
 from tests.differential.clusters import RandomCluster
 from tests.differential.oracle import berth_fits, peer_fits, stored_objects
-from tests.support.stack import Wiper
+from tests.support.wiping import Wiper
 
 SEEDS = range(*map(int, os.environ.get("BERTH_DIFFERENTIAL_SEEDS", "0:4").split(":")))
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import urllib.request
 
 from aiokafka import AIOKafkaProducer
 
@@ -10,7 +9,9 @@ from berth.bus.connect import Location, open_log
 from berth.bus.topics import DEAD_LETTERS
 from berth.localstack.ports import free_port
 from tests.support.end_state import end_state_faults, faults_among
-from tests.support.stack import node, pod, wait_until
+from tests.support.live_manifests import node, pod
+from tests.support.probes import metrics
+from tests.support.waiting import wait_until
 
 SPINE = ("source", "scheduler", "sink")
 
@@ -120,8 +121,7 @@ def test_rubbish_in_the_log_is_set_aside_and_a_standby_sink_takes_over_from_a_pa
 
     (letter,) = asyncio.run(dead_letters())
     assert letter.offset == offset and letter.cause
-    metrics = urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read().decode().splitlines()
-    assert [line[-4:] for line in metrics if line.startswith("berth_dead_letters_total")] == [" 1.0"]
+    assert [line[-4:] for line in metrics(port) if line.startswith("berth_dead_letters_total")] == [" 1.0"]
     standby.stop()
     assert standby.exit_status == 0
     api.create(pod("last"))

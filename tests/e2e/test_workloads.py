@@ -5,9 +5,11 @@ from collections import Counter
 import yaml
 
 from tests.support.end_state import end_state_faults
-from tests.support.stack import REPOSITORY, node, pod, wait_until
+from tests.support.live_manifests import node, pod
+from tests.support.manifests import HOST, anti_affinity
+from tests.support.places import REPOSITORY
+from tests.support.waiting import wait_until
 
-HOST = "kubernetes.io/hostname"
 GROUP = "yunikorn.apache.org/task-group-name"
 PLACEHOLDER = "internal.yunikorn.apache.org/placeholder"
 
@@ -42,9 +44,7 @@ def test_anti_affinity_local_volumes_and_preemption_under_a_budget(cluster, serv
 
 
 def check_anti_affinity(cluster):
-    term = {"topologyKey": HOST, "labelSelector": {"matchLabels": {"app": "web"}}}
-    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    cluster.create(replicated("Deployment", "web", 4, {"affinity": apart}))
+    cluster.create(replicated("Deployment", "web", 4, {"affinity": anti_affinity("web")}))
     wait_until(lambda: len(running(cluster, "web")) == 3, "three replicas to run")
     assert sorted(running(cluster, "web").values()) == ["n0", "n1", "n2"]
     wait_until(

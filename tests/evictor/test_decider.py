@@ -8,7 +8,7 @@ from berth.evictor.decider import Evictor
 from berth.model import keys
 from berth.model.base import Map
 from berth.model.commands import Evict
-from berth.model.events import NodeSeen, ObjectGone, ObjectSeen, Outcome, PodSeen, UsageSampled
+from berth.model.events import NodeSeen, ObjectGone, ObjectSeen, PodSeen, UsageSampled, outcome_of
 from berth.model.eviction import EvictionAdvice
 from berth.model.nodes import Node
 from berth.model.objects import Budget
@@ -16,7 +16,7 @@ from berth.model.pods import Pod, PodSpec
 from berth.model.rounds import Round
 from berth.model.selectors import Requirement, Selector
 from berth.model.usage import PodUsage, Reading, Usage
-from tests.support.json_values import seeded
+from tests.support.strategies import seeded
 
 MEMORY, DISK = "memory.available", "nodefs.available"
 START_MS = 1_000_000
@@ -84,10 +84,7 @@ class Story:
         return [decision.uid for decision in decisions]
 
     def failure(self, reason):
-        last = self.decisions[-1]
-        return Outcome(
-            command_id=last.id, command_type="Evict", applied=False, target=last.uid, reason=reason
-        )
+        return outcome_of(self.decisions[-1], 0, reason)
 
 
 def test_the_command_carries_its_ranking_and_expires_with_its_sample():
@@ -268,15 +265,7 @@ def test_random_histories_keep_the_promises(steps):
                 events.append(gone(victim.uid))
             else:
                 del counted[victim.id]
-                events.append(
-                    Outcome(
-                        command_id=victim.id,
-                        command_type="Evict",
-                        applied=False,
-                        target=victim.uid,
-                        reason=action,
-                    )
-                )
+                events.append(outcome_of(victim, 0, action))
         known = len(story.decisions)
         story.at(now, *events)
         for command in story.decisions[known:]:

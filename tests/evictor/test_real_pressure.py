@@ -1,6 +1,7 @@
 """Separate processes, a real broker, API server and disruption controller, and simulated kubelets."""
 
-from tests.support.stack import node, pod, wait_until
+from tests.support.live_manifests import node, pod
+from tests.support.waiting import wait_until
 
 CONFIG = {"eviction": {"hard": {"memory.available": "1Gi"}, "pollSeconds": 0.5}}
 

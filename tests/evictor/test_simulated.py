@@ -1,8 +1,7 @@
 """Pressure as a user sees it, through `berth simulate`."""
 
-from tests.support.manifests import event, node, pod, write_documents
+from tests.support.manifests import budget, event, node, pod, write_documents
 from tests.support.offline import berth, simulate
-from tests.support.scaling import budget
 
 SUMMARY = {
     "node": {"nodeName": "n1", "memory": {"availableBytes": 100}},

@@ -1,6 +1,7 @@
 import json
 
-from tests.support.stack import node, pod, wait_until
+from tests.support.live_manifests import node, pod
+from tests.support.waiting import wait_until
 
 
 def test_a_real_clusters_log_is_explained_and_rerun(cluster, services):

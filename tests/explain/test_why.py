@@ -4,10 +4,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.hindsight import GROUPS, QUEUES, gang_member, record
-from tests.support.manifests import container, event, node, pod
+from tests.support.manifests import HOST, anti_affinity, container, event, node, pod
 from tests.support.offline import berth
-
-HOSTNAME = "kubernetes.io/hostname"
 
 
 def why(log, query, *options):
@@ -39,13 +37,6 @@ def test_a_pending_pod_shows_blockers_nearest_nodes_and_remedies(tmp_path):
     assert "n7 is 300m CPU short" in berth("why", "web", "--log", log).stdout
 
 
-APART = {
-    "podAntiAffinity": {
-        "requiredDuringSchedulingIgnoredDuringExecution": [
-            {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": "x"}}}
-        ]
-    }
-}
 PORT = [container(cpu="1") | {"ports": [{"containerPort": 80, "hostPort": 80}]}]
 REMEDIES = {
     "cordon": ([node("n1", unschedulable=True), pod("p")], ["Uncordon n1: it then fits n1"]),
@@ -54,9 +45,14 @@ REMEDIES = {
         ["Drop disk=ssd from its nodeSelector: it then fits n1", "Label n1 disk=ssd: it then fits n1"],
     ),
     "anti-affinity names only the pod that repels": (
-        [node("n1"), pod("x", labels={"app": "x"}, node="n1"), pod("y", node="n1"), pod("p", affinity=APART)],
         [
-            f"Make its pod anti-affinity on {HOSTNAME} preferred: it then fits n1",
+            node("n1"),
+            pod("x", labels={"app": "x"}, node="n1"),
+            pod("y", node="n1"),
+            pod("p", affinity=anti_affinity("x")),
+        ],
+        [
+            f"Make its pod anti-affinity on {HOST} preferred: it then fits n1",
             "End or move default/x: it then fits n1",
         ],
     ),

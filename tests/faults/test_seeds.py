@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 from collections import Counter
 
 import pytest
@@ -11,6 +10,7 @@ import pytest
 from berth.faults.dice import Fault
 from berth.faults.run import run_seed
 from tests.support.offline import berth
+from tests.support.places import BERTH
 
 SEEDS = range(200)
 STEPS = 8
@@ -41,7 +41,7 @@ def test_promises_hold_under_every_kind_of_fault_and_work():
 
 def test_a_seed_gives_the_same_run_under_any_hash_seed():
     def trace(hash_seed):
-        command = [sys.executable, "-m", "berth", "faults", "--seeds", "5", "--steps", "20", "--trace"]
+        command = [*BERTH, "faults", "--seeds", "5", "--steps", "20", "--trace"]
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stderr
 

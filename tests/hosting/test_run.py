@@ -1,35 +1,23 @@
 """`berth run` as real processes on a real broker."""
 
 import json
-import urllib.error
-import urllib.request
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from berth.localstack.ports import free_port
 from tests.support.manifests import node, pod, write_documents
-from tests.support.stack import wait_until
-
-
-def get(port, path):
-    try:
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://127.0.0.1:{port}{path}", timeout=30) as response:
-            return response.status, response.read().decode()
-    except urllib.error.HTTPError as error:
-        return error.code, error.read().decode()
-    except OSError:
-        return 0, ""
+from tests.support.probes import answers_ok, fetch, metrics
+from tests.support.waiting import wait_until
 
 
 class Scheduler:
     def __init__(self, services):
         self.port = free_port()
         self.process = services.start("scheduler", args=["--health-listen", str(self.port)])
-        wait_until(lambda: get(self.port, "/readyz")[0] == 200, "readiness")
+        wait_until(lambda: answers_ok(f"http://127.0.0.1:{self.port}/readyz"), "readiness")
 
     def shows(self, line):
-        return line in get(self.port, "/metrics")[1].splitlines()
+        return line in metrics(self.port)
 
     def await_binds(self, count):
         line = f'berth_decisions_total{{service="scheduler",type="Bind"}} {count}.0'
@@ -50,9 +38,9 @@ def test_a_standby_takes_over_after_a_pause_a_sigterm_and_a_sigkill(services, tm
     publish(node("n"), pod("a"), pod("huge", cpu="9"))
     first.await_binds(1)
     assert (first.leads, second.leads) == (True, False)
-    assert get(first.port, "/healthz") == (200, "ok\n")
+    assert fetch(f"http://127.0.0.1:{first.port}/healthz") == (200, "ok\n")
     assert first.shows('berth_lag_records{reason="",service="scheduler"} 0.0')
-    assert "berth_round_seconds_count" in get(first.port, "/metrics")[1]
+    assert any(line.startswith("berth_round_seconds_count") for line in metrics(first.port))
 
     first.process.pause()
     publish(pod("b"))

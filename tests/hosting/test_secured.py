@@ -3,11 +3,9 @@
 import asyncio
 import dataclasses
 import re
-from pathlib import Path
+from itertools import product
 
 import pytest
-from aiokafka.client import AIOKafkaClient
-from aiokafka.protocol.admin import CreateAclsRequest
 
 from berth.bus.connect import Location, Security, open_log
 from berth.bus.kafka.endpoint import DeniedError
@@ -20,55 +18,32 @@ from berth.hosting.host import Host, Plan
 from berth.hosting.logs import configure_logging
 from berth.localstack import kafka as local
 from berth.model.errors import UnavailableError
-from tests.support.logs import until
-from tests.support.stack import node, pod
+from tests.support.acls import RESOURCES, allow
+from tests.support.live_manifests import node, pod
+from tests.support.places import REPOSITORY
 from tests.support.toy_decider import pod_seen
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.real
 
 SERVICES = ("source", "sink", "scheduler", "autoscaler", "evictor")
 PASSWORDS = {user: f"hunter2-{user}" for user in (*SERVICES, "console", "operator")}
-# The protocol's numbers.
-RESOURCES = {"Topic": 2, "Group": 3, "TransactionalId": 5}
-OPERATIONS = {"Read": 3, "Write": 4, "Create": 5, "Delete": 6, "DescribeConfigs": 10}
-LITERAL, PREFIXED, ALLOW = 3, 4, 3
 
 
 def documented_acls():
-    text = (Path(__file__).parents[2] / "docs" / "log.md").read_text()
+    text = (REPOSITORY / "docs" / "log.md").read_text()
     for row in re.findall(rf"^\| (.+ \| (?:{'|'.join(RESOURCES)}) \| .+) \|$", text, re.MULTILINE):
         users, (resource,), names, operations = (
             cell.replace("`", "").split(", ") for cell in row.split(" | ")
         )
-        for user in users:
-            for name in names:
-                pattern = PREFIXED if name == "*" else LITERAL
-                target = "berth." + name.replace("NAME", user).rstrip("*")
-                for operation in operations:
-                    yield (
-                        RESOURCES[resource],
-                        target,
-                        pattern,
-                        f"User:{user}",
-                        "*",
-                        OPERATIONS[operation],
-                        ALLOW,
-                    )
-
-
-async def grant(address):
-    client = AIOKafkaClient(bootstrap_servers=address)
-    await client.bootstrap()
-    for acl in documented_acls():
-        response = await client.send(client.get_random_node(), CreateAclsRequest(*acl))
-        assert response.creation_responses[0][0] == 0
-    await client.close()
+        for user, name, operation in product(users, names, operations):
+            yield user, resource, "berth." + name.replace("NAME", user), operation
 
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
     with local.Kafka(tmp_path_factory.mktemp("secured"), security=local.Security(PASSWORDS)) as started:
-        asyncio.run(grant(started.address))
+        allow(started, documented_acls())
         yield started
 
 
@@ -97,7 +72,7 @@ async def test_a_wrong_setting_is_named(broker, changes, message):
 async def test_each_service_works_with_its_own_acls_and_rides_out_a_broker_restart(broker, api, capsys):
     async def bind(name):
         api.create(pod(name))
-        await until(
+        await eventually(
             lambda: any(task.done() for task in running) or api.get("Pod", name)["spec"].get("nodeName")
         )
         assert [task.result() for task in running if task.done()] == []
@@ -111,12 +86,12 @@ async def test_each_service_works_with_its_own_acls_and_rides_out_a_broker_resta
     try:
         api.create(node("n"))
         await bind("before")
-        await until(lambda: not any(host.troubles() for host in hosts))
+        await eventually(lambda: not any(host.troubles() for host in hosts))
         broker.kill()
-        await until(lambda: all(host.troubles() for host in hosts))
+        await eventually(lambda: all(host.troubles() for host in hosts))
         await asyncio.to_thread(broker.start)
         await bind("after")
-        await until(lambda: not any(host.troubles() for host in hosts))
+        await eventually(lambda: not any(host.troubles() for host in hosts))
     finally:
         stop.set()
         await asyncio.gather(*running)

@@ -13,10 +13,12 @@ from berth.config.settings import Config
 from berth.hosting import deciding, supervisor
 from berth.hosting.context import Context
 from berth.hosting.supervisor import supervise
+from berth.model.base import Map
 from berth.model.commands import Bind
 from berth.model.errors import InputError, UnavailableError
-from tests.support.logs import records_of, until
-from tests.support.toy_decider import Toy, pod_seen, pods_seen
+from tests.support.logs import records_of, stored_records
+from tests.support.toy_decider import Toy, node_seen, pod_seen, pods_seen
+from tests.support.waiting import eventually
 
 COMMANDS = commands_topic("scheduler")
 
@@ -86,9 +88,9 @@ async def test_after_an_unclear_commit_the_log_decides_and_no_pod_is_bound_twice
     store = Unreliable(lands)
     context, running = scheduler_on(store)
     await context.log.append(EVENTS, [pod_seen("a")])
-    await until(lambda: store.failed)
+    await eventually(lambda: store.failed)
     await context.log.append(EVENTS, [pod_seen("b")])
-    await until(
+    await eventually(
         lambda: lag_is_zero(context) and getattr(store.read(COMMANDS, 0)[-1].record, "uid", "") == "b"
     )
     context.stop.set()
@@ -100,9 +102,26 @@ async def test_snapshots_are_written_unasked_and_bad_events_are_counted():
     store = MemoryStore()
     context, running = scheduler_on(store)
     await context.log.append(EVENTS, [*pods_seen(10_001), pod_seen("")])
-    await until(lambda: store.bounds(snapshots_topic("scheduler")).end)
+    await eventually(lambda: store.bounds(snapshots_topic("scheduler")).end)
     exposition = context.metrics.exposition().decode()
     context.stop.set()
     await running
     assert 'berth_dead_letters_total{service="scheduler"} 1.0' in exposition
     assert 'berth_pending_pods{reason="Waiting",service="scheduler"}' in exposition
+
+
+async def test_a_stuck_bind_ages_in_the_metrics_while_no_round_is_made(monkeypatch):
+    def age():
+        labels = {"service": "scheduler", "reason": ""}
+        return context.metrics.registry.get_sample_value("berth_oldest_assumption_seconds", labels)
+
+    monkeypatch.setattr(deciding, "now_ms", lambda: 1000)
+    context = Context("scheduler", Config(), LocalLog(MemoryStore()))
+    await context.log.append(EVENTS, [node_seen("n", allocatable=Map({"pods": 1})), pod_seen("a")])
+    running = asyncio.create_task(supervise(context, deciding.serve))
+    await eventually(lambda: any(isinstance(r, Bind) for r in stored_records(context.log, COMMANDS)))
+    assert age() == 0
+    monkeypatch.setattr(deciding, "now_ms", lambda: 201_000)
+    assert age() == 200
+    context.stop.set()
+    await running

@@ -2,15 +2,15 @@ import json
 from contextlib import suppress
 from decimal import ROUND_CEILING, Decimal, localcontext
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from berth.kube.decode.objects import decode_object, decode_raw
 from berth.model.errors import InputError
 from berth.model.quantities import MAX_QUANTITY, format_amount, parse_amount, parse_quantity
 from tests.support.manifests import pod
+from tests.support.strategies import seeded
 
-seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 FACTORS = {"": 1, "n": "1e-9", "m": "1e-3", "k": 1000, "G": "1e9", "E": "1e18", "E3": 1000, "e-2": "0.01"}
 FACTORS |= {"Ki": 2**10, "Gi": 2**30, "Ei": 2**60}
 words = st.sampled_from(["a", "b", "c"])

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 from kubernetes_asyncio import client
@@ -13,6 +12,7 @@ from berth.model.pods import ClaimUse, Disk, HostPort
 from berth.model.quantities import MAX_QUANTITY
 from berth.model.selectors import Requirement
 from tests.support.manifests import container, pod
+from tests.support.places import REPOSITORY
 
 GI = 1024**3
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -245,5 +245,5 @@ def test_no_real_field_passes_for_a_misspelling(model, shape):
 
 
 def test_the_docs_list_every_field_of_the_spec():
-    page = (Path(__file__).parents[2] / "docs" / "pod-fields.md").read_text()
+    page = (REPOSITORY / "docs" / "pod-fields.md").read_text()
     assert [name for name in client.V1PodSpec.attribute_map.values() if f"`{name}" not in page] == []

@@ -1,7 +1,8 @@
 import pytest
 
 from berth.localstack.api import Api, ApiError
-from tests.support.stack import Wiper, node, pod
+from tests.support.live_manifests import node, pod
+from tests.support.wiping import Wiper
 
 
 def test_a_service_account_may_do_only_what_it_was_granted(api, tmp_path):

@@ -9,7 +9,8 @@ import pytest
 from berth.kube import local_groups
 from berth.localstack import annotations
 from berth.localstack.api import ApiError
-from tests.support.stack import node, pod, wait_until
+from tests.support.live_manifests import node, pod
+from tests.support.waiting import wait_until
 
 GIB = 2**30
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from berth.localstack import record
-from tests.support.stack import BERTH
+from tests.support.places import BERTH
 
 
 @pytest.fixture

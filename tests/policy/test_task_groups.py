@@ -15,7 +15,7 @@ from berth.policy.applications import application_key
 from berth.policy.ownership import is_ours, is_placeholder
 from berth.policy.placeholders import placeholder_manifest, placeholder_name
 from berth.policy.task_groups import GangParameters, parse_parameters, parse_task_groups
-from tests.support.json_values import damaged, seeded
+from tests.support.strategies import damaged, seeded
 
 TERM = {"topologyKey": "zone", "labelSelector": {"matchExpressions": [{"key": "a", "operator": "Exists"}]}}
 GROUP = {

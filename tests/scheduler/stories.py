@@ -5,9 +5,6 @@ import json
 from berth.model import keys
 from tests.support.manifests import pod
 
-ZONE = "topology.kubernetes.io/zone"
-HOST = "kubernetes.io/hostname"
-
 
 def of_type(commands, kind):
     return [command for command in commands if command["type"] == kind]
@@ -29,28 +26,6 @@ def evicted(commands):
 def reports(commands):
     """The last Unschedulable of each pod."""
     return {command["uid"]: command for command in of_type(commands, "Unschedulable")}
-
-
-def term(app, key=HOST):
-    return {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key}
-
-
-def anti_affinity(app, key=HOST):
-    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term(app, key)]}}
-
-
-def affinity(app, key=HOST):
-    return {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term(app, key)]}}
-
-
-def budget(app, allowed):
-    return {
-        "apiVersion": "policy/v1",
-        "kind": "PodDisruptionBudget",
-        "metadata": {"name": app, "namespace": "default"},
-        "spec": {"selector": {"matchLabels": {"app": app}}},
-        "status": {"disruptionsAllowed": allowed},
-    }
 
 
 def config(**settings):

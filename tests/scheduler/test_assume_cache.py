@@ -7,7 +7,15 @@ from berth.config.settings import Config
 from berth.model import keys
 from berth.model.base import Map
 from berth.model.commands import Bind, CreatePlaceholder, DeletePlaceholder, FailPod, Unschedulable
-from berth.model.events import ListEnded, ListStarted, NodeSeen, ObjectGone, Outcome, PodSeen, ProducerClaimed
+from berth.model.events import (
+    ListEnded,
+    ListStarted,
+    NodeSeen,
+    ObjectGone,
+    PodSeen,
+    ProducerClaimed,
+    outcome_of,
+)
 from berth.model.nodes import Node
 from berth.model.pods import Pod, PodSpec
 from berth.model.rounds import Round
@@ -21,11 +29,8 @@ def a_pod(uid, name="", **fields):
     return Pod(uid, name or uid, spec=PodSpec(Map({"cpu": 1000})), **fields)
 
 
-def failure(command, target, reason="Refused", **fields):
-    kind = type(command).__name__
-    return Outcome(
-        command_id=command.id, command_type=kind, applied=False, target=target, reason=reason, **fields
-    )
+def failure(command, reason="Refused", **fields):
+    return outcome_of(command, 0, reason, **fields)
 
 
 @pytest.fixture
@@ -48,15 +53,15 @@ def feed():
 
 def test_a_failed_bind_is_tried_again_after_a_backoff_and_its_failure_frees_the_room_only_once(feed):
     (first,) = feed(a_pod("a"))
-    assert feed(failure(first, "a")) == []
+    assert feed(failure(first)) == []
     assert [bind.uid for bind in feed(at=1)] == ["a"]
-    assert feed(failure(first, "a"), a_pod("b"), at=100) == []
+    assert feed(failure(first), a_pod("b"), at=100) == []
 
 
 def test_a_pod_bound_elsewhere_takes_its_charge_along(feed):
     (first,) = feed(a_pod("a"))
     other = NodeSeen(node=replace(NODE, name="m", uid="m"))
-    binds = feed(other, failure(first, "a", "BoundElsewhere", node="m"), a_pod("b"), a_pod("c"))
+    binds = feed(other, failure(first, "BoundElsewhere", node="m"), a_pod("b"), a_pod("c"))
     assert [(bind.uid, bind.node) for bind in binds] == [("b", "n")]
 
 
@@ -81,7 +86,7 @@ def test_a_member_is_free_again_when_the_deletion_of_its_unbound_placeholder_is_
     address = {"id": "1", "at_ms": 0, "uid": "spare", "namespace": "default", "name": "spare"}
     world.apply(command := DeletePlaceholder(reason="Replaced", member_uid="member", **address))
     assert world.pods.by_uid["member"].partner_uid == "spare"
-    world.apply(failure(command, "spare"))
+    world.apply(failure(command))
     assert world.pods.by_uid["member"].partner_uid == ""
 
 
@@ -91,7 +96,7 @@ def test_a_refused_placeholder_is_asked_for_again_under_a_new_name_until_the_gan
         keys.PARAMETERS: "gangSchedulingStyle=Hard placeholderTimeoutInSeconds=60",
     }
     (first,) = feed(a_pod("a", annotations=Map(annotations)), only=CreatePlaceholder)
-    (report,) = feed(failure(first, f"default/{first.name}", message="exceeded quota"), only=Unschedulable)
+    (report,) = feed(failure(first, message="exceeded quota"), only=Unschedulable)
     assert "exceeded quota" in report.message
     (second,) = feed(at=5, only=CreatePlaceholder)
     assert second.name != first.name

@@ -1,16 +1,10 @@
-import csv
-import json
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
-from tests.scheduler.stories import ZONE, affinity, bind_times, binds, config, of_type, reports, term
-from tests.support.manifests import event, node, pod, write_documents
-from tests.support.offline import berth, simulate
-
-GPU = "nvidia.com/gpu"
-TRACES = Path(__file__).parents[3] / "shared" / "traces"
+from tests.scheduler.stories import bind_times, binds, config, of_type, reports
+from tests.support.manifests import GPU, ZONE, affinity, event, node, pod, term
+from tests.support.offline import simulate
 
 
 def test_priority_goes_first_then_appearance(tmp_path):
@@ -37,6 +31,17 @@ def test_the_message_follows_a_change_of_cause(tmp_path):
     assert [c["message"] for c in commands] == [
         "no nodes available to schedule pods",
         "0/1 nodes are available: 1 Insufficient cpu.",
+    ]
+
+
+def test_the_message_stands_while_only_its_counts_and_their_order_change(tmp_path):
+    cordoned = [node(f"c{index}", unschedulable=True) for index in range(3)]
+    story = [node("a"), node("b"), cordoned[0], pod("big", cpu="9")]
+    commands = simulate(
+        tmp_path, *story, *(event(5, "ADDED", n) for n in cordoned[1:]), options=("--until", 10)
+    )
+    assert [c["message"] for c in commands] == [
+        "0/3 nodes are available: 1 node(s) were unschedulable, 2 Insufficient cpu."
     ]
 
 
@@ -107,16 +112,3 @@ def test_pack_keeps_gpus_usable_and_leaves_whole_nodes(tmp_path):
     story = [config(strategy="pack"), *gpu_nodes, node("z", cpu="32"), *small, pod("cpu", cpu="16")]
     placed = binds(simulate(tmp_path, *story, pod("whole", cpu="32", requests={GPU: "8"})))
     assert placed == {"s0": "g1", "s1": "g1", "s2": "g1", "s3": "g1", "cpu": "z", "whole": "g2"}
-
-
-@pytest.mark.skipif(
-    not TRACES.is_dir(), reason="Alibaba's trace is not beside the checkout, in shared/traces"
-)
-def test_pack_allocates_nearly_every_gpu_of_the_trace(tmp_path):
-    pods_file = TRACES / "openb_pod_list_default.csv"
-    settings = write_documents(tmp_path / "pack.yaml", {"strategy": "pack"})
-    files = (TRACES / "openb_node_list_all_node.csv", pods_file)
-    output = berth("simulate", *files, "--at-once", "--config", settings, "--output", "json").stdout
-    gpus = {row["name"]: int(row["num_gpu"]) for row in csv.DictReader(pods_file.read_text().splitlines())}
-    bound = of_type(map(json.loads, output.splitlines()), "Bind")
-    assert sum(gpus[command["pod"].partition("/")[2]] for command in bound) >= 6200

@@ -3,19 +3,8 @@ from collections import Counter
 
 import pytest
 
-from tests.scheduler.stories import (
-    anti_affinity,
-    bind_times,
-    binds,
-    config,
-    evicted,
-    gang,
-    member,
-    of_type,
-    queues,
-    reports,
-)
-from tests.support.manifests import event, node, pod
+from tests.scheduler.stories import bind_times, binds, config, evicted, gang, member, of_type, queues, reports
+from tests.support.manifests import anti_affinity, event, node, pod
 from tests.support.offline import simulate
 
 TWO_NODES = (node("n1", cpu="2"), node("n2", cpu="2"))

@@ -1,18 +1,8 @@
 import pytest
 
 from berth.model import keys
-from tests.scheduler.stories import (
-    affinity,
-    anti_affinity,
-    bind_times,
-    binds,
-    budget,
-    config,
-    evicted,
-    of_type,
-    reports,
-)
-from tests.support.manifests import event, node, pod
+from tests.scheduler.stories import bind_times, binds, config, evicted, of_type, reports
+from tests.support.manifests import affinity, anti_affinity, budget, event, node, pod
 from tests.support.offline import simulate
 
 URGENT = pod("urgent", cpu="2", priority=100)
@@ -82,7 +72,7 @@ def test_a_budget_is_spent_across_preemptors(tmp_path, never_break, victims):
     settings = config(preemption={"neverBreakBudgets": never_break})
     askers = [pod(name, cpu="4", priority=9) for name in ("p", "q")]
     assert (
-        evicted(simulate(tmp_path, settings, node("a"), node("b"), budget("db", 1), *residents, *askers))
+        evicted(simulate(tmp_path, settings, node("a"), node("b"), budget(1, "db"), *residents, *askers))
         == victims
     )
 
@@ -92,4 +82,4 @@ def test_a_budget_redirects_the_choice_within_a_node(tmp_path):
         pod("db", cpu="2", node="n", labels={"app": "db"}),
         pod("web", cpu="2", node="n", priority=5),
     ]
-    assert evicted(simulate(tmp_path, node("n"), budget("db", 0), *residents, URGENT)) == ["web"]
+    assert evicted(simulate(tmp_path, node("n"), budget(0, "db"), *residents, URGENT)) == ["web"]

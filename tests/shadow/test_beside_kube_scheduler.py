@@ -1,7 +1,6 @@
 """Shadow mode under a read-only account, on real Kafka, while the real kube-scheduler runs the cluster."""
 
 import json
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
@@ -10,30 +9,22 @@ from berth.config.settings import Config
 from berth.kube.permissions import needed
 from berth.localstack.ports import free_port
 from tests.support.accounts import least_privilege
-from tests.support.stack import node, pod, wait_until
+from tests.support.live_manifests import node, pod
+from tests.support.manifests import ZONE, affinity, apart, spread
+from tests.support.probes import metrics
+from tests.support.waiting import wait_until
 
-ZONE = "topology.kubernetes.io/zone"
 PEER = "default-scheduler"
 WELL_PLACED = 45
 
 
 def workload():
-    def selecting(app, **fields):
-        return [{"labelSelector": {"matchLabels": {"app": app}}, **fields}]
-
-    def per_host(kind, app):
-        terms = selecting(app, topologyKey="kubernetes.io/hostname")
-        return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
-
-    spread = selecting("web", topologyKey=ZONE, maxSkew=1, whenUnsatisfiable="DoNotSchedule")
     for index in range(30):
-        yield pod(f"web-{index}", scheduler=PEER, labels={"app": "web"}, topologySpreadConstraints=spread)
+        yield pod(f"web-{index}", scheduler=PEER, **spread(app="web"))
     for index in range(8):
-        yield pod(
-            f"db-{index}", scheduler=PEER, labels={"app": "db"}, affinity=per_host("podAntiAffinity", "db")
-        )
+        yield pod(f"db-{index}", scheduler=PEER, **apart(app="db"))
     for index in range(9):
-        yield pod(f"cache-{index}", scheduler=PEER, affinity=per_host("podAffinity", "db"))
+        yield pod(f"cache-{index}", scheduler=PEER, affinity=affinity("db"))
     yield pod("huge", cpu="64", scheduler=PEER)
 
 
@@ -62,9 +53,10 @@ def test_it_reports_true_disagreements_only_and_changes_nothing(api, peer, servi
         lambda: all(f"default/{name}" in shadow.log_text() for name in ("forced", "orphan")), "two warnings"
     )
 
-    metrics = build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics").read().decode()
-    assert 'berth_shadow_disagreements{reason="RuleBroken",service="shadow"} 1.0' in metrics
-    result = services.cli("shadow", "--output", "json")
+    assert 'berth_shadow_disagreements{reason="RuleBroken",service="shadow"} 1.0' in metrics(port)
+    result = services.cli(
+        "shadow", "--output", "json", "--config", services.config_path, env={"BERTH_CONFIG": ""}
+    )
     report = json.loads(result.stdout)
     assert (result.returncode, report["judged"]) == (1, WELL_PLACED + 1)
     # On a slow day kube-scheduler does leave a pod waiting for a while, but that ends.

@@ -15,11 +15,10 @@ from berth.model.events import ListEnded, ListStarted, gone_event, seen_event
 from berth.model.shadow import Disagreement
 from berth.shadow.decider import Shadow
 from tests.support import manifests
-from tests.support.manifests import node
+from tests.support.manifests import ZONE, node, spread
 from tests.support.offline import berth
 
 TAINT = [{"key": "dedicated", "effect": "NoSchedule"}]
-ZONE = "topology.kubernetes.io/zone"
 
 
 def pod(name, **fields):
@@ -46,9 +45,7 @@ def namespace(**labels):
 
 
 def spreader(name, on):
-    rule = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
-    rule["labelSelector"] = {"matchLabels": {"app": "web"}}
-    return pod(name, node=on, labels={"app": "web"}, topologySpreadConstraints=[rule])
+    return pod(name, node=on, **spread(app="web"))
 
 
 LATE_CLASS = {

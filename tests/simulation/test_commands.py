@@ -3,15 +3,14 @@
 import json
 import os
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
+from benchmarks.harness.workloads import TRACES
 from tests.support.manifests import event, node, pod, write_documents
 from tests.support.offline import berth, simulate
+from tests.support.places import BERTH
 
-TRACES = Path(__file__).parents[3] / "shared" / "traces"
 STORY = (
     node("n1", cpu="2"),
     pod("low", cpu="2", node="n1"),
@@ -22,9 +21,7 @@ STORY = (
 
 
 def run(*arguments, **options):
-    return subprocess.run(
-        [sys.executable, "-m", "berth", *arguments], capture_output=True, text=True, **options
-    )
+    return subprocess.run([*BERTH, *arguments], capture_output=True, text=True, **options)
 
 
 def test_commands_are_printed_as_json_lines_until_the_given_time(tmp_path):

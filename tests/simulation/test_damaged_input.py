@@ -11,6 +11,7 @@ from berth.simulation.demo import STORY
 from berth.simulation.expectations import parse_expectations
 from berth.simulation.inputs import read_inputs
 from tests.support.manifests import node, pod, write_documents
+from tests.support.strategies import paths
 
 JUNK = (None, "", "x", -1, 2**70, 1.5, True, [], [[1]], {"a": {}})
 TEMPLATE = pod("t", volumes=[{"name": "e", "ephemeral": {"volumeClaimTemplate": {"spec": {}}}}])
@@ -36,15 +37,6 @@ SAMPLES = {
     "usage": [document.value for document in read_documents(STORY)][-2],
     "expect": [document.value for document in read_documents(STORY)][-1],
 }
-
-
-def paths(value, above=()):
-    children = (
-        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    )
-    for key, child in children:
-        yield (*above, key)
-        yield from paths(child, (*above, key))
 
 
 def damaged(document):

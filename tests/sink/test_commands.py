@@ -27,8 +27,9 @@ from berth.policy.placeholders import placeholder_manifest
 from berth.policy.task_groups import parse_task_groups
 from tests.support import cluster_api as machines
 from tests.support.accounts import least_privilege
-from tests.support.sinks import Bench, command, eventually
-from tests.support.stack import node, pod
+from tests.support.live_manifests import node, pod
+from tests.support.sinks import Bench, command
+from tests.support.waiting import eventually
 
 TEMPLATE = {"status": {"allocatable": {"cpu": "4", "pods": "10"}}}
 CONFIG = Config(

@@ -11,8 +11,8 @@ from berth.model.nodes import Node
 from berth.source import usage
 from tests.support.manifests import node
 from tests.support.mock_api import mock_api
-from tests.support.sinks import eventually
 from tests.support.sources import running_source
+from tests.support.waiting import eventually
 
 MI = 2**20
 

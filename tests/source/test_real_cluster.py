@@ -17,9 +17,9 @@ from berth.model.pods import Pod
 from berth.state.world import World
 from tests.support import cluster_api
 from tests.support.accounts import least_privilege
-from tests.support.sinks import eventually
+from tests.support.live_manifests import node, pod
 from tests.support.sources import running_source
-from tests.support.stack import node, pod
+from tests.support.waiting import eventually
 
 SCALING = Config(
     node_groups=(NodeGroupSettings(name="workers", min=1, max=5, template={}),),

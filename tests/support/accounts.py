@@ -1,7 +1,7 @@
 """Service accounts that may do only what `berth.kube.permissions` lists."""
 
 from berth.kube.permissions import needed
-from tests.support.stack import wait_until
+from tests.support.waiting import wait_until
 
 _RBAC = "rbac.authorization.k8s.io"
 

@@ -6,7 +6,7 @@ import subprocess
 import yaml
 
 from berth.localstack.tools import conda_tool
-from tests.support.stack import REPOSITORY
+from tests.support.places import REPOSITORY
 
 CHART = REPOSITORY / "deploy" / "chart"
 NAMESPACE = "berth-system"

@@ -2,7 +2,7 @@
 
 from berth.kube import cluster_api
 from berth.localstack.api import ApiError
-from tests.support.stack import wait_until
+from tests.support.waiting import wait_until
 
 VERSION = "v1beta2"
 PATH = f"/apis/{cluster_api.GROUP}/{VERSION}/namespaces/default"

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from berth.localstack.kafka import KAFKA_VERSION, SINGLE_NODE_PROPERTIES, commits
 from berth.localstack.ports import LOOPBACK, free_port
 from berth.localstack.process import START_SECONDS
-from tests.support.stack import wait_until
+from tests.support.waiting import wait_until
 
 
 def docker_answers():

@@ -8,9 +8,7 @@ from collections import Counter, defaultdict
 
 from berth.kube.decode.nodes import decode_node
 from berth.kube.decode.pods import decode_pod
-from berth.model.nodes import Taint
-
-_CORDON = Taint("node.kubernetes.io/unschedulable")
+from berth.model.nodes import CORDON
 
 
 def end_state_faults(api, scheduler="berth"):
@@ -62,7 +60,7 @@ def _fits(spec, node, used):
         for resource, amount in _needs(spec).items()
     )
     taints = [taint for taint in node.taints if taint.effect != "PreferNoSchedule"] + [
-        _CORDON
+        CORDON
     ] * node.unschedulable
     tolerated = all(any(toleration.tolerates(taint) for toleration in spec.tolerations) for taint in taints)
     return room and tolerated and _selects(spec, node)

@@ -40,7 +40,8 @@ async def run_dry(log, leader, now_ms=1000):
                 await leader.wait_for_input(0.02)
 
 
-async def until(condition):
-    async with asyncio.timeout(PATIENCE_SECONDS):
-        while not condition():
-            await asyncio.sleep(0.02)
+def stored_records(log, topic):
+    found = []
+    while page := log.store.read(topic, len(found)):
+        found += [entry.record for entry in page]
+    return found

@@ -8,14 +8,11 @@ from berth.bus.memory import MemoryStore
 from berth.bus.topics import EVENTS
 from berth.config.validation import build_config
 from berth.kube.decode.objects import decode_object
-from berth.model.commands import Command, target_of
-from berth.model.events import Outcome, gone_event, seen_event
+from berth.model.commands import Command
+from berth.model.events import gone_event, outcome_of, seen_event
 from berth.model.scaling import ScaleVerdict
 from tests.support.manifests import node, pod
 
-HOST = "kubernetes.io/hostname"
-ZONE = "topology.kubernetes.io/zone"
-GPU = "nvidia.com/gpu"
 CA = "cluster-autoscaler.kubernetes.io/"
 
 
@@ -32,27 +29,6 @@ def member(name, group="g", labels=None, annotations=None, ready=True, **fields)
     manifest["metadata"]["annotations"] = annotations or {}
     manifest["status"]["conditions"] = [{"type": "Ready", "status": str(ready)}]
     return manifest
-
-
-def pods(count, prefix="p", **fields):
-    return [pod(f"{prefix}{index}", **fields) for index in range(count)]
-
-
-def apart(key=HOST, app="x"):
-    """Keywords for pods that refuse to share a domain."""
-    term = {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key}
-    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    return {"labels": {"app": app}, "affinity": affinity}
-
-
-def spread(key=ZONE, app="x", **fields):
-    constraint = {
-        "maxSkew": 1,
-        "topologyKey": key,
-        "whenUnsatisfiable": "DoNotSchedule",
-        "labelSelector": {"matchLabels": {"app": app}},
-    }
-    return {"labels": {"app": app}, "topologySpreadConstraints": [constraint | fields]}
 
 
 def gang(name, *task_groups, **fields):
@@ -73,33 +49,6 @@ def gang(name, *task_groups, **fields):
         for task, count, resources in task_groups
         for index in range(count)
     ]
-
-
-def daemon_set(name, cpu, **spec):
-    template = {"spec": pod(name, cpu=cpu, **spec)["spec"]}
-    metadata = {"name": name, "namespace": "default", "uid": name}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "DaemonSet",
-        "metadata": metadata,
-        "spec": {"template": template},
-    }
-
-
-def daemon_pod(name, node, cpu="1", **fields):
-    manifest = pod(f"{name}-{node}", cpu=cpu, node=node, owner=name, **fields)
-    manifest["metadata"]["ownerReferences"][0]["kind"] = "DaemonSet"
-    return manifest
-
-
-def budget(allowed, app="x", name="budget"):
-    return {
-        "apiVersion": "policy/v1",
-        "kind": "PodDisruptionBudget",
-        "metadata": {"name": name, "namespace": "default", "uid": name},
-        "spec": {"selector": {"matchLabels": {"app": app}}},
-        "status": {"disruptionsAllowed": allowed},
-    }
 
 
 def sizes(commands):
@@ -145,9 +94,7 @@ class Rig:
         self.publish(*(gone_event(decoded(item), self.now_ms) for item in items))
 
     def answer(self, command, reason=""):
-        kind, target = type(command).__name__, target_of(command)
-        fields = {"command_id": command.id, "command_type": kind, "target": target, "reason": reason}
-        self.publish(Outcome(at_ms=self.now_ms, applied=not reason, **fields))
+        self.publish(outcome_of(command, self.now_ms, reason))
 
     def step(self, service):
         step = complete(self.leaders[service].step(self.now_ms))

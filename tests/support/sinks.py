@@ -12,6 +12,8 @@ from berth.config.settings import Config
 from berth.model.events import CommandDeferred, Outcome
 from berth.model.rounds import Round
 from berth.sink.relay import Relay
+from tests.support.logs import stored_records
+from tests.support.waiting import eventually
 
 _numbers = itertools.count(1)
 
@@ -75,7 +77,7 @@ class Bench:
         return (await eventually(lambda: self.events(CommandDeferred, order)))[0]
 
     def events(self, kind, order=None):
-        found = [record for record in records(self.log, EVENTS) if isinstance(record, kind)]
+        found = [record for record in stored_records(self.log, EVENTS) if isinstance(record, kind)]
         return [record for record in found if order is None or record.command_id == order.id]
 
     def ready(self):
@@ -92,17 +94,3 @@ class Bench:
 
     def call_failed(self, call, reply):
         pass
-
-
-def records(log, topic):
-    found = []
-    while page := log.store.read(topic, len(found)):
-        found += [entry.record for entry in page]
-    return found
-
-
-async def eventually(condition, seconds=90):
-    async with asyncio.timeout(seconds):
-        while not (value := condition()):
-            await asyncio.sleep(0.02)
-    return value

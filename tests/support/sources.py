@@ -10,7 +10,8 @@ from berth.config.settings import Config
 from berth.hosting.context import Context
 from berth.model.events import NodeSeen, ObjectSeen, PodSeen
 from berth.source.service import serve
-from tests.support.sinks import eventually, records
+from tests.support.logs import stored_records
+from tests.support.waiting import eventually
 
 
 class Running:
@@ -21,7 +22,7 @@ class Running:
     def events(self, kind=object):
         if self.task.done():
             self.task.result()
-        return [record for record in records(self.context.log, EVENTS) if isinstance(record, kind)]
+        return [record for record in stored_records(self.context.log, EVENTS) if isinstance(record, kind)]
 
     def items(self, kind=object, name=None):
         seen = self.events(PodSeen | NodeSeen | ObjectSeen)

@@ -1,4 +1,4 @@
-"""Strategies that damage a valid JSON document in one place."""
+"""Seeded settings for Hypothesis, and strategies that make and damage JSON."""
 
 import copy
 
@@ -18,19 +18,19 @@ json_values = st.recursive(
 )
 
 
-def _paths(value, path=()):
+def paths(value, path=()):
     children = (
         value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     )
     for key, child in children:
         yield (*path, key)
-        yield from _paths(child, (*path, key))
+        yield from paths(child, (*path, key))
 
 
 @st.composite
 def damaged(draw, document):
     """The document with one value replaced or removed."""
-    *parents, last = draw(st.sampled_from(list(_paths(document))))
+    *parents, last = draw(st.sampled_from(list(paths(document))))
     result = container = copy.deepcopy(document)
     for key in parents:
         container = container[key]
