@@ -175,3 +175,19 @@ def test_a_run_lasts_until_the_scale_down_timer_has_fired(tmp_path):
     lines = simulate(tmp_path, config, pod("p"), event(100, "DELETED", pod("p")))
     up, down = (line for line in lines if line["type"] == "ScaleGroup")
     assert (up["size"], down["size"]) == (1, 0) and down["at"] >= 86_500
+
+
+def test_help_loads_no_parser_or_client():
+    imported = run("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
+    assert "click" in imported
+    assert {"yaml", "msgspec", "numpy", "aiokafka", "aiohttp"}.isdisjoint(imported)
+
+
+def test_pods_that_lack_numbered_claims_are_one_reason(tmp_path):
+    def mounting(number):
+        return pod(
+            f"web-{number}", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": f"data-{number}"}}]
+        )
+
+    path = write_documents(tmp_path / "in.yaml", node("n1"), *map(mounting, range(60)))
+    assert "     60  0/1 nodes are available" in berth("simulate", path).stdout

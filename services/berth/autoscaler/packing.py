@@ -45,10 +45,6 @@ class Run:
         self.unsuited: set[str] = set()
 
 
-def must_spread(pod: Pod) -> bool:
-    return any(constraint.hard for constraint in pod.spec.spread)
-
-
 def likeness(pod: Pod) -> Hashable:
     if _PER_REPLICA_LABELS.isdisjoint(pod.labels):
         return pod.spec, pod.namespace, pod.labels

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from berth.autoscaler.daemons import add_copy
 from berth.autoscaler.demand import Demand, Lot
 from berth.autoscaler.groups import Group
-from berth.autoscaler.packing import Placement, must_spread, runs_of
+from berth.autoscaler.packing import Placement, runs_of
 from berth.autoscaler.sketch import Sketch
 from berth.autoscaler.verdicts import Finding, Verdicts
 from berth.model.pods import Pod
@@ -47,7 +47,7 @@ def plan_scale_up(
         return ScaleUpPlan([], [], findings)
     # A new zone or host changes where the pods counted before it may go. So a plan for pods that must
     # spread is made again with its own nodes there from the start, as the scheduler will find them.
-    spreading = any(must_spread(pod) for lot in lots for pod in lot.pods)
+    spreading = any(pod.spec.must_spread for lot in lots for pod in lot.pods)
     planned: Counter[str] = Counter()
     counted_for = {pod.uid: verdicts.counted_for(pod) for lot in lots for pod in lot.pods}
     for _ in range(_MAX_DRAFTS if spreading else 1):

@@ -11,7 +11,7 @@ from berth.autoscaler.blockers import blocker, tenants
 from berth.autoscaler.daemons import is_per_node
 from berth.autoscaler.demand import Demand
 from berth.autoscaler.groups import Group
-from berth.autoscaler.packing import first_fit, must_spread, rows_of
+from berth.autoscaler.packing import first_fit, rows_of
 from berth.autoscaler.readiness import with_drain_taint
 from berth.config.settings import ScaleDown
 from berth.model.nodes import Node
@@ -128,7 +128,7 @@ def _rehouse(world: World, stack: ExitStack, candidate: Candidate, rows: Numbers
     )
     with ExitStack() as trial:
         trial.enter_context(world.cluster.overlay())
-        if any(map(must_spread, movers)):
+        if any(pod.spec.must_spread for pod in movers):
             # Their replacements will find the node tainted, and that decides whether it is still a domain.
             world.cluster.set_node(candidate.node.name, with_drain_taint(candidate.node))
         for pod in movers:

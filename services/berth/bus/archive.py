@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from berth.bus.convert import struct_from_datum, struct_to_datum
 from berth.bus.cursor import Cursor, refuse_newer
-from berth.bus.log import Log, NewerFormatError, Progress, epoch_of
+from berth.bus.log import Log, NewerFormatError, OnProgress, epoch_of
 from berth.bus.records import Barrier, DeadLetter, Logged, Snapshot
 from berth.bus.schemagen import fingerprint_of, schema_of
 from berth.bus.schemas import schema_index
@@ -53,7 +53,7 @@ class Exported(Frozen, frozen=True, kw_only=True):
     """The record."""
 
 
-async def export_log(log: Log, file: IO[bytes], progress: Progress) -> int:
+async def export_log(log: Log, file: IO[bytes], progress: OnProgress) -> int:
     sink_offsets = Map(await log.load_offsets(SINK))
     # Topics refer only to those listed before them, so ends taken from the last agree even on a live log.
     bounds = {topic: await log.bounds(topic) for topic in reversed(TOPICS)}
@@ -148,7 +148,7 @@ class _Renumbering:
         )
 
 
-async def import_log(log: Log, file: IO[bytes], source: str, end: ExportEnd, progress: Progress) -> None:
+async def import_log(log: Log, file: IO[bytes], source: str, end: ExportEnd, progress: OnProgress) -> None:
     """`end` comes from `verify`."""
     for topic in TOPICS:
         if (await log.bounds(topic)).end:

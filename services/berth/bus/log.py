@@ -8,7 +8,7 @@ from berth.bus.records import Logged
 from berth.model.errors import BerthError, UnavailableError
 
 # Is told how many more records have been dealt with.
-Progress = Callable[[int], object]
+OnProgress = Callable[[int], object]
 
 
 def epoch_of(claim_offset: int) -> int:

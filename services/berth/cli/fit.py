@@ -8,7 +8,6 @@ import click
 
 from berth.cli.files import files_argument, load_files, reschedule_option
 from berth.cli.options import config_option, output_option
-from berth.explain.wording import some_of
 
 if TYPE_CHECKING:
     from berth.simulation.fitting import Verdict
@@ -44,6 +43,8 @@ def _as_json(verdicts: Iterable["Verdict"]) -> Iterator[str]:
 
 
 def _as_text(verdicts: Iterable["Verdict"]) -> Iterator[str]:
+    from berth.explain.wording import some_of
+
     pod = None
     for pod, fits, rejected in verdicts:
         total = len(fits) + len(rejected)

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 import click
 
 from berth.bus.connect import Location
-from berth.cli.asking import on_log
 from berth.cli.files import files_argument
+from berth.cli.log_access import on_log
 from berth.cli.moments import parse_duration_ms
 from berth.cli.options import LogChoice, config_option, directory_argument, log_options, output_option
 from berth.cli.output import record_progress
 from berth.cli.streams import rereadable, whole_or_absent
-from berth.config.loading import load_config
 from berth.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -72,7 +71,7 @@ def tail(
         known = ", ".join(sorted(RECORD_TYPES))
         raise click.BadParameter(f"{unknown[0]!r} is not one of {known}", param_hint="--type")
     selection = Selection(pod, node, wanted, rounds)
-    location = where.locate(load_config(config_path), directory)
+    location = where.locate_by(config_path, directory)
     on_log(location, lambda opened: print_log(opened, selection, lines, follow, output == "json"))
 
 
@@ -91,7 +90,7 @@ def export_command(paths: tuple[str, ...], where: LogChoice, config_path: str | 
     from berth.bus.archive import export_log
 
     directory, path = _directory_and_file(paths, -1)
-    location = where.locate(load_config(config_path), directory)
+    location = where.locate_by(config_path, directory)
     _must_exist(location)
     with whole_or_absent(path) as file, record_progress() as progress:
         count = on_log(location, lambda opened: export_log(opened, file, progress))
@@ -108,7 +107,7 @@ def import_command(paths: tuple[str, ...], where: LogChoice, config_path: str | 
     from berth.config.text import source_name
 
     directory, path = _directory_and_file(paths, 0)
-    location, source = where.locate(load_config(config_path), directory), source_name(path)
+    location, source = where.locate_by(config_path, directory), source_name(path)
     with rereadable(path) as file:
         end = verify(file, source)
         with record_progress(end.records) as progress:
@@ -136,6 +135,7 @@ def publish(
       kubectl get pods -w --output-watch-events -o json | berth log publish --follow -
     """
     from berth.cli.publishing import publish_events, publish_stream, read_events
+    from berth.config.loading import load_config
 
     if follow and (timed or files != ("-",)):
         raise click.UsageError("--follow takes - as its only file, and no --timed")
@@ -193,7 +193,7 @@ def trim(
             await opened.trim(topic, offset)
         return cuts
 
-    location = where.locate(load_config(config_path), directory)
+    location = where.locate_by(config_path, directory)
     _must_exist(location)
     for topic, start, offset, held_by in reversed(on_log(location, cut, writes=not dry_run)):
         if output == "json":
@@ -216,7 +216,7 @@ def reset(directory: str | None, where: LogChoice, config_path: str | None) -> N
     Stop every service first. When they start again the source lists the cluster, and running pods
     stay where they are. The history is lost, so export it first if it can still be read.
     """
-    location = where.locate(load_config(config_path), directory)
+    location = where.locate_by(config_path, directory)
     _must_exist(location)
     on_log(location, lambda opened: opened.reset(), writes=True)
     click.echo(f"Deleted the log in {location}.")

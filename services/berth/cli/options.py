@@ -59,14 +59,18 @@ class LogChoice:
             return Location(directory=Path(directory))
         if not self.kafka:
             raise click.UsageError("say where the log is: --kafka HOST:PORT, or --log DIR")
-        prefix = self.prefix or (config or _ambient_config()).topic_prefix
+        prefix = self.prefix or (config or _load(os.environ.get("BERTH_CONFIG") or None)).topic_prefix
         return Location(kafka=self.kafka, prefix=prefix, security=self.security)
 
+    def locate_by(self, config_path: str | None, directory: str | None = None) -> Location:
+        """For commands that want only the topic prefix from a configuration file."""
+        return self.locate(_load(config_path), directory)
 
-def _ambient_config() -> "Config":
+
+def _load(path: str | None) -> "Config":
     from berth.config.loading import load_config
 
-    return load_config(os.environ.get("BERTH_CONFIG") or None)
+    return load_config(path)
 
 
 _LOG_OPTIONS = together(

@@ -1,10 +1,14 @@
 """How subcommands speak: answers on standard output, all else on standard error."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
+
+if TYPE_CHECKING:
+    from berth.bus.log import OnProgress
 
 
 def warn(message: str) -> None:
@@ -28,7 +32,7 @@ def echo_json(answer: object) -> None:
 
 
 @contextmanager
-def record_progress(total: int | None = None) -> Iterator[Callable[[int], object]]:
+def record_progress(total: int | None = None) -> Iterator["OnProgress"]:
     from tqdm import tqdm
 
     with tqdm(total=total, unit=" records", unit_scale=True, delay=1, leave=False, disable=None) as bar:

@@ -9,7 +9,7 @@ from itertools import groupby, islice
 
 from msgspec.structs import replace
 
-from berth.bus.log import Log, Progress
+from berth.bus.log import Log, OnProgress
 from berth.bus.topics import EVENTS
 from berth.cli.configuration import configured
 from berth.cli.output import warn
@@ -48,7 +48,7 @@ def _as_berths(event: Event, config: Config) -> Event:
     return replace(event, pod=replace(event.pod, spec=spec))
 
 
-async def publish_events(log: Log, events: list[Event], timed: bool, progress: Progress) -> int:
+async def publish_events(log: Log, events: list[Event], timed: bool, progress: OnProgress) -> int:
     start_ms = now_ms()
     due = events if timed else (replace(event, at_ms=start_ms) for event in events)
     for at_ms, instant in groupby(due, lambda event: event.at_ms):
@@ -59,7 +59,7 @@ async def publish_events(log: Log, events: list[Event], timed: bool, progress: P
     return len(events)
 
 
-async def publish_stream(log: Log, descriptor: int, config: Config, progress: Progress) -> int:
+async def publish_stream(log: Log, descriptor: int, config: Config, progress: OnProgress) -> int:
     count = 0
     async for text in _whole_documents(descriptor):
         contents = Contents()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.asking import ask
+from berth.cli.log_access import ask
 from berth.cli.moments import Moment, at_option
 from berth.cli.options import LogChoice, config_option, directory_argument, log_options, output_option
 from berth.cli.output import echo_json
@@ -30,12 +30,11 @@ def queues(
     APPS counts running applications, WAITING pods without a node, and PENDING what those ask for. The
     queues are those that the log records; --config only gives the topic prefix.
     """
-    from berth.config.loading import load_config
     from berth.explain.wording import table
     from berth.hindsight.inquiry import ask_queues
 
     uses = ask(
-        where.locate(load_config(config_path), directory),
+        where.locate_by(config_path, directory),
         lambda log, span, progress: ask_queues(log, at and at.resolve(*span), progress),
     )
     if output == "json":

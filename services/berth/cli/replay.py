@@ -8,7 +8,7 @@ import click
 
 from berth import __version__
 from berth.bus.connect import Location
-from berth.cli.asking import on_log
+from berth.cli.log_access import on_log
 from berth.cli.moments import Moment, window_options
 from berth.cli.options import LogChoice, directory_argument, log_options, output_option
 from berth.cli.output import record_progress

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.asking import on_log
+from berth.cli.log_access import on_log
 from berth.cli.moments import Moment, window_options
 from berth.cli.options import LogChoice, config_option, directory_argument, log_options, output_option
 from berth.cli.output import record_progress
@@ -37,11 +37,10 @@ def shadow(
     """
     from berth.bus.history import recorded_deciders
     from berth.bus.span import span_of
-    from berth.config.loading import load_config
     from berth.hindsight.disagreements import shadow_report
     from berth.model.rounds import SHADOW
 
-    location = where.locate(load_config(config_path), directory)
+    location = where.locate_by(config_path, directory)
 
     async def read(log: "Log") -> "Report":
         if SHADOW not in await recorded_deciders(log):

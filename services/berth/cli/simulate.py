@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.asking import collect_rarely
 from berth.cli.files import files_argument, keep_log_option, load_files, reschedule_option
+from berth.cli.log_access import collect_rarely
 from berth.cli.options import config_option, output_option
 from berth.cli.output import report_differences, warn
 

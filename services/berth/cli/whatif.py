@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from berth.cli.asking import ask
+from berth.cli.log_access import ask
 from berth.cli.moments import Moment, window_options
 from berth.cli.options import LogChoice, directory_argument, log_options, output_option
 from berth.cli.output import echo_json

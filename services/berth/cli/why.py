@@ -4,7 +4,7 @@ from functools import partial
 
 import click
 
-from berth.cli.asking import ask
+from berth.cli.log_access import ask
 from berth.cli.moments import Moment, at_option
 from berth.cli.options import LogChoice, config_option, log_options, output_option
 from berth.cli.output import echo_json, styled
@@ -26,12 +26,11 @@ def why(pod: str, where: LogChoice, config_path: str | None, at: Moment | None, 
     several pods of one name, the latest is meant. All details are worked out from the log, under the
     configuration that it records; --config only gives the topic prefix.
     """
-    from berth.config.loading import load_config
     from berth.explain.telling import sections
     from berth.hindsight.inquiry import ask_why
 
     answer = ask(
-        where.locate(load_config(config_path)),
+        where.locate_by(config_path),
         lambda log, span, progress: ask_why(log, pod, span.first_ms, at and at.resolve(*span), progress),
     )
     if output == "json":

@@ -7,8 +7,8 @@ from aiohttp import web
 from aiohttp.typedefs import Middleware
 
 from berth.hosting.context import Listen
+from berth.model.addresses import is_loopback
 from berth.model.errors import InputError
-from berth.model.names import is_loopback
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; "

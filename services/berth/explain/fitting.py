@@ -3,7 +3,7 @@
 from berth.explain.answers import Candidate, Choice, Diagnosis
 from berth.explain.obstacles import blockers, lack, nearest_nodes
 from berth.explain.remedies import remedies
-from berth.model.commands import Bind
+from berth.model.commands import NOMINATED, REPLACES_PLACEHOLDER, Bind
 from berth.model.pods import Pod
 from berth.placement.verdicts import summary
 from berth.state.world import World
@@ -12,8 +12,8 @@ _NEAREST_SHOWN = 3
 _NEAREST_TRIED = 8
 _RUNNERS_UP = 3
 _FIXED_CHOICES = {
-    "Nominated": "room was held for it there while its victims left",
-    "ReplacesPlaceholder": "it took the place of its gang's placeholder",
+    NOMINATED: "room was held for it there while its victims left",
+    REPLACES_PLACEHOLDER: "it took the place of its gang's placeholder",
     "GangPlan": "it was part of a plan in which the whole gang fits",
 }
 

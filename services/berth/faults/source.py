@@ -11,6 +11,7 @@ from berth.faults.broker import Broker
 from berth.faults.dice import Dice, Fault
 from berth.kube.decode.objects import Item
 from berth.model.events import (
+    SOURCE_PRODUCER,
     Event,
     ListEnded,
     ListStarted,
@@ -27,7 +28,6 @@ from berth.model.objects import KINDS, Budget, Namespace, NodeGroup
 from berth.model.pods import Pod
 from berth.simulation.store import Store
 
-_PRODUCER = "source"
 _LISTED: tuple[type[Item], ...] = (Node, Pod, Namespace, Budget, NodeGroup)
 _SAMPLES = "usage"
 
@@ -113,7 +113,9 @@ class Source:
     def _publish(self, events: list[Event], epoch: int) -> None:
         if events:
             now_ms = self._store.now_ms
-            stamped = [replace(event, at_ms=now_ms, producer=_PRODUCER, epoch=epoch) for event in events]
+            stamped = [
+                replace(event, at_ms=now_ms, producer=SOURCE_PRODUCER, epoch=epoch) for event in events
+            ]
             self._broker.append(EVENTS, stamped)
 
 

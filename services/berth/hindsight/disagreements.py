@@ -3,13 +3,13 @@
 from typing import cast
 
 from berth.bus.history import LATEST, open_history
-from berth.bus.log import Log, Progress
+from berth.bus.log import Log, OnProgress
 from berth.model.rounds import SHADOW
 from berth.shadow.decider import Shadow
 from berth.shadow.report import Report
 
 
-async def shadow_report(log: Log, since_ms: int | None, until_ms: int | None, progress: Progress) -> Report:
+async def shadow_report(log: Log, since_ms: int | None, until_ms: int | None, progress: OnProgress) -> Report:
     report = Report()
     async with open_history(log, SHADOW, since_ms) as history:
         machine = history.machine()

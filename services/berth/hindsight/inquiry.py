@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from berth.bus.history import LATEST
-from berth.bus.log import Log, Progress
+from berth.bus.log import Log, OnProgress
 from berth.explain.answers import Choice, Explanation
 from berth.explain.queues import QueueUse, queue_uses
 from berth.explain.why import choose, explain
@@ -25,14 +25,14 @@ class UnknownPodError(InputError):
         super().__init__(f"the log shows no pod {printable(query)}{when}; give NAMESPACE/NAME or a UID")
 
 
-async def play_to(playback: Playback, at_ms: int | None, progress: Progress | None = None) -> None:
+async def play_to(playback: Playback, at_ms: int | None, progress: OnProgress | None = None) -> None:
     await playback.play(LATEST if at_ms is None else at_ms, progress)
     if not playback.machine.started or (at_ms is not None and playback.machine.round.now_ms > at_ms):
         raise InputError("the log does not reach back to that time")
 
 
 async def ask_why(
-    log: Log, query: str, start_ms: int, at_ms: int | None, progress: Progress | None = None
+    log: Log, query: str, start_ms: int, at_ms: int | None, progress: OnProgress | None = None
 ) -> Explanation:
     interest = Interest(partial(matches, query=query), judges=True)
     async with open_playback(log, None, partial(Witness, interest=interest), followers=True) as playback:
@@ -60,7 +60,7 @@ async def judge_again(log: Log, bind: Bind) -> Choice | None:
     return story.choice[1] if story and story.choice else None
 
 
-async def ask_queues(log: Log, at_ms: int | None, progress: Progress | None = None) -> list[QueueUse]:
+async def ask_queues(log: Log, at_ms: int | None, progress: OnProgress | None = None) -> list[QueueUse]:
     async with open_playback(log, LATEST if at_ms is None else at_ms) as playback:
         await play_to(playback, at_ms, progress)
     return queue_uses(playback.witness.roster)

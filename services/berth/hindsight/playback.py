@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from berth.bus.cursor import Recorded, RoundCursor
 from berth.bus.history import LATEST, History, open_history
-from berth.bus.log import Log, Progress
+from berth.bus.log import Log, OnProgress
 from berth.bus.machine import Step
 from berth.bus.span import edge_round
 from berth.bus.topics import EVENTS, commands_topic
@@ -72,7 +72,7 @@ class Playback:
         for follower in self._followers:
             follower.end = (await self._log.bounds(follower.rounds.cursor.topic)).end
 
-    async def play(self, until_ms: int = LATEST, progress: Progress | None = None) -> None:
+    async def play(self, until_ms: int = LATEST, progress: OnProgress | None = None) -> None:
         """Whenever it awaits, the state is that between two rounds."""
         while step := self._next or await anext(self._history, None):
             if step.round.now_ms > until_ms:

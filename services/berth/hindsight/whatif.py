@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from berth.autoscaler.templates import Template, copy_template
 from berth.bus.history import LATEST
 from berth.bus.local import LocalLog
-from berth.bus.log import Log, Progress
+from berth.bus.log import Log, OnProgress
 from berth.bus.span import Span
 from berth.config.settings import ANY_SCHEDULER, Config
 from berth.config.validation import config_warnings
@@ -50,7 +50,7 @@ class Comparison(Answer, frozen=True):
 
 
 async def compare(
-    log: Log, span: Span, since_ms: int | None, until_ms: int | None, other: Supposition, progress: Progress
+    log: Log, span: Span, since_ms: int | None, until_ms: int | None, other: Supposition, progress: OnProgress
 ) -> Comparison:
     start_ms = span.first_ms if since_ms is None else max(since_ms, span.first_ms)
     end_ms = span.last_ms if until_ms is None else until_ms
@@ -81,7 +81,7 @@ async def compare(
     return Comparison(before == after, start_ms, (end_ms - start_ms) / 1000, before, after, notes)
 
 
-async def _survey(log: Log, start_ms: int, end_ms: int, shadow: bool, progress: Progress) -> Survey:
+async def _survey(log: Log, start_ms: int, end_ms: int, shadow: bool, progress: OnProgress) -> Survey:
     """Reads on to the log's end, to learn how long the window's last pods ran."""
     survey = partial(Survey, start_ms=start_ms, end_ms=end_ms, shadow=shadow)
     async with open_playback(log, start_ms - 1, survey, followers=True) as playback:

@@ -15,8 +15,8 @@ from berth import __version__
 from berth.kube.calls import NO_REPLY, NOT_SENT, Call, Reply
 from berth.kube.connections import Connections, NotConnectedError
 from berth.kube.credentials import Credentials
+from berth.model.addresses import is_loopback
 from berth.model.errors import InputError, UnavailableError
-from berth.model.names import is_loopback
 
 REQUEST_SECONDS = 30
 _CONNECT_SECONDS = 10

@@ -6,6 +6,10 @@ from berth.model.scaling import LOCAL, SCALE_UP
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULING_SKIPPED = "SchedulingSkipped"
 
+BEST_SCORE = "BestScore"
+NOMINATED = "Nominated"
+REPLACES_PLACEHOLDER = "ReplacesPlaceholder"
+
 PREEMPTION = "Preemption"
 NODE_PRESSURE = "NodePressure"
 SCALE_DOWN = "ScaleDown"
@@ -55,7 +59,7 @@ class Bind(PodOrder, frozen=True, kw_only=True):
     """The node's name."""
     placeholder: bool = False
     """Whether the pod is a gang's placeholder."""
-    reason: str = "BestScore"
+    reason: str = BEST_SCORE
     """BestScore, Nominated, GangPlan or ReplacesPlaceholder."""
     volumes: tuple[VolumeBinding, ...] = ()
     """Claims to settle first."""

@@ -124,6 +124,7 @@ Event = (
     | CommandDeferred
 )
 
+SOURCE_PRODUCER = "source"
 SINK_PRODUCER = "sink"
 
 GONE = "Gone"

@@ -1,6 +1,5 @@
-"""What counts as a label's key, a label's value and a name of this machine."""
+"""What the API server accepts as a label's key and value."""
 
-import ipaddress
 import re
 
 MAX_LABEL_VALUE = 63
@@ -19,10 +18,3 @@ def is_qualified_name(text: str) -> bool:
     if slash and (len(prefix) > _MAX_PREFIX or not all(map(_DNS_LABEL.fullmatch, prefix.split(".")))):
         return False
     return _NAME.fullmatch(name) is not None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower().removesuffix(".") == "localhost"

@@ -155,6 +155,10 @@ class PodSpec(Frozen, frozen=True, cache_hash=True):
     image_pull_secrets: tuple[str, ...] = ()
     """Names only, and only for pods with task groups: their placeholders need them."""
 
+    @property
+    def must_spread(self) -> bool:
+        return any(constraint.hard for constraint in self.spread)
+
 
 class Owner(Frozen, frozen=True):
     """An owner reference."""

@@ -89,5 +89,5 @@ def rounded_bytes(amount: int, digits: int) -> str:
     """In the largest binary unit that it fills, for people."""
     for suffix, factor in reversed(_BINARY.items()):
         if amount >= factor:
-            return f"{round(amount / factor, digits):g}{suffix}"
+            return f"{round(amount / factor, digits):,g}{suffix}"
     return str(amount)

@@ -1,4 +1,4 @@
-"""The records that frame a decider's commands."""
+"""The deciders' names, and the records that frame their commands."""
 
 from berth.model.base import Frozen
 

@@ -9,7 +9,8 @@ from berth.placement.fit import Fit
 from berth.placement.nodes import NodeTable
 from berth.placement.rules.refusals import refusal
 
-_WORD = re.compile(r"[^\W\d][\w/-]*")
+_BETWEEN_PARTS = re.compile(r"[:,.] ")
+_DIGITS = re.compile(r"\d+")
 
 
 def first_reasons(fit: Fit, nodes: NodeTable) -> dict[str, Mask]:
@@ -49,5 +50,5 @@ def summary(fit: Fit, nodes: NodeTable) -> str:
 
 
 def causes_in(message: str) -> frozenset[str]:
-    """Equal for messages that differ only in their counts and the order of their parts."""
-    return frozenset(_WORD.findall(message))
+    """Equal for messages that differ only in their numbers and the order of their parts."""
+    return frozenset(part.strip(" .") for part in _BETWEEN_PARTS.split(_DIGITS.sub("", message)))

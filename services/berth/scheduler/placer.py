@@ -1,6 +1,6 @@
 """One turn for the first pod of a line: bind it, preempt for it, or park the line."""
 
-from berth.model.commands import Bind
+from berth.model.commands import BEST_SCORE, NOMINATED, REPLACES_PLACEHOLDER, Bind
 from berth.model.state import PodState
 from berth.placement import changes
 from berth.placement.fit import Fit
@@ -83,8 +83,8 @@ class Placer:
                 node = state.held_node if fit.admits(state.held_node) else fit.best()
                 volumes = () if node is None else fit.volumes(node)
             if node is not None:
-                reason = "ReplacesPlaceholder" if is_member else "Nominated"
-                reason = reason if node == state.held_node else "BestScore"
+                reason = REPLACES_PLACEHOLDER if is_member else NOMINATED
+                reason = reason if node == state.held_node else BEST_SCORE
                 outbox.about(pod, Bind, node=node, reason=reason, volumes=volumes)
                 return True
         if not holds_are_sound(self._roster, line.app, [state], line.priority):

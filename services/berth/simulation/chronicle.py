@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from berth.model.commands import (
+    REPLACES_PLACEHOLDER,
     Bind,
     Command,
     CreatePlaceholder,
@@ -25,7 +26,7 @@ def describe_command(command: Command) -> str:
     pod = command.pod_key if isinstance(command, PodOrder | CreatePlaceholder) else ""
     match command:
         case Bind():
-            replaces = " in its placeholder's place" if command.reason == "ReplacesPlaceholder" else ""
+            replaces = " in its placeholder's place" if command.reason == REPLACES_PLACEHOLDER else ""
             return f"bind     {pod} to {command.node}{replaces}"
         case CreatePlaceholder():
             return f"reserve  {pod} for group {command.task_group} of {command.application}"

@@ -1,4 +1,4 @@
-"""What the API server's replies mean for a command."""
+"""What the API server's replies, and the objects in them, mean for a command."""
 
 from berth.kube.calls import Json, Reply, dig
 

@@ -17,6 +17,7 @@ from berth.kube.decode.objects import Item
 from berth.model.base import EMPTY
 from berth.model.errors import InputError, UnavailableError
 from berth.model.events import (
+    SOURCE_PRODUCER,
     Event,
     ListEnded,
     ListStarted,
@@ -29,7 +30,6 @@ from berth.model.objects import KINDS, key_of
 from berth.model.pods import Pod, PodSpec
 from berth.model.usage import Usage
 
-PRODUCER = "source"
 # Well inside the limit of a record, so that a snapshot or a command can hold the object too.
 MAX_OBJECT_BYTES = 512 * 1024
 _READ_SECONDS = 5
@@ -60,7 +60,9 @@ class Publisher:
         self._malformed = counter("source_malformed_total", "Objects that could not be read.", ("kind",))
 
     async def claim(self) -> None:
-        claim = ProducerClaimed(at_ms=now_ms(), producer=PRODUCER, epoch=self._epoch, kinds=self._kinds)
+        claim = ProducerClaimed(
+            at_ms=now_ms(), producer=SOURCE_PRODUCER, epoch=self._epoch, kinds=self._kinds
+        )
         self._claim_offset = await self._log.append(EVENTS, [claim])
 
     async def until_replaced(self) -> None:
@@ -69,7 +71,7 @@ class Publisher:
         try:
             while True:
                 for _, record in await reader.read(_READ_SECONDS):
-                    if isinstance(record, ProducerClaimed) and record.producer == PRODUCER:
+                    if isinstance(record, ProducerClaimed) and record.producer == SOURCE_PRODUCER:
                         raise UnavailableError("another source has taken over")
                 # Deciders are safe meanwhile, so this need not cost a fetch for every write.
                 if reader.position >= reader.end:
@@ -80,10 +82,10 @@ class Publisher:
     def list_started(self, kind: str) -> None:
         # Deciders drop what a list leaves out, so nothing may be skipped as unchanged.
         self._published[kind].clear()
-        self.batcher.put(ListStarted(at_ms=now_ms(), producer=PRODUCER, epoch=self._epoch, kind=kind))
+        self.batcher.put(ListStarted(at_ms=now_ms(), producer=SOURCE_PRODUCER, epoch=self._epoch, kind=kind))
 
     def list_ended(self, kind: str) -> None:
-        self.batcher.put(ListEnded(at_ms=now_ms(), producer=PRODUCER, epoch=self._epoch, kind=kind))
+        self.batcher.put(ListEnded(at_ms=now_ms(), producer=SOURCE_PRODUCER, epoch=self._epoch, kind=kind))
         self._lists.labels(kind).inc()
         self._unlisted.discard(kind)
         self._report_health()
@@ -100,7 +102,7 @@ class Publisher:
             published[item.uid] = digest
             # Most events confirm a bind or follow a running pod, and neither gives a decider work.
             settled = isinstance(item, Pod) and bool(item.node) and not item.finished
-            self.batcher.put(seen_event(item, now_ms(), PRODUCER, self._epoch), urgent=not settled)
+            self.batcher.put(seen_event(item, now_ms(), SOURCE_PRODUCER, self._epoch), urgent=not settled)
             self._events.labels(kind).inc()
 
     def gone(self, kind: str, uid: str, name: str, namespace: str = "") -> None:
@@ -108,7 +110,7 @@ class Publisher:
         self.batcher.put(
             ObjectGone(
                 at_ms=now_ms(),
-                producer=PRODUCER,
+                producer=SOURCE_PRODUCER,
                 epoch=self._epoch,
                 kind=kind,
                 uid=uid,
@@ -119,7 +121,9 @@ class Publisher:
         self._events.labels(kind).inc()
 
     def sampled(self, usage: Usage) -> None:
-        self.batcher.put(UsageSampled(at_ms=now_ms(), producer=PRODUCER, epoch=self._epoch, usage=usage))
+        self.batcher.put(
+            UsageSampled(at_ms=now_ms(), producer=SOURCE_PRODUCER, epoch=self._epoch, usage=usage)
+        )
 
     def malformed(self, kind: str, error: Exception) -> None:
         self._malformed.labels(kind).inc()

@@ -54,7 +54,7 @@ class TopologySpread(Rule):
 
     @staticmethod
     def applies(cluster: Cluster, pod: Pod) -> bool:
-        return any(constraint.hard for constraint in pod.spec.spread)
+        return pod.spec.must_spread
 
     def rejections(self) -> Iterator[Rejection]:
         yield Rejection(f"{_REASON} (missing required label)", self._unkeyed)

@@ -29,7 +29,7 @@ class VolumeConflicts(Rule):
                 if disk.exclusive and census.is_marked(mark := disk_mark(disk.id, shareable)):
                     yield Rejection("node(s) had no available disk", census.tally(mark).per_node() > 0, True)
         for use in self.pod.spec.claims:
-            claim = self.cluster.storage.claims.get(f"{namespace}/{use.name}")
+            claim = self.cluster.storage.claim(self.pod, use)
             single = claim is not None and "ReadWriteOncePod" in claim.access_modes
             if single and census.is_marked(claim_mark(namespace, use.name)):
                 yield Rejection(_CLAIM_IN_USE, self.cluster.nodes.present, True)

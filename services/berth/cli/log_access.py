@@ -9,7 +9,7 @@ from berth.cli.output import record_progress
 from berth.model.errors import InputError
 
 if TYPE_CHECKING:
-    from berth.bus.log import Log, Progress
+    from berth.bus.log import Log, OnProgress
     from berth.bus.span import Span
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ def on_log(location: Location, work: Callable[["Log"], Awaitable[T]], *, writes:
     return asyncio.run(main())
 
 
-def ask(location: Location, question: "Callable[[Log, Span, Progress], Awaitable[T]]") -> T:
+def ask(location: Location, question: "Callable[[Log, Span, OnProgress], Awaitable[T]]") -> T:
     """Puts a question to a log in which the scheduler, or its shadow, has recorded something."""
     from berth.bus.span import span_of
     from berth.hindsight.playback import scheduler_name
