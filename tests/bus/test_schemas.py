@@ -8,6 +8,7 @@ from berth.bus import codec, schemagen, schemas
 from berth.bus.records import RECORD_TYPES
 from berth.bus.schemas import read_schema, schema_directory, schema_index
 from berth.model.base import Frozen
+from berth.model.errors import BerthError
 from berth.model.state import Tombstone
 
 
@@ -64,3 +65,21 @@ def test_a_changed_type_retires_its_schema_and_old_records_still_read(scratch_sc
     assert schema_index().format == old_format + 1
     assert codec.decode(old) == changed("u", "Deleted", 5)
     assert codec.encode(changed("u"))[2:10] != old[2:10]
+
+
+@pytest.mark.parametrize(
+    ("name", "lacking"), [("Tombstone", "Tombstone.cause"), ("Epitaph", "Epitaph.cause")]
+)
+def test_a_type_that_is_ahead_of_its_schema_is_not_encoded(name, lacking):
+    ahead = msgspec.defstruct(
+        name, [("uid", str), ("created_ms", int), ("cause", str)], bases=(Frozen,), frozen=True
+    )
+    with pytest.raises(BerthError, match=f"lacks {lacking}: run .*schemagen"):
+        codec.encode(ahead("u", 5, "Deleted"))
+
+
+def test_nor_is_one_whose_part_is_ahead():
+    usage = msgspec.defstruct("Usage", [("node", str), ("heat", int)], bases=(Frozen,), frozen=True)
+    ahead = msgspec.defstruct("UsageSampled", [("usage", usage | None)], bases=(Frozen,), frozen=True)
+    with pytest.raises(BerthError, match=r"lacks Usage\.heat"):
+        codec.encode(ahead(usage("n", 1)))

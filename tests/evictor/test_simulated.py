@@ -1,5 +1,6 @@
 """Pressure as a user sees it, through `berth simulate`."""
 
+from tests.support.hindsight import record
 from tests.support.manifests import budget, event, node, pod, write_documents
 from tests.support.offline import berth, simulate
 
@@ -26,6 +27,12 @@ def test_advice_is_shown_to_people_and_is_no_command(tmp_path):
     told = berth("simulate", write_documents(tmp_path / "a.yaml", config(mode="advise"), *STORY)).stdout
     assert "Would evict" in told
     assert "10 s  default/a from n1: Node n1 has memory.available 100" in told
+
+
+def test_advice_is_among_its_nodes_records(tmp_path):
+    log = record(tmp_path, config(mode="advise"), *STORY)
+    assert "EvictionAdvice" in berth("log", "tail", log, "--node", "n1").stdout
+    assert berth("log", "tail", log, "--node", "n2").stdout == ""
 
 
 def test_a_pod_under_two_budgets_is_passed_over_without_a_command(tmp_path):

@@ -42,13 +42,17 @@ def once_started(node: Node, template: Node | None) -> Node:
 
 def as_template(node: Node) -> Node:
     """The node, less its identity and whatever has happened to it."""
-    return Node(
+    return replace(
+        node,
         name="",
         uid="",
-        allocatable=node.allocatable,
         labels=Map(item for item in node.labels.items() if item[0] != HOSTNAME_LABEL),
         annotations=EMPTY,
         taints=_without(node, _STATUS_TAINTS),
+        unschedulable=False,
+        ready=True,
+        pressure=(),
+        created_ms=0,
     )
 
 

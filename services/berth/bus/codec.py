@@ -10,7 +10,7 @@ from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
 from berth.bus.convert import struct_from_datum, struct_to_datum
 from berth.bus.records import RECORD_TYPES, Encodable, Logged, SnapshotChunk, Unreadable
-from berth.bus.schemas import Schema, current_file, read_schema, schema_index
+from berth.bus.schemas import Schema, current_file, current_schema, read_schema, schema_index
 from berth.model.errors import InputError
 from berth.model.events import PodSeen
 from berth.model.pods import PodSpec
@@ -86,11 +86,11 @@ def _check_size(data: bytes, struct: type) -> None:
 
 @cache
 def _encoder(struct: type) -> Callable[[Any], bytes]:
-    file = current_file(struct.__name__)
+    schema, file = current_schema(struct), current_file(struct.__name__)
     header = MARKER + next(key for key, known in schema_index().files.items() if known == file)
     if struct not in _END_IN_SPEC:
-        return _writer(read_schema(file), struct_to_datum(struct), header)
-    head, tail = _split_spec(read_schema(file))
+        return _writer(schema, struct_to_datum(struct), header)
+    head, tail = _split_spec(schema)
     write_head = _writer(head, struct_to_datum(struct, _SPEC_PATH), header)
     write_spec = lru_cache(maxsize=_SHARED_SPECS)(_writer(tail, struct_to_datum(PodSpec), b""))
     spec_of = attrgetter(".".join(_SPEC_PATH))

@@ -3,7 +3,12 @@
 import json
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
+
+import msgspec
+
+from berth.bus.convert import is_struct
+from berth.model.errors import BerthError
 
 INDEX_FILE = "index.json"
 
@@ -38,3 +43,29 @@ def current_file(name: str) -> str:
 def read_schema(file: str) -> Schema:
     schema: Schema = json.loads((schema_directory() / file).read_text(encoding="utf-8"))
     return schema
+
+
+def current_schema(struct: type) -> Schema:
+    """Refuses a schema that lags behind its type, since a field that it lacks would be dropped silently."""
+    file = current_file(struct.__name__)
+    schema = read_schema(file) if file in schema_index().files.values() else {}
+    if missing := _fields_in_type(struct) - _fields_in_schema(schema):
+        raise BerthError(f"{file} lacks {min(missing)}: run `python -m berth.bus.schemagen`")
+    return schema
+
+
+def _fields_in_type(annotation: Any) -> set[str]:
+    if not is_struct(annotation):
+        return set().union(*map(_fields_in_type, get_args(annotation)))
+    fields = msgspec.structs.fields(annotation)
+    own = {f"{annotation.__name__}.{field.name}" for field in fields}
+    return own.union(*(_fields_in_type(field.type) for field in fields))
+
+
+def _fields_in_schema(part: Any) -> set[str]:
+    if isinstance(part, list):
+        return set().union(*map(_fields_in_schema, part))
+    if not isinstance(part, dict):
+        return set()
+    own = {f"{part['name']}.{field['name']}" for field in part.get("fields", ())}
+    return own.union(*(_fields_in_schema(part.get(key)) for key in ("fields", "type", "items", "values")))

@@ -10,7 +10,7 @@ from berth.bus.log import Entry
 from berth.bus.records import Barrier, DeadLetter, Logged
 from berth.bus.topics import EVENTS
 from berth.bus.vetting import objection
-from berth.model.commands import Command, CreatePlaceholder, Evict, PodOrder, TaintNode
+from berth.model.commands import Command, CreatePlaceholder, Evict, PodOrder
 from berth.model.events import (
     CommandDeferred,
     NodeSeen,
@@ -133,6 +133,5 @@ def _nodes(record: Logged) -> tuple[str, ...]:
             return (record.name,)
         case UsageSampled():
             return (record.usage.node,)
-        case PodOrder() | TaintNode():
-            return tuple(getattr(record, key, "") for key in ("node", "nominated_node", "member_node"))
-    return getattr(record, "remove", ())
+    named = (getattr(record, key, "") for key in ("node", "nominated_node", "member_node"))
+    return (*named, *getattr(record, "remove", ()))
