@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import re
+from functools import partial
 from itertools import product
 
 import pytest
@@ -20,11 +21,13 @@ from berth.localstack import kafka as local
 from berth.model.errors import UnavailableError
 from tests.support.acls import RESOURCES, allow
 from tests.support.live_manifests import node, pod
+from tests.support.logs import PATIENCE_SECONDS
 from tests.support.places import REPOSITORY
 from tests.support.toy_decider import pod_seen
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.real
+patiently = partial(eventually, seconds=PATIENCE_SECONDS)
 
 SERVICES = ("source", "sink", "scheduler", "autoscaler", "evictor")
 PASSWORDS = {user: f"hunter2-{user}" for user in (*SERVICES, "console", "operator")}
@@ -72,7 +75,7 @@ async def test_a_wrong_setting_is_named(broker, changes, message):
 async def test_each_service_works_with_its_own_acls_and_rides_out_a_broker_restart(broker, api, capsys):
     async def bind(name):
         api.create(pod(name))
-        await eventually(
+        await patiently(
             lambda: any(task.done() for task in running) or api.get("Pod", name)["spec"].get("nodeName")
         )
         assert [task.result() for task in running if task.done()] == []
@@ -86,12 +89,12 @@ async def test_each_service_works_with_its_own_acls_and_rides_out_a_broker_resta
     try:
         api.create(node("n"))
         await bind("before")
-        await eventually(lambda: not any(host.troubles() for host in hosts))
+        await patiently(lambda: not any(host.troubles() for host in hosts))
         broker.kill()
-        await eventually(lambda: all(host.troubles() for host in hosts))
+        await patiently(lambda: all(host.troubles() for host in hosts))
         await asyncio.to_thread(broker.start)
         await bind("after")
-        await eventually(lambda: not any(host.troubles() for host in hosts))
+        await patiently(lambda: not any(host.troubles() for host in hosts))
     finally:
         stop.set()
         await asyncio.gather(*running)

@@ -14,7 +14,7 @@ def wait_until(condition, what="the condition", timeout=90, interval=0.1):
     return value
 
 
-async def eventually(condition, seconds=180):
+async def eventually(condition, seconds=90):
     async with asyncio.timeout(seconds):
         while not (value := condition()):
             await asyncio.sleep(0.02)
