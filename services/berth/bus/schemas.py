@@ -54,11 +54,12 @@ def current_schema(struct: type) -> Schema:
     return schema
 
 
-def _fields_in_type(annotation: Any) -> set[str]:
+@cache
+def _fields_in_type(annotation: Any) -> frozenset[str]:
     if not is_struct(annotation):
-        return set().union(*map(_fields_in_type, get_args(annotation)))
+        return frozenset().union(*map(_fields_in_type, get_args(annotation)))
     fields = msgspec.structs.fields(annotation)
-    own = {f"{annotation.__name__}.{field.name}" for field in fields}
+    own = frozenset(f"{annotation.__name__}.{field.name}" for field in fields)
     return own.union(*(_fields_in_type(field.type) for field in fields))
 
 

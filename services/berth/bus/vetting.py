@@ -6,7 +6,7 @@ from typing import get_args
 from berth.bus.records import Logged, Unreadable
 from berth.model.events import Event, NodeSeen, ObjectGone, ObjectSeen, PodSeen, UsageSampled
 from berth.model.nodes import Node
-from berth.model.objects import KINDS, DaemonSet, NodeGroup, Object
+from berth.model.objects import KINDS, DaemonSet, Item, NodeGroup, Object
 from berth.model.pods import Pod
 from berth.model.storage import AttachLimits, Claim, Volume
 from berth.model.usage import Usage
@@ -32,7 +32,7 @@ def objection(record: Logged) -> str:
     return "" if type(record) in _EVENT_TYPES else f"a {type(record).__name__} record is not an event"
 
 
-def _unnamed(kind: str, item: Pod | Node | Object) -> str:
+def _unnamed(kind: str, item: Item) -> str:
     if not item.uid:
         return f"{kind} {item.name:.300} has an empty UID"
     return "" if item.name else f"{kind} {item.uid:.300} has an empty name"

@@ -3,7 +3,7 @@
 from berth.explain.answers import Candidate, Choice, Diagnosis
 from berth.explain.obstacles import blockers, lack, nearest_nodes
 from berth.explain.remedies import remedies
-from berth.model.commands import NOMINATED, REPLACES_PLACEHOLDER, Bind
+from berth.model.commands import GANG_PLAN, NOMINATED, REPLACES_PLACEHOLDER, Bind
 from berth.model.pods import Pod
 from berth.placement.verdicts import summary
 from berth.state.world import World
@@ -14,7 +14,7 @@ _RUNNERS_UP = 3
 _FIXED_CHOICES = {
     NOMINATED: "room was held for it there while its victims left",
     REPLACES_PLACEHOLDER: "it took the place of its gang's placeholder",
-    "GangPlan": "it was part of a plan in which the whole gang fits",
+    GANG_PLAN: "it was part of a plan in which the whole gang fits",
 }
 
 

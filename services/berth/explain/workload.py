@@ -17,7 +17,7 @@ from berth.model.commands import (
 )
 from berth.model.events import Outcome
 from berth.model.nodes import NODE_GROUP_LABEL, Node
-from berth.model.objects import Budget, NodeGroup, Object, key_of
+from berth.model.objects import Budget, Item, NodeGroup, Object, key_of
 from berth.model.pods import Pod
 from berth.model.records import Decision
 from berth.model.scaling import LOCAL
@@ -30,7 +30,7 @@ class Arrival(NamedTuple):
     """An object that appears, changes or goes, or a usage sample."""
 
     at_ms: int
-    item: Pod | Node | Object | Usage
+    item: Item | Usage
     gone: bool = False
 
 

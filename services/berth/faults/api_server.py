@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from berth.config.settings import Config
 from berth.kube import local_groups
 from berth.kube.calls import JSON_PATCH, Call, Json, Reply, dig
-from berth.kube.decode.objects import Item
 from berth.kube.decode.pods import decode_pod
 from berth.model.commands import (
     Bind,
@@ -24,7 +23,7 @@ from berth.model.commands import (
     Unschedulable,
 )
 from berth.model.nodes import Node, Taint
-from berth.model.objects import NodeGroup
+from berth.model.objects import Item, NodeGroup
 from berth.model.pods import Pod
 from berth.simulation.groups import Groups
 from berth.simulation.store import Store

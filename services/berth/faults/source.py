@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from berth.bus.topics import EVENTS
 from berth.faults.broker import Broker
 from berth.faults.dice import Dice, Fault
-from berth.kube.decode.objects import Item
 from berth.model.events import (
     SOURCE_PRODUCER,
     Event,
@@ -24,7 +23,7 @@ from berth.model.events import (
     seen_event,
 )
 from berth.model.nodes import Node
-from berth.model.objects import KINDS, Budget, Namespace, NodeGroup
+from berth.model.objects import KINDS, Budget, Item, Namespace, NodeGroup
 from berth.model.pods import Pod
 from berth.simulation.store import Store
 

@@ -8,12 +8,11 @@ from msgspec.structs import replace
 
 from berth.config.settings import Config, Preemption, Simulation, Sink
 from berth.faults.objects import APPS, NAMESPACES, random_labels, random_node, random_spec
-from berth.kube.decode.objects import Item
 from berth.model import keys
 from berth.model.base import Map
 from berth.model.events import Event, gone_event, seen_event
 from berth.model.nodes import Node
-from berth.model.objects import Budget, Namespace
+from berth.model.objects import Budget, Item, Namespace
 from berth.model.pods import Owner, Pod, PodSpec
 from berth.model.selectors import Requirement, Selector
 

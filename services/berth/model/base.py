@@ -12,6 +12,18 @@ class Frozen(msgspec.Struct, frozen=True, gc=False):
     """An immutable value. It holds no cycles, so the garbage collector need not track it."""
 
 
+class NamesPod:
+    """For a record with a pod's namespace and name. It adds no field, so it leaves schemas alone."""
+
+    __slots__ = ()
+    namespace: str
+    name: str
+
+    @property
+    def pod_key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
 class Map(dict[str, V]):
     """A hashable map in key order, so that equal maps iterate and encode alike. Never mutate one."""
 

@@ -1,6 +1,6 @@
 """What deciders ask of the cluster. Applying a command twice, or late, does no harm."""
 
-from berth.model.base import Frozen
+from berth.model.base import Frozen, NamesPod
 from berth.model.scaling import LOCAL, SCALE_UP
 
 UNSCHEDULABLE = "Unschedulable"
@@ -8,6 +8,7 @@ SCHEDULING_SKIPPED = "SchedulingSkipped"
 
 BEST_SCORE = "BestScore"
 NOMINATED = "Nominated"
+GANG_PLAN = "GangPlan"
 REPLACES_PLACEHOLDER = "ReplacesPlaceholder"
 
 PREEMPTION = "Preemption"
@@ -24,7 +25,7 @@ class Order(Frozen, frozen=True, kw_only=True):
     """The time of its round, in milliseconds since 1970."""
 
 
-class PodOrder(Order, frozen=True, kw_only=True):
+class PodOrder(Order, NamesPod, frozen=True, kw_only=True):
     """The fields of a command about an existing pod."""
 
     uid: str
@@ -33,10 +34,6 @@ class PodOrder(Order, frozen=True, kw_only=True):
     """The pod's namespace."""
     name: str
     """The pod's name."""
-
-    @property
-    def pod_key(self) -> str:
-        return f"{self.namespace}/{self.name}"
 
 
 class VolumeBinding(Frozen, frozen=True):
@@ -85,7 +82,7 @@ class Notice(PodOrder, frozen=True, kw_only=True):
     """What is wrong."""
 
 
-class CreatePlaceholder(Order, frozen=True, kw_only=True):
+class CreatePlaceholder(Order, NamesPod, frozen=True, kw_only=True):
     """Create a pause pod that reserves room for a member of a gang."""
 
     namespace: str
@@ -98,10 +95,6 @@ class CreatePlaceholder(Order, frozen=True, kw_only=True):
     """The group that it reserves for."""
     manifest: str
     """The whole pod, as Kubernetes JSON."""
-
-    @property
-    def pod_key(self) -> str:
-        return f"{self.namespace}/{self.name}"
 
 
 class DeletePlaceholder(PodOrder, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 from berth.model.base import Frozen
 from berth.model.commands import Command, target_of
 from berth.model.nodes import Node
-from berth.model.objects import KINDS, Object
+from berth.model.objects import KINDS, Item, Object
 from berth.model.pods import Pod
 from berth.model.usage import Usage
 
@@ -137,7 +137,7 @@ REFUSED = "Refused"
 
 
 def seen_event(
-    item: Pod | Node | Object, at_ms: int = 0, producer: str = "", epoch: int = 0
+    item: Item, at_ms: int = 0, producer: str = "", epoch: int = 0
 ) -> PodSeen | NodeSeen | ObjectSeen:
     if isinstance(item, Pod):
         return PodSeen(at_ms=at_ms, producer=producer, epoch=epoch, pod=item)
@@ -146,7 +146,7 @@ def seen_event(
     return ObjectSeen(at_ms=at_ms, producer=producer, epoch=epoch, object=item)
 
 
-def gone_event(item: Pod | Node | Object, at_ms: int = 0, producer: str = "", epoch: int = 0) -> ObjectGone:
+def gone_event(item: Item, at_ms: int = 0, producer: str = "", epoch: int = 0) -> ObjectGone:
     return ObjectGone(
         at_ms=at_ms,
         producer=producer,

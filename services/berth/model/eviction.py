@@ -1,11 +1,11 @@
 """What the evictor remembers of node pressure, and the advice that it logs."""
 
-from berth.model.base import EMPTY, Frozen, Map
+from berth.model.base import EMPTY, Frozen, Map, NamesPod
 from berth.model.commands import RankedPod
 from berth.model.usage import Usage
 
 
-class EvictionAdvice(Frozen, frozen=True, kw_only=True):
+class EvictionAdvice(Frozen, NamesPod, frozen=True, kw_only=True):
     """The pod that would have been evicted, had eviction.mode not been advise."""
 
     at_ms: int
@@ -24,10 +24,6 @@ class EvictionAdvice(Frozen, frozen=True, kw_only=True):
     """The explanation for people."""
     ranking: tuple[RankedPod, ...] = ()
     """The node's pods, first victim first."""
-
-    @property
-    def pod_key(self) -> str:
-        return f"{self.namespace}/{self.name}"
 
 
 class PressureHistory(Frozen, frozen=True, kw_only=True):

@@ -90,6 +90,7 @@ Object = (
     | StorageDriver
     | StorageCapacity
 )
+Item = Pod | Node | Object
 
 KINDS: dict[type, str] = {
     Pod: "Pod",
@@ -112,5 +113,5 @@ def object_key(namespace: str, name: str) -> str:
     return f"{namespace}/{name}" if namespace else name
 
 
-def key_of(item: Object | Node | Pod) -> str:
+def key_of(item: Item) -> str:
     return object_key(getattr(item, "namespace", ""), item.name)

@@ -1,15 +1,14 @@
 """What shadow mode concludes about another scheduler's work, and what it remembers meanwhile."""
 
-from berth.model.base import Frozen
-from berth.model.nodes import Node
-from berth.model.objects import Object
+from berth.model.base import Frozen, NamesPod
+from berth.model.objects import Item
 from berth.model.pods import Pod
 
 RULE_BROKEN = "RuleBroken"
 LEFT_PENDING = "LeftPending"
 
 
-class Disagreement(Frozen, frozen=True, kw_only=True):
+class Disagreement(Frozen, NamesPod, frozen=True, kw_only=True):
     """Berth would not have done as the cluster's scheduler did. It asks nothing of the cluster."""
 
     at_ms: int
@@ -32,10 +31,6 @@ class Disagreement(Frozen, frozen=True, kw_only=True):
     """For RuleBroken, the rules, by the names of kube-scheduler's plugins."""
     message: str = ""
     """The explanation for people."""
-
-    @property
-    def pod_key(self) -> str:
-        return f"{self.namespace}/{self.name}"
 
 
 class Opening(Frozen, frozen=True, kw_only=True):
@@ -67,7 +62,7 @@ class FormerObject(Frozen, frozen=True, kw_only=True):
 
     changed_ms: int
     """When the change was seen."""
-    object: Pod | Node | Object
+    object: Item
     """The earlier version, or the first one if the change created it."""
     existed: bool = True
     """False if the change created it."""

@@ -8,8 +8,10 @@ from berth.state.decider import Outbox
 
 
 def holds_are_sound(roster: Roster, app: App, nominees: list[PodState], priority: int) -> bool:
-    if app.queue is not None and app.queue.over_max(demand_of(nominees), _relief(app, nominees)):
-        return False
+    if app.queue is not None:
+        demand = demand_of(nominees)
+        if app.queue.over_max(demand, _relief(app.queue, demand)):
+            return False
     world, cluster = roster.world, roster.world.cluster
     held_nodes = dict.fromkeys(state.held_node for state in nominees)
     leaving = [state.pod for node in held_nodes for state in world.pods_on(node) if state.leaving]
@@ -37,10 +39,10 @@ def quota_obstacle(app: App, states: list[PodState]) -> str:
     return app.queue.over_max(demand_of(states), dict.fromkeys(app.queue.lineage, demand_of(held)))
 
 
-def _relief(app: App, nominees: list[PodState]) -> dict[Queue, Amounts]:
-    relief = {queue: dict(queue.leaving) for queue in (app.queue.lineage if app.queue else ())}
+def _relief(leaf: Queue, held: Amounts) -> dict[Queue, Amounts]:
+    relief = {queue: dict(queue.leaving) for queue in leaf.lineage}
     for amounts in relief.values():
-        add_to(amounts, demand_of(nominees))
+        add_to(amounts, held)
     return relief
 
 

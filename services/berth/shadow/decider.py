@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from berth.config.settings import Config
 from berth.model.events import Fact, NodeSeen, ObjectGone, ObjectSeen, PodSeen
-from berth.model.nodes import Node
-from berth.model.objects import TYPES, Object, key_of, object_key
+from berth.model.objects import TYPES, Item, key_of, object_key
 from berth.model.pods import Pod
 from berth.model.records import Record, StateRecord
 from berth.model.rounds import SHADOW, Round
@@ -97,7 +96,7 @@ class Shadow(WorldDecider):
         elif isinstance(new, Pod) and new.node and not (new.static or new.spec.unsupported):
             self._judge(new, at_ms)
 
-    def _subject(self, fact: Fact) -> Pod | Node | Object | None:
+    def _subject(self, fact: Fact) -> Item | None:
         """What the world holds of the object that a fact is about."""
         match fact:
             case PodSeen(pod=Pod(uid=uid)) | ObjectGone(kind="Pod", uid=uid):

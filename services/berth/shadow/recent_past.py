@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from berth.model.nodes import Node
-from berth.model.objects import Namespace, Object, key_of
+from berth.model.objects import Item, Namespace, Object, key_of
 from berth.model.pods import Pod
 from berth.model.shadow import FormerObject
 from berth.placement.storage import StorageObject
@@ -23,7 +23,7 @@ class RecentPast:
         self._world = world
         self.changes: deque[FormerObject] = deque(maxlen=MAX_CHANGES)
 
-    def note(self, old: Pod | Node | Object | None, new: Pod | Node | Object | None, at_ms: int) -> None:
+    def note(self, old: Item | None, new: Item | None, at_ms: int) -> None:
         if old is not None and old != new:
             self.changes.append(FormerObject(changed_ms=at_ms, object=old))
         elif old is None and new is not None:

@@ -8,10 +8,9 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from berth.kube.decode.objects import Item
 from berth.model.events import Event, NodeSeen, ObjectGone, ObjectSeen, PodSeen, gone_event, seen_event
 from berth.model.nodes import Node
-from berth.model.objects import KINDS, Budget, key_of, object_key
+from berth.model.objects import KINDS, Budget, Item, key_of, object_key
 from berth.model.pods import Pod
 from berth.model.quantities import PODS
 from berth.policy.ownership import is_placeholder

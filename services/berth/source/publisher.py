@@ -13,7 +13,6 @@ from berth.bus.topics import EVENTS
 from berth.hosting.clock import now_ms
 from berth.hosting.context import Context
 from berth.kube.calls import Reply
-from berth.kube.decode.objects import Item
 from berth.model.base import EMPTY
 from berth.model.errors import InputError, UnavailableError
 from berth.model.events import (
@@ -26,7 +25,7 @@ from berth.model.events import (
     UsageSampled,
     seen_event,
 )
-from berth.model.objects import KINDS, key_of
+from berth.model.objects import KINDS, Item, key_of
 from berth.model.pods import Pod, PodSpec
 from berth.model.usage import Usage
 

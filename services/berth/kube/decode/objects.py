@@ -12,11 +12,8 @@ from berth.kube.decode.manifest import Shape, convert
 from berth.kube.decode.metadata import Manifest
 from berth.kube.decode.requests import Demand, effective_requests
 from berth.model.errors import InputError
-from berth.model.nodes import Node
-from berth.model.objects import Object, object_key
+from berth.model.objects import Item, object_key
 from berth.model.pods import Pod
-
-Item = Pod | Node | Object
 
 _BUILDERS: dict[str, tuple[type[Manifest], Callable[[Any, bool], Item]]] = {
     "Pod": (pods.PodManifest, pods.build_pod),

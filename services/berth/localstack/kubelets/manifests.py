@@ -1,9 +1,8 @@
 """Small readings of Kubernetes JSON that the simulated kubelets share."""
 
-import time
-
 import structlog
 
+from berth.hosting.clock import now_ms
 from berth.kube.calls import Json, dig
 from berth.model.errors import InputError
 from berth.model.quantities import parse_quantity
@@ -13,7 +12,7 @@ log = structlog.get_logger()
 
 
 def timestamp() -> str:
-    return format_time(time.time_ns() // 10**6)
+    return format_time(now_ms())
 
 
 def annotated(manifest: Json, key: str, default: int = 0, scale: int = 1) -> int:

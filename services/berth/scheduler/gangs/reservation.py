@@ -1,7 +1,7 @@
 """A gang's turn: all its placeholders if they fit, and part of them only if no rival is ahead."""
 
 from berth.model import applications
-from berth.model.commands import Bind, DeletePlaceholder
+from berth.model.commands import GANG_PLAN, Bind, DeletePlaceholder
 from berth.model.state import PodState
 from berth.placement import changes
 from berth.policy.applications import task_group_name
@@ -121,7 +121,7 @@ class Reservations:
 
     def _bind(self, outbox: Outbox, app: App, state: PodState, node: str) -> None:
         start_timer(outbox, app)
-        outbox.about(state.pod, Bind, node=node, placeholder=True, reason="GangPlan")
+        outbox.about(state.pod, Bind, node=node, placeholder=True, reason=GANG_PLAN)
 
     def _let_go(self, outbox: Outbox, app: App, placeholders: list[PodState]) -> None:
         bound = [state for state in placeholders if state.node and state.retry_ms <= outbox.now_ms]

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from berth.kube.decode.manifest import convert
 from berth.kube.decode.metadata import DEFAULT_NAMESPACE, Manifest
-from berth.kube.decode.objects import Item, decode_object, describe
+from berth.kube.decode.objects import decode_object, describe
 from berth.kube.decode.usage import decode_usage
 from berth.model.errors import InputError, located
 from berth.model.events import Event, UsageSampled, gone_event, seen_event
 from berth.model.nodes import Node
-from berth.model.objects import Budget, key_of, object_key
+from berth.model.objects import Budget, Item, key_of, object_key
 from berth.model.pods import Pod
 from berth.model.times import parse_time_ms
 from berth.simulation.budgets import BudgetRule
