@@ -1,4 +1,4 @@
-"""Services on a broker with TLS, SCRAM and the ACLs that docs/log.md lists, through an outage."""
+"""Services on a broker with TLS, SCRAM and the ACLs that docs/kafka.md lists, through an outage."""
 
 import asyncio
 import dataclasses
@@ -34,7 +34,7 @@ PASSWORDS = {user: f"hunter2-{user}" for user in (*SERVICES, "console", "operato
 
 
 def documented_acls():
-    text = (REPOSITORY / "docs" / "log.md").read_text()
+    text = (REPOSITORY / "docs" / "kafka.md").read_text()
     for row in re.findall(rf"^\| (.+ \| (?:{'|'.join(RESOURCES)}) \| .+) \|$", text, re.MULTILINE):
         users, (resource,), names, operations = (
             cell.replace("`", "").split(", ") for cell in row.split(" | ")

@@ -30,7 +30,8 @@ def doctor(
     """
     import asyncio
 
-    from berth.cli.diagnosis import FAILED, diagnose
+    from berth.cli.checks.finding import FAILED
+    from berth.cli.diagnosis import diagnose
 
     # As with `berth run`, the webhook counts only when it is named.
     chosen = services or tuple(service for service in SERVICES if service != "admission")

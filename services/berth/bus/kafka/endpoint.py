@@ -75,7 +75,7 @@ class Endpoint:
         if isinstance(error, _DENIED):
             return DeniedError(
                 f"Kafka at {self.address} does not allow this user to {doing} ({type(error).__name__}). "
-                "docs/log.md lists the ACLs that each service needs"
+                "docs/kafka.md lists the ACLs that each service needs"
             )
         cause = "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
         if isinstance(error, errors.KafkaConnectionError):

@@ -1,0 +1,1 @@
+"""The checks behind `berth doctor`. None of them writes to the log or the cluster."""
