@@ -1,4 +1,4 @@
-# Build from the top of the repository: docker build -f deploy/Dockerfile -t berth:0.1.0 .
+# Build from the top of the repository: docker build -f deploy/Dockerfile -t berth:0.2.0 .
 FROM python:3.11-slim AS build
 COPY . /src
 RUN python -m venv /opt/berth && /opt/berth/bin/pip install --no-cache-dir /src

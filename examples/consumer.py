@@ -17,7 +17,10 @@ BY_FINGERPRINT = {key: fastavro.schema.load_schema(str(SCHEMAS / file)) for key,
 
 
 def decode(value: bytes) -> tuple[str, dict]:
-    schema = BY_FINGERPRINT[value[2:10].hex()]
+    schema = BY_FINGERPRINT.get(value[2:10].hex())
+    if schema is None:
+        # It is from a newer Berth. No such record is a command for a sink that has announced no format.
+        return "unknown", {}
     return schema["name"], fastavro.schemaless_reader(io.BytesIO(value[10:]), schema)
 
 

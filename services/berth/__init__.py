@@ -1,3 +1,3 @@
 """Berth: a Kubernetes scheduler whose only state is a log."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

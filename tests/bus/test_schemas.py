@@ -4,7 +4,7 @@ import shutil
 import msgspec
 import pytest
 
-from berth.bus import codec, schemagen, schemas
+from berth.bus import codec, formats, schemagen, schemas
 from berth.bus.records import RECORD_TYPES
 from berth.bus.schemas import read_schema, schema_directory, schema_index
 from berth.model.base import Frozen
@@ -42,7 +42,7 @@ def scratch_schemas(tmp_path, monkeypatch):
     monkeypatch.setattr(schemas, "schema_directory", lambda: directory)
 
     def forget():
-        for cached in (schema_index, codec._decoder, codec._encoder):
+        for cached in (schema_index, formats.versions, codec._decoder, codec._encoder):
             cached.cache_clear()
 
     forget()
@@ -64,7 +64,9 @@ def test_a_changed_type_retires_its_schema_and_old_records_still_read(scratch_sc
     assert [field["name"] for field in retired["fields"]] == ["uid", "created_ms"]
     assert schema_index().format == old_format + 1
     assert codec.decode(old) == changed("u", "Deleted", 5)
-    assert codec.encode(changed("u"))[2:10] != old[2:10]
+    assert (codec.encode(changed("u", created_ms=5)), codec.format_of(changed("u"))) == (old, 1)
+    new = changed("u", "Evicted")
+    assert (codec.decode(codec.encode(new)), codec.format_of(new)) == (new, old_format + 1)
 
 
 @pytest.mark.parametrize(

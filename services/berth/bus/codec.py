@@ -1,4 +1,7 @@
-"""Avro single-object encoding: C3 01, the schema's 8-byte fingerprint, then the record."""
+"""Avro single-object encoding: C3 01, the schema's 8-byte fingerprint, then the record.
+
+A record is written with the oldest released schema that holds it, so that older readers can follow.
+"""
 
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -9,8 +12,9 @@ from typing import Any, get_args
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
 from berth.bus.convert import struct_from_datum, struct_to_datum
+from berth.bus.formats import version_of
 from berth.bus.records import RECORD_TYPES, Encodable, Logged, SnapshotChunk, Unreadable
-from berth.bus.schemas import Schema, current_file, current_schema, read_schema, schema_index
+from berth.bus.schemas import Schema, check_in_step, read_schema, schema_index
 from berth.model.errors import InputError
 from berth.model.events import PodSeen
 from berth.model.pods import PodSpec
@@ -35,7 +39,7 @@ _MAX_SHARED_SPEC_BYTES = 16 * 1024
 def encode(record: Logged) -> bytes:
     if isinstance(record, Unreadable):
         return record.data
-    encoder = _encoder(type(record))
+    encoder = _encoder(type(record), version_of(record).file)
     try:
         data = encoder(record)
     except (ValueError, TypeError, OverflowError, KeyError, AttributeError) as error:
@@ -75,7 +79,7 @@ def decode_or_keep(data: bytes, declared_format: int) -> Logged:
 
 def format_of(record: Logged) -> int:
     """The format to declare beside a record's bytes."""
-    return record.format if isinstance(record, Unreadable) else schema_index().format
+    return record.format if isinstance(record, Unreadable) else version_of(record).format
 
 
 def _check_size(data: bytes, struct: type) -> None:
@@ -85,8 +89,9 @@ def _check_size(data: bytes, struct: type) -> None:
 
 
 @cache
-def _encoder(struct: type) -> Callable[[Any], bytes]:
-    schema, file = current_schema(struct), current_file(struct.__name__)
+def _encoder(struct: type, file: str) -> Callable[[Any], bytes]:
+    check_in_step(struct)
+    schema = read_schema(file)
     header = MARKER + next(key for key, known in schema_index().files.items() if known == file)
     if struct not in _END_IN_SPEC:
         return _writer(schema, struct_to_datum(struct), header)
@@ -113,48 +118,36 @@ def _writer(schema: Schema, to_datum: Callable[[Any], Any], header: bytes) -> Ca
 def _decoder(file: str) -> Callable[[BytesIO], Encodable]:
     written = read_schema(file)
     struct = RECORD_TYPES[written["name"]]
-    current = current_file(struct.__name__)
-    if file != current:
-        return _reader(written, struct_from_datum(struct), read_schema(current))
     if struct not in _END_IN_SPEC:
         return _reader(written, struct_from_datum(struct))
-    head = parse_schema(_split_spec(written)[0])
+    head_schema, spec_schema = _split_spec(written)
+    head, read_spec = parse_schema(head_schema), _reader(spec_schema, struct_from_datum(PodSpec))
     from_datum = struct_from_datum(struct, _SPEC_PATH)
+
+    def spec(data: bytes) -> Any:
+        stream = BytesIO(data)
+        found = read_spec(stream)
+        if stream.tell() != len(data):
+            raise ValueError("bytes are left over")
+        return found
+
+    shared_spec = lru_cache(maxsize=_SHARED_SPECS)(spec)
 
     def read_with_spec(stream: BytesIO) -> Any:
         datum: Any = schemaless_reader(stream, head, None, True)
         tail = stream.read()
-        datum["pod"]["spec"] = _shared_spec(tail) if len(tail) <= _MAX_SHARED_SPEC_BYTES else _spec(tail)
+        datum["pod"]["spec"] = shared_spec(tail) if len(tail) <= _MAX_SHARED_SPEC_BYTES else spec(tail)
         return from_datum(datum)
 
     return read_with_spec
 
 
-def _reader(
-    written: Schema, from_datum: Callable[[Any], Any], wanted: Schema | None = None
-) -> Callable[[BytesIO], Any]:
-    parsed = parse_schema(written)
-    resolved = None if wanted is None else parse_schema(wanted)
-    return lambda stream: from_datum(schemaless_reader(stream, parsed, resolved, True))
+def _reader(schema: Schema, from_datum: Callable[[Any], Any]) -> Callable[[BytesIO], Any]:
+    parsed = parse_schema(schema)
+    return lambda stream: from_datum(schemaless_reader(stream, parsed, None, True))
 
 
 def _split_spec(schema: Schema) -> tuple[Schema, Schema]:
     """A record's bytes are those of the first schema followed by those of the second."""
     spec = schema["fields"][-1]["type"]["fields"].pop()
     return schema, spec["type"]
-
-
-@cache
-def _spec_reader() -> Callable[[BytesIO], PodSpec]:
-    return _reader(_split_spec(read_schema(current_file("PodSeen")))[1], struct_from_datum(PodSpec))
-
-
-def _spec(data: bytes) -> PodSpec:
-    stream = BytesIO(data)
-    spec = _spec_reader()(stream)
-    if stream.tell() != len(data):
-        raise ValueError("bytes are left over")
-    return spec
-
-
-_shared_spec = lru_cache(maxsize=_SHARED_SPECS)(_spec)

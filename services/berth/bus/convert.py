@@ -62,7 +62,9 @@ def struct_from_datum(struct: type, leave: tuple[str, ...] = ()) -> Converter:
 
     def convert_struct(datum: dict[str, Any]) -> Any:
         for name, convert in nested:
-            datum[name] = convert(datum[name])
+            # An older schema lacks the fields that were added since, which then take their defaults.
+            if name in datum:
+                datum[name] = convert(datum[name])
         return struct(**datum)
 
     return convert_struct

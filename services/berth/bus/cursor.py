@@ -22,6 +22,12 @@ def refuse_newer(topic: str, offset: int, record: Logged) -> None:
         )
 
 
+def out_of_place(topic: str, offset: int, record: Logged, expected: str) -> DamagedLogError:
+    refuse_newer(topic, offset, record)
+    found = record.cause if isinstance(record, Unreadable) else f"it is a {type(record).__name__}"
+    return DamagedLogError(f"offset {offset} of {topic} should hold {expected}: {found}")
+
+
 class Cursor:
     def __init__(self, log: Log, topic: str, offset: int) -> None:
         self.topic = topic
@@ -92,16 +98,16 @@ class RoundCursor:
         return bool(pending)
 
     async def _take(self) -> Recorded:
-        configured = None
+        topic, configured = self.cursor.topic, None
         offset, record = await self._pop()
         if isinstance(record, Configured):
             configured = record
             offset, record = await self._pop()
         if not isinstance(record, Round):
-            raise self._out_of_place(offset, record, "a Round")
+            raise out_of_place(topic, offset, record, "a Round")
         if self._number is not None and record.number != self._number + 1:
             raise GapError(
-                f"the log has a gap: in {self.cursor.topic}, round {record.number} at offset {offset} "
+                f"the log has a gap: in {topic}, round {record.number} at offset {offset} "
                 f"follows round {self._number}"
             )
         decisions = []
@@ -109,7 +115,9 @@ class RoundCursor:
         for _ in range(record.decisions):
             offset, decision = pending.popleft() if pending else await self._pop()
             if type(decision) not in _DECISION_TYPES:
-                raise self._out_of_place(offset, decision, f"a decision of round {record.number}")
+                raise out_of_place(
+                    self.cursor.topic, offset, decision, f"a decision of round {record.number}"
+                )
             decisions.append(decision)
         self._number, self.after = record.number, offset + 1
         return Recorded(configured, record, cast(list[Decision], decisions), self.after)
@@ -119,8 +127,3 @@ class RoundCursor:
         while not self.cursor.pending:
             await self.cursor.fetch_expected(self.cursor.reader.position + 1)
         return self.cursor.pending.popleft()
-
-    def _out_of_place(self, offset: int, record: Logged, expected: str) -> DamagedLogError:
-        refuse_newer(self.cursor.topic, offset, record)
-        found = record.cause if isinstance(record, Unreadable) else f"it is a {type(record).__name__}"
-        return DamagedLogError(f"offset {offset} of {self.cursor.topic} should hold {expected}: {found}")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from berth import __version__
 from berth.bus import snapshots
+from berth.bus.codec import format_of
 from berth.bus.cursor import Cursor
 from berth.bus.history import LATEST, History, find_start
 from berth.bus.inputs import Inputs
@@ -19,6 +20,7 @@ from berth.bus.machine import Build, Checkpoint, Machine, Setup, Step, make_deci
 from berth.bus.records import Barrier, Logged
 from berth.bus.topics import DEAD_LETTERS, EVENTS, commands_topic, snapshots_topic
 from berth.config.settings import Config
+from berth.model.commands import Command
 from berth.model.records import StateRecord
 from berth.model.rounds import SCHEDULER, Round
 from berth.state.protocol import Decider
@@ -172,6 +174,7 @@ class Leader:
             if deadline is None or deadline > max(now_ms, self.machine.round.now_ms):
                 return None
         step = self.machine.decide(self._setup, intake, now_ms, 0 if behind else self._limit)
+        self._check_applicable(step)
         records: dict[str, Sequence[Logged]] = {}
         if step.rejected and self.name == SCHEDULER:
             records[DEAD_LETTERS] = step.rejected
@@ -181,6 +184,13 @@ class Leader:
         self._has_led = True
         self._count(step)
         return step
+
+    def _check_applicable(self, step: Step) -> None:
+        """The first release's sink passes over a command that it cannot read, so none may reach it."""
+        announced = getattr(self.decider, "sink_format", 1)
+        for decision in step.decisions:
+            if format_of(decision) > announced and isinstance(decision, Command):
+                raise RuntimeError(f"the sink has not announced that it can apply {decision!r}")
 
     def _behind(self, leading: Cursor) -> bool:
         """Whether to go on reading. The goal stays put meanwhile, so steady input cannot starve deciding."""

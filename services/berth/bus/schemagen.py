@@ -19,7 +19,7 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from berth.bus.convert import NAMESPACE, PRIMITIVES, full_name, is_struct, is_union
 from berth.bus.records import RECORD_TYPES
 from berth.bus.schemas import INDEX_FILE, Schema, current_file, schema_directory
-from berth.model.base import Map
+from berth.model.base import Map, default_of
 
 RELEASED_FILE = "released.json"
 
@@ -43,8 +43,7 @@ def _record(struct: type, defined: set[type]) -> Any:
     for field in msgspec.structs.fields(struct):
         described = {"name": field.name, "doc": docs.get(field.name, ""), "type": _type(field.type, defined)}
         if not field.required:
-            default = field.default_factory() if field.default is msgspec.NODEFAULT else field.default
-            described["default"] = json.loads(msgspec.json.encode(default, enc_hook=dict))
+            described["default"] = json.loads(msgspec.json.encode(default_of(field), enc_hook=dict))
         fields.append(described)
     doc = " ".join((struct.__doc__ or "").split())
     return {"type": "record", "name": struct.__name__, "namespace": NAMESPACE, "doc": doc, "fields": fields}
@@ -93,14 +92,17 @@ def generate(directory: Path, *, release: bool = False) -> dict[str, str]:
     index = {fingerprint_of(schema): file for file, schema in schemas.items()}
     texts = {file: _text(schema) for file, schema in schemas.items()}
     released = _read(directory / RELEASED_FILE) or {"format": 0, "fingerprints": []}
-    before = _read(directory / INDEX_FILE).get("schemas", {})
+    before = _read(directory / INDEX_FILE)
     for key in released["fingerprints"]:
         if key not in index:
-            old = _read(directory / before[key])
+            old = _read(directory / before["schemas"][key])
             index[key] = f"retired/{old['name']}.{key}.avsc"
             texts[index[key]] = _text(old)
     number = released["format"] + bool(index.keys() - released["fingerprints"])
-    texts[INDEX_FILE] = _text({"format": number, "schemas": dict(sorted(index.items(), key=lambda i: i[1]))})
+    since = {key: first for key, first in before.get("since", {}).items() if key in released["fingerprints"]}
+    since |= dict.fromkeys(index.keys() - released["fingerprints"], number)
+    by_file = dict(sorted(index.items(), key=lambda item: item[1]))
+    texts[INDEX_FILE] = _text({"format": number, "schemas": by_file, "since": dict(sorted(since.items()))})
     texts[RELEASED_FILE] = _text({"format": number, "fingerprints": sorted(index)} if release else released)
     return texts
 

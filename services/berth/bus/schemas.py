@@ -20,6 +20,8 @@ class Index(NamedTuple):
     """Goes up with each release that adds or changes a schema."""
     files: dict[bytes, str]
     """By fingerprint. Current schemas are `<Name>.avsc`; those that they replaced are under `retired/`."""
+    since: dict[str, int]
+    """By file, the first format that had it."""
 
 
 @cache
@@ -33,7 +35,12 @@ def schema_directory() -> Path:
 @cache
 def schema_index() -> Index:
     index = json.loads((schema_directory() / INDEX_FILE).read_text(encoding="utf-8"))
-    return Index(index["format"], {bytes.fromhex(key): file for key, file in index["schemas"].items()})
+    files = index["schemas"]
+    return Index(
+        index["format"],
+        {bytes.fromhex(key): file for key, file in files.items()},
+        {file: index["since"].get(key, 1) for key, file in files.items()},
+    )
 
 
 def current_file(name: str) -> str:
@@ -45,13 +52,12 @@ def read_schema(file: str) -> Schema:
     return schema
 
 
-def current_schema(struct: type) -> Schema:
+def check_in_step(struct: type) -> None:
     """Refuses a schema that lags behind its type, since a field that it lacks would be dropped silently."""
     file = current_file(struct.__name__)
     schema = read_schema(file) if file in schema_index().files.values() else {}
     if missing := _fields_in_type(struct) - _fields_in_schema(schema):
         raise BerthError(f"{file} lacks {min(missing)}: run `python -m berth.bus.schemagen`")
-    return schema
 
 
 @cache

@@ -42,3 +42,7 @@ class Map(dict[str, V]):
 
 
 EMPTY: Map[Any] = Map()
+
+
+def default_of(field: msgspec.structs.FieldInfo) -> Any:
+    return field.default_factory() if field.default is msgspec.NODEFAULT else field.default

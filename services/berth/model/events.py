@@ -126,6 +126,9 @@ Event = (
 
 SOURCE_PRODUCER = "source"
 SINK_PRODUCER = "sink"
+# A sink announces the newest format that it can apply as the epoch of a claim under this name, and repeats
+# it as the epoch of its own records. Both are fields that every release can read, and that the first ignores.
+SINK_FORMAT = "sink-format"
 
 GONE = "Gone"
 BOUND_ELSEWHERE = "BoundElsewhere"

@@ -8,14 +8,27 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from berth.bus.batching import Batcher
+from berth.bus.cursor import out_of_place
 from berth.bus.log import Entry, Log
+from berth.bus.records import Unreadable
+from berth.bus.schemas import schema_index
 from berth.bus.topics import EVENTS, SINK, commands_topic
 from berth.config.settings import Config
 from berth.hosting.racing import first_of
 from berth.kube.calls import Call, Cluster, Reply
 from berth.model.commands import Command
-from berth.model.events import REFUSED, CommandDeferred, Event, Outcome, outcome_of
+from berth.model.events import (
+    REFUSED,
+    SINK_FORMAT,
+    CommandDeferred,
+    Event,
+    Outcome,
+    ProducerClaimed,
+    outcome_of,
+)
 from berth.model.rounds import DECIDERS, Round
 from berth.sink.dispatcher import Limiter
 from berth.sink.executor import SETTLE_SECONDS, Executor
@@ -68,6 +81,8 @@ class Relay:
         self._finished_before: set[str] | None = None
         self._refused_before: dict[str, CommandDeferred] = {}
         self._scanning = asyncio.Lock()
+        self._format = schema_index().format
+        self._unreadable: tuple[str, Entry] | None = None
 
     async def run(self, stop: asyncio.Event) -> None:
         """Returns after draining, once `stop` is set. Cancelling it is like a crash, and as harmless."""
@@ -84,13 +99,18 @@ class Relay:
         )
         if not self._has_forerunner:
             self._finished_before = set()
+        await self._log.append(EVENTS, [ProducerClaimed(producer=SINK_FORMAT, epoch=self._format)])
         self._monitor.ready()
         loops = (self._lease.keep(), self._executor.run(), self._batcher.run(), self._keep_saving())
         await first_of(*loops, self._read_until(stop, starts))
+        if self._unreadable is not None:
+            topic, (offset, record) = self._unreadable
+            raise out_of_place(topic, offset, record, "a record that the sink can read")
 
     def report(self, event: Outcome | CommandDeferred) -> None:
         # Deciders have assumed success, so only a failure is news.
-        self._batcher.put(event, urgent=isinstance(event, Outcome) and not event.applied)
+        urgent = isinstance(event, Outcome) and not event.applied
+        self._batcher.put(replace(event, epoch=self._format), urgent)
 
     def call_failed(self, call: Call, reply: Reply) -> None:
         self._monitor.call_failed(call, reply)
@@ -110,6 +130,7 @@ class Relay:
                 await self._save()
 
     async def _read(self, topic: str, start: int) -> None:
+        """Returns at a record that it cannot read, which may be a command, and saves no offset past it."""
         reader = self._log.reader(topic, start)
         try:
             while True:
@@ -119,6 +140,10 @@ class Relay:
                 if self._finished_before is None and any(self._inherits(topic, entry) for entry in entries):
                     await self._scan_outcomes()
                 for entry in entries:
+                    if isinstance(entry.record, Unreadable):
+                        self._commands.read_up_to(topic, entry.offset)
+                        self._unreadable = topic, entry
+                        return
                     self._take(topic, entry)
                 self._commands.read_up_to(topic, reader.position)
                 if self._finished_before and self._commands.caught_up:

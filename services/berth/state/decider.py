@@ -53,6 +53,11 @@ class WorldDecider:
         self.round = 0
         self.decided_ms = 0
 
+    @property
+    def sink_format(self) -> int:
+        """A command that needs a newer format must not be issued: the sink could not apply it."""
+        return self.world.producers.sink_format
+
     def plan(self, outbox: Outbox) -> None:
         """Adds this round's decisions. It is not called while a list is awaited."""
         raise NotImplementedError

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from berth.model.events import Fact, ProducerClaimed
+from berth.model.events import SINK_FORMAT, SINK_PRODUCER, Fact, Outcome, ProducerClaimed
 from berth.model.state import Origin, ProducerState
 
 
@@ -16,6 +16,17 @@ class Producers:
     @property
     def awaited(self) -> bool:
         return any(state.awaited for state in self._states.values())
+
+    @property
+    def sink_format(self) -> int:
+        """The newest format of commands that the sink can apply."""
+        return max(1, self._state(SINK_FORMAT, "").epoch)
+
+    def answered(self, outcome: Outcome) -> None:
+        """After a rollback no announcement comes, and only the sink's outcomes show it."""
+        announced = self._states.get((SINK_FORMAT, ""))
+        if announced is not None and outcome.producer == SINK_PRODUCER and outcome.epoch != announced.epoch:
+            self.restore(replace(announced, epoch=outcome.epoch))
 
     def is_stale(self, fact: Fact) -> bool:
         """Whether it comes from a process that another has since replaced."""

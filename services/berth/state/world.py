@@ -144,6 +144,7 @@ class World:
                 origin = self.producers.origin(fact.producer, _POD)
                 self.pods.seen(pod, origin, self.time_of(fact), is_ours(pod, self.config))
             case Outcome():
+                self.producers.answered(fact)
                 self.pods.settled(fact, self.time_of(fact))
             case ObjectGone():
                 self._gone(fact)
