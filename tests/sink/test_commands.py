@@ -8,11 +8,9 @@ import pytest
 from berth.config.settings import Autoscaler, Config, NodeGroupSettings
 from berth.kube import cluster_api
 from berth.kube.client import connect
-from berth.kube.decode.pods import decode_pod
 from berth.model.commands import (
     DRAIN_TAINT,
     Bind,
-    CreatePlaceholder,
     DeletePlaceholder,
     Evict,
     FailPod,
@@ -23,21 +21,16 @@ from berth.model.commands import (
     VolumeBinding,
 )
 from berth.model.storage import SELECTED_NODE
-from berth.policy.placeholders import placeholder_manifest
-from berth.policy.task_groups import parse_task_groups
 from tests.support import cluster_api as machines
 from tests.support.accounts import least_privilege
 from tests.support.live_manifests import node, pod
-from tests.support.sinks import Bench, command
+from tests.support.sinks import Bench, command, creation
 from tests.support.waiting import eventually
 
 TEMPLATE = {"status": {"allocatable": {"cpu": "4", "pods": "10"}}}
 CONFIG = Config(
     node_groups=(NodeGroupSettings(name="workers", max=5, template=TEMPLATE),),
     autoscaler=Autoscaler(cluster_api=True),
-)
-GROUPS = json.dumps(
-    [{"name": "workers", "minMember": 1, "minResource": {"cpu": "1"}, "nodeSelector": {"a": "b"}}]
 )
 
 
@@ -180,16 +173,6 @@ async def test_only_an_unbound_pod_of_ours_is_failed(api, sink):
     assert [outcome.reason for outcome in outcomes] == ["", "OutOfScope", "BoundElsewhere"]
     phases = {item["metadata"]["name"]: item["status"]["phase"] for item in api.list("Pod")}
     assert phases == {"ours": "Failed", "theirs": "Pending", "bound": "Pending"}
-
-
-def creation(driver, change=lambda manifest: None):
-    group = parse_task_groups(GROUPS)[0]
-    manifest = json.loads(placeholder_manifest("tg-1", decode_pod(driver), group, "", GROUPS, "", CONFIG))
-    change(manifest)
-    address = {"namespace": driver["metadata"]["namespace"], "name": "tg-1"}
-    return command(
-        CreatePlaceholder, **address, application="a", task_group="workers", manifest=json.dumps(manifest)
-    )
 
 
 async def test_a_placeholder_is_created_once_and_deleted_at_once(api, sink):

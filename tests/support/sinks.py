@@ -3,19 +3,27 @@
 import asyncio
 import contextlib
 import itertools
+import json
 import time
 
 from berth.bus.local import LocalLog
 from berth.bus.memory import MemoryStore
 from berth.bus.topics import EVENTS, commands_topic
 from berth.config.settings import Config
+from berth.kube.decode.pods import decode_pod
+from berth.model.commands import CreatePlaceholder
 from berth.model.events import CommandDeferred, Outcome
 from berth.model.rounds import Round
+from berth.policy.placeholders import placeholder_manifest
+from berth.policy.task_groups import parse_task_groups
 from berth.sink.relay import Relay
 from tests.support.logs import stored_records
 from tests.support.waiting import eventually
 
 _numbers = itertools.count(1)
+_GROUPS = json.dumps(
+    [{"name": "workers", "minMember": 1, "minResource": {"cpu": "1"}, "nodeSelector": {"a": "b"}}]
+)
 
 
 def command(kind, pod=None, **fields):
@@ -27,6 +35,17 @@ def command(kind, pod=None, **fields):
     )
     address = {key: metadata[key] for key in ("name", "namespace", "uid")} if metadata else {}
     return kind(**{"id": f"scheduler-{next(_numbers)}-0", "at_ms": 1000} | address | fields)
+
+
+def creation(driver, change=lambda manifest: None, name="tg-1"):
+    """A CreatePlaceholder for the gang of a stored pod. `change` edits its manifest."""
+    group = parse_task_groups(_GROUPS)[0]
+    manifest = json.loads(placeholder_manifest(name, decode_pod(driver), group, "", _GROUPS, "", Config()))
+    change(manifest)
+    address = {"namespace": driver["metadata"].get("namespace", "default"), "name": name}
+    return command(
+        CreatePlaceholder, **address, application="a", task_group="workers", manifest=json.dumps(manifest)
+    )
 
 
 class Unlimited:

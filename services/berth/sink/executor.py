@@ -16,8 +16,9 @@ from berth.model.commands import Command, Notice, PodOrder, Unschedulable, targe
 from berth.model.events import OUT_OF_SCOPE, SINK_PRODUCER, SUPERSEDED, CommandDeferred, Outcome, outcome_of
 from berth.sink.attempt import APPLIED, Again, Attempt, Finished, History, Result
 from berth.sink.binding import bind
-from berth.sink.dispatcher import Dispatcher, Lane, Limiter, Ticket
+from berth.sink.dispatcher import Dispatcher, Limiter, Ticket
 from berth.sink.event_wording import wording
+from berth.sink.lanes import Flow, Lane, flow_of
 from berth.sink.placeholders import create_placeholder
 from berth.sink.pod_status import fail_pod, mark_unschedulable
 from berth.sink.recorder import Recorder, record_notice
@@ -62,7 +63,8 @@ class _Job:
     ticket: Ticket | None = None
     timer: asyncio.TimerHandle | None = None
     running: bool = False
-    has_turn: bool = False
+    turn: Lane | None = None
+    """The lane in which it may make a call now."""
     deferred: bool = False
     answers_before: int = 0
     settled_at: float = 0
@@ -131,15 +133,34 @@ class Executor:
         before.history.overtaken = True
         if isinstance(before.command, Unschedulable) and not before.running:
             self._finish(before, _OVERTAKEN)
+        elif isinstance(before.command, Unschedulable) and before.ticket is not None:
+            self._dispatcher.withdraw(before.ticket)
+            self._dispatcher.ask(self._flow(before), before.ticket, first=True)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         self._tasks.create_task(work)
 
+    def _flow(self, job: _Job) -> Flow:
+        if isinstance(job.command, Unschedulable) and job.history.overtaken:
+            # It is finished at the pace of the command that waits for it.
+            return flow_of(self._lines[job.line][-1].command)
+        return Flow(Lane.ASIDE, type(job.command).__name__) if job.deferred else flow_of(job.command)
+
     def _queue(self, job: _Job) -> None:
-        routine = isinstance(job.command, Unschedulable | Notice)
-        lane = Lane.ASIDE if job.deferred else Lane.CONDITIONS if routine else Lane.URGENT
         job.ticket = partial(self._start, job)
-        self._dispatcher.ask(lane, job.ticket)
+        self._dispatcher.ask(self._flow(job), job.ticket)
+
+    async def _next_turn(self, job: _Job) -> Lane:
+        """Work that is under way goes before the rest of its flow, so that little is ever half done."""
+        turn: asyncio.Future[Lane] = self._loop.create_future()
+
+        def grant(lane: Lane) -> None:
+            job.ticket = None
+            turn.set_result(lane)
+
+        job.ticket = grant
+        self._dispatcher.ask(self._flow(job), job.ticket, first=True)
+        return await asyncio.shield(turn)
 
     def _unqueue(self, job: _Job) -> None:
         if job.ticket is not None:
@@ -148,9 +169,9 @@ class Executor:
             job.timer.cancel()
         job.ticket = job.timer = None
 
-    def _start(self, job: _Job) -> None:
+    def _start(self, job: _Job, lane: Lane) -> None:
         job.ticket = job.timer = None
-        job.running = job.has_turn = True
+        job.running, job.turn = True, lane
         if not job.history.attempts:
             job.history.first_ms = self._now_ms()
             job.answers_before = self._answers
@@ -160,8 +181,8 @@ class Executor:
         ending = await self._attempt(job)
         job.running = False
         job.history.attempts += 1
-        if job.has_turn:
-            self._dispatcher.forfeit()
+        if job.turn is not None:
+            self._dispatcher.forfeit(job.turn)
         if isinstance(ending, Result):
             self._finish(job, ending)
         elif isinstance(job.command, Unschedulable) and job.history.overtaken:
@@ -187,11 +208,10 @@ class Executor:
         return APPLIED
 
     async def _exchange(self, job: _Job, call: Call) -> Reply:
-        if not job.has_turn:
-            await self._dispatcher.next_turn()
-        job.has_turn = False
+        lane = await self._next_turn(job) if job.turn is None else job.turn
+        job.turn = None
         sent_at = self._loop.time()
-        reply = await self._dispatcher.send(call)
+        reply = await self._dispatcher.send(lane, call)
         if reply.ok or not is_transient(reply):
             self._answers += 1
         elif call.writes and (reply.status in (NO_REPLY, 408) or reply.status >= 500):

@@ -9,8 +9,9 @@ from berth.model.commands import (
     PodOrder,
 )
 from berth.sink.attempt import Attempt, require
-from berth.sink.dispatcher import Dispatcher, Lane
+from berth.sink.dispatcher import Dispatcher
 from berth.sink.event_wording import Wording, event_call
+from berth.sink.lanes import Flow, Lane
 from berth.sink.replies import is_transient
 
 MAX_QUEUED = 50_000
@@ -47,16 +48,16 @@ class Recorder:
         if len(self._queue) == MAX_QUEUED:
             self._dropped()
         self._queue.append((command, words, at_ms, tries))
-        self._dispatcher.ask(Lane.EVENTS, self._take_turn)
+        self._dispatcher.ask(Flow(Lane.EVENTS), self._take_turn)
 
-    def _take_turn(self) -> None:
+    def _take_turn(self, _: Lane) -> None:
         self._writing += 1
         self._spawn(self._write(*self._queue.popleft()))
         if self._queue:
-            self._dispatcher.ask(Lane.EVENTS, self._take_turn)
+            self._dispatcher.ask(Flow(Lane.EVENTS), self._take_turn)
 
     async def _write(self, command: PodOrder, words: Wording, at_ms: int, tries: int) -> None:
-        reply = await self._dispatcher.send(event_call(command, words, at_ms))
+        reply = await self._dispatcher.send(Lane.EVENTS, event_call(command, words, at_ms))
         if is_transient(reply) and tries + 1 < _MAX_TRIES:
             await asyncio.sleep(max(reply.retry_after, _RETRY_SECONDS))
             self.record(command, words, at_ms, tries + 1)
