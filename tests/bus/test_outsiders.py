@@ -1,5 +1,6 @@
 """Producers and consumers that share nothing with Berth but schemas/."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from aiokafka import AIOKafkaProducer
 
 from berth.localstack.kafka import KAFKA_VERSION
 from berth.localstack.process import Process
@@ -29,6 +31,11 @@ def test_the_example_producer_and_consumer_get_a_pod_bound(services, kafka, topi
     def outcomes():
         return services.cli("log", "tail", "--type", "Outcome", "--pod", "order", "-o", "json").stdout
 
+    async def write_unknown_record():
+        async with AIOKafkaProducer(bootstrap_servers=kafka.address) as producer:
+            await producer.send_and_wait(f"{topic_prefix}.commands.scheduler", b"\xc3\x01of a later release")
+
+    asyncio.run(write_unknown_record())
     consumer = Process("consumer", example("consumer.py"), tmp_path).start()
     services.processes.append(consumer)
     subprocess.run(example("producer.py"), check=True, timeout=120)

@@ -33,9 +33,9 @@ class Services:
             self.config_path.write_text(yaml.safe_dump({"topicPrefix": self.topic_prefix, **(config or {})}))
         return self
 
-    def start(self, *names, args=(), env=None, name=None):
+    def start(self, *names, args=(), env=None, name=None, command=BERTH):
         name = name or f"{'-'.join(names) or 'berth'}-{len(self.processes)}"
-        process = Process(name, [*BERTH, "run", *names, *args], self.directory, self.env | (env or {}))
+        process = Process(name, [*command, "run", *names, *args], self.directory, self.env | (env or {}))
         self.processes.append(process)
         return process.start()
 

@@ -6,7 +6,7 @@ Such a file has no footer, and one that is cut between blocks looks whole. So th
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 from itertools import groupby, islice
 from typing import IO, Any
@@ -15,9 +15,11 @@ import fastavro
 from fastavro.write import Writer
 from msgspec.structs import replace
 
+from berth.bus.codec import format_of
 from berth.bus.convert import struct_from_datum, struct_to_datum
 from berth.bus.cursor import Cursor, refuse_newer
-from berth.bus.log import Log, NewerFormatError, OnProgress, epoch_of
+from berth.bus.log import Bounds, Entry, Log, NewerFormatError, OnProgress, epoch_of
+from berth.bus.notes import notes_span, pointing_at
 from berth.bus.records import Barrier, DeadLetter, Logged, Snapshot
 from berth.bus.schemagen import fingerprint_of, schema_of
 from berth.bus.schemas import schema_index
@@ -57,22 +59,29 @@ async def export_log(log: Log, file: IO[bytes], progress: OnProgress) -> int:
     sink_offsets = Map(await log.load_offsets(SINK))
     # Topics refer only to those listed before them, so ends taken from the last agree even on a live log.
     bounds = {topic: await log.bounds(topic) for topic in reversed(TOPICS)}
-    metadata = {FORMAT_KEY: str(schema_index().format)}
+    # An older release can import the file, unless it holds a record that needs a newer one.
+    newest = max({format_of(entry.record) async for _, page in _pages(log, bounds) for entry in page} | {1})
+    metadata = {FORMAT_KEY: str(min(newest, schema_index().format))}
     writer = Writer(file, fastavro.parse_schema(schema_of(Exported)), codec="deflate", metadata=metadata)
     to_datum, count = struct_to_datum(Exported), 0
-    for topic in TOPICS:
-        async with aclosing(Cursor(log, topic, bounds[topic].start)) as cursor:
-            async for page in cursor.pages_before(bounds[topic].end):
-                for offset, record in page:
-                    refuse_newer(topic, offset, record)
-                    writer.write(to_datum(Exported(topic=topic, offset=offset, record=record)))
-                count += len(page)
-                progress(len(page))
+    async for topic, page in _pages(log, bounds):
+        for offset, record in page:
+            refuse_newer(topic, offset, record)
+            writer.write(to_datum(Exported(topic=topic, offset=offset, record=record)))
+        count += len(page)
+        progress(len(page))
     starts = Map({topic: bounds[topic].start for topic in TOPICS})
     end = ExportEnd(records=count, starts=starts, sink_offsets=sink_offsets)
     writer.write(to_datum(Exported(topic="", offset=0, record=end)))
     writer.flush()
     return count
+
+
+async def _pages(log: Log, bounds: dict[str, Bounds]) -> AsyncIterator[tuple[str, list[Entry]]]:
+    for topic in TOPICS:
+        async with aclosing(Cursor(log, topic, bounds[topic].start)) as cursor:
+            async for page in cursor.pages_before(bounds[topic].end):
+                yield topic, page
 
 
 def _read(file: IO[bytes], source: str) -> Iterator[Exported]:
@@ -111,17 +120,18 @@ def verify(file: IO[bytes], source: str) -> ExportEnd:
 class _Renumbering:
     """Kafka's offsets have holes and an import has none, so every offset that a record names is moved."""
 
-    def __init__(self, starts: Map[int]) -> None:
+    def __init__(self, starts: Map[int], records: Iterator[Exported]) -> None:
         self._starts = starts
-        self.olds: dict[str, array[int]] = defaultdict(lambda: array("q"))
+        self._olds: dict[str, array[int]] = defaultdict(lambda: array("q"))
+        for exported in records:
+            self._olds[exported.topic].append(exported.offset)
 
     def offset(self, topic: str, old: int) -> int:
         start = self._starts.get(topic, 0)
-        return 0 if old < start else bool(start) + bisect_left(self.olds[topic], old)
+        return 0 if old < start else bool(start) + bisect_left(self._olds[topic], old)
 
     def record(self, exported: Exported) -> Any:
         record, name = exported.record, exported.topic.partition(".")[2]
-        self.olds[exported.topic].append(exported.offset)
         if exported.topic == EVENTS:
             moved = self.offset(EVENTS, exported.offset) != exported.offset
             if moved and isinstance(record, ProducerClaimed) and not record.epoch:
@@ -141,6 +151,9 @@ class _Renumbering:
         return record
 
     def _round(self, round: Round) -> Round:
+        if span := notes_span(round):
+            first, last = (self.offset(chunks_topic(round.service), old) for old in span[:2])
+            round = pointing_at(round, span._replace(first=first, last=last))
         return replace(
             round,
             events_offset=self.offset(EVENTS, round.events_offset),
@@ -158,13 +171,12 @@ async def import_log(log: Log, file: IO[bytes], source: str, end: ExportEnd, pro
             # A topic that starts at 0 would pass for one that still has its beginning.
             await log.append(topic, [Barrier(service="")])
             await log.trim(topic, 1)
-    renumbering = _Renumbering(end.starts)
+    # A round names its notes, which come later in the file, so every offset is gathered first.
+    renumbering = _Renumbering(end.starts, islice(_read(file, source), end.records))
     for topic, group in groupby(islice(_read(file, source), end.records), lambda exported: exported.topic):
-        records = map(renumbering.record, group)
-        while page := list(islice(records, _PAGE_RECORDS)):
-            if await log.append(topic, page) != renumbering.offset(
-                topic, renumbering.olds[topic][-len(page)]
-            ):
+        while page := list(islice(group, _PAGE_RECORDS)):
+            first = await log.append(topic, [*map(renumbering.record, page)])
+            if first != renumbering.offset(topic, page[0].offset):
                 raise InputError("something else is writing to the target. Stop it, reset the log and retry")
             progress(len(page))
     if end.sink_offsets:

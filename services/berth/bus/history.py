@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager
 from typing import Self
 
 from berth.bus import snapshots
-from berth.bus.cursor import Recorded, RoundCursor
 from berth.bus.inputs import Inputs
 from berth.bus.log import GapError, Log
 from berth.bus.machine import (
@@ -18,6 +17,7 @@ from berth.bus.machine import (
     before_first_round,
     make_decider,
 )
+from berth.bus.rounds import Recorded, RoundCursor
 from berth.bus.topics import EVENTS, commands_topic
 from berth.model.rounds import DECIDER_NAMES
 
@@ -80,7 +80,7 @@ class History:
         )
 
     async def close(self) -> None:
-        await self.rounds.cursor.aclose()
+        await self.rounds.aclose()
         await self.inputs.close()
 
 

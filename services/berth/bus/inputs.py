@@ -5,9 +5,10 @@ from typing import cast
 
 import msgspec
 
-from berth.bus.cursor import Cursor, Recorded, RoundCursor, refuse_newer
+from berth.bus.cursor import Cursor, refuse_newer
 from berth.bus.log import Entry, Log, epoch_of
 from berth.bus.records import DeadLetter
+from berth.bus.rounds import Recorded, RoundCursor
 from berth.bus.topics import EVENTS
 from berth.bus.vetting import objection
 from berth.model.events import ProducerClaimed
@@ -89,4 +90,4 @@ class Inputs:
 
     async def close(self) -> None:
         await self._events.aclose()
-        await self._scheduler.cursor.aclose()
+        await self._scheduler.aclose()

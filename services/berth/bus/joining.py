@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from berth import __version__
 from berth.bus import snapshots
-from berth.bus.cursor import RoundCursor
 from berth.bus.history import LATEST, find_start
 from berth.bus.log import Committer, Log
 from berth.bus.machine import Checkpoint, Setup
+from berth.bus.rounds import RoundCursor
 from berth.bus.topics import commands_topic, snapshots_topic
 from berth.model.rounds import SCHEDULER, Round
 from berth.model.state import Progress
@@ -19,7 +19,7 @@ async def has_no_past(log: Log, name: str, end: int) -> bool:
     if await snapshots.list_snapshots(log, name):
         return False
     rounds = RoundCursor(log, name, (await log.bounds(commands_topic(name))).start, None)
-    async with aclosing(rounds.cursor):
+    async with aclosing(rounds):
         return await rounds.next_before(end) is None
 
 
@@ -46,6 +46,6 @@ async def begin_from_scheduler(
         replace(record, round=round.number) if isinstance(record, Progress) else record
         for record in world.records
     ]
-    manifest = await snapshots.write_chunks(log, name, records, round, setup.record, offset)
+    manifest = await snapshots.write_snapshot(log, records, round, setup.record, offset)
     await committer.commit({snapshots_topic(name): [manifest]})
     return Checkpoint(manifest, records)

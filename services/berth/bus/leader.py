@@ -8,8 +8,11 @@ from collections.abc import Coroutine, Sequence
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from berth import __version__
 from berth.bus import snapshots
+from berth.bus.chunks import Span
 from berth.bus.codec import format_of
 from berth.bus.cursor import Cursor
 from berth.bus.history import LATEST, History, find_start
@@ -17,6 +20,7 @@ from berth.bus.inputs import Inputs
 from berth.bus.joining import begin_from_scheduler, has_no_past
 from berth.bus.log import Committer, Log, missing
 from berth.bus.machine import Build, Checkpoint, Machine, Setup, Step, make_decider
+from berth.bus.notes import notes_span, part_notes, write_notes
 from berth.bus.records import Barrier, Logged
 from berth.bus.topics import DEAD_LETTERS, EVENTS, commands_topic, snapshots_topic
 from berth.config.settings import Config
@@ -68,6 +72,7 @@ class Leader:
         self._backlog_end = 0
         self._since_snapshot = self._snapshot_size = 0
         self._snapshot_ms: int | None = None
+        self._notes_after_snapshot: Span | None = None
 
     @property
     def decider(self) -> Decider:
@@ -110,7 +115,7 @@ class Leader:
         history.end = end
         async for step in history:
             self._fold(step)
-        await history.rounds.cursor.aclose()
+        await history.rounds.aclose()
         self._after = history.rounds.after
         self.machine.configure(self._setup)
         leading = history.inputs.leading(self.decider.follows_scheduler)
@@ -179,7 +184,11 @@ class Leader:
         if step.rejected and self.name == SCHEDULER:
             records[DEAD_LETTERS] = step.rejected
         topic = commands_topic(self.name)
-        records[topic] = step.records()
+        public, notes = part_notes(step.decisions)
+        if notes:
+            step = step._replace(round=await write_notes(self._log, step.round, notes))
+            self._notes_after_snapshot = self._notes_after_snapshot or notes_span(step.round)
+        records[topic] = step._replace(decisions=public).records()
         self._after = (await committer.commit(records))[topic]
         self._has_led = True
         self._count(step)
@@ -218,12 +227,14 @@ class Leader:
             return _nothing()
         records = list(self.decider.snapshot())
         self._since_snapshot, self._snapshot_size, self._snapshot_ms = 0, len(records), round.now_ms
+        self._notes_after_snapshot = None
         return self._write(records, round, self._after)
 
     async def _write(self, records: list[StateRecord], round: Round, after: int) -> None:
-        manifest = await snapshots.write_chunks(
-            self._log, self.name, records, round, self._setup.record, after
-        )
+        manifest = await snapshots.write_snapshot(self._log, records, round, self._setup.record, after)
+        # A trim keeps the chunks from this offset on, and a later round's notes may have overtaken them.
+        if (notes := self._notes_after_snapshot) and notes.first < manifest.first_chunk_offset:
+            manifest = replace(manifest, first_chunk_offset=notes.first)
         await self._held.committer.commit({snapshots_topic(self.name): [manifest]})
 
     async def close(self) -> None:

@@ -9,6 +9,7 @@ from berth.bus.inputs import Intake
 from berth.bus.records import DeadLetter, Logged, Snapshot
 from berth.config.canonical import config_digest, config_from_text, config_text
 from berth.config.settings import Config
+from berth.model.notes import Note
 from berth.model.records import Decision, Record, StateRecord
 from berth.model.rounds import Configured, Round
 from berth.state.protocol import Decider
@@ -120,7 +121,7 @@ class Machine:
             now_ms=now_ms,
             events_offset=intake.events_offset,
             scheduler_offset=intake.scheduler_offset,
-            decisions=len(decisions),
+            decisions=sum(not isinstance(decision, Note) for decision in decisions),
             limit=limit,
             version=__version__,
             config_digest=setup.record.digest,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from berth.bus.history import open_history
 from berth.bus.log import Log
 from berth.bus.machine import Adjust, Build, Step, make_decider
+from berth.bus.notes import release_of
 from berth.model.commands import Command, target_of
 from berth.model.records import Decision
 from berth.model.rounds import Round
@@ -39,7 +40,7 @@ class Tally:
         self.rounds += 1
         self.records += len(step.inputs) + len(step.rejected) + len(step.decisions) + 1
         self.decisions += len(step.decisions)
-        self.versions.add(step.round.version)
+        self.versions.add(release_of(step.round))
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from berth.bus.cursor import Recorded, RoundCursor
 from berth.bus.history import LATEST, History, open_history
 from berth.bus.log import Log, OnProgress
 from berth.bus.machine import Step
+from berth.bus.rounds import Recorded, RoundCursor
 from berth.bus.span import edge_round
 from berth.bus.topics import EVENTS, commands_topic
 from berth.config.settings import Config
@@ -117,7 +117,7 @@ async def open_playback(
         others = []
         for other in DECIDERS[1:] if followers and name == SCHEDULER else ():
             others.append(Follower(log, other, (await log.bounds(commands_topic(other))).start))
-            await stack.enter_async_context(aclosing(others[-1].rounds.cursor))
+            await stack.enter_async_context(aclosing(others[-1].rounds))
         playback = Playback(log, history, others, build)
         await playback.look_for_more()
         yield playback

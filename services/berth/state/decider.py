@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from berth.config.settings import Config
 from berth.model.commands import Order, PodOrder
+from berth.model.notes import FIRST_RELEASE, Note
 from berth.model.pods import Pod
 from berth.model.records import Decision, Record, StateRecord
 from berth.model.rounds import Round
@@ -71,7 +72,11 @@ class WorldDecider:
     def apply(self, record: Record) -> None:
         if not isinstance(record, Round):
             self.world.apply(record)
-        elif record.service == self.service:
+            return
+        if record.version == FIRST_RELEASE:
+            # A decider that followed it must agree with one restored from its snapshots.
+            self.world.forget_notes()
+        if record.service == self.service:
             self.round, self.world.now_ms = record.number, record.now_ms
             if record.limit:
                 self.decided_ms, self.world.nodes_changed = record.now_ms, False
@@ -80,7 +85,8 @@ class WorldDecider:
         outbox = Outbox(self, now_ms, limit)
         if limit and not self.world.producers.awaited:
             self.plan(outbox)
-        return outbox.decisions
+        # The log keeps notes apart, and hands them out after the round's other decisions.
+        return sorted(outbox.decisions, key=lambda decision: isinstance(decision, Note))
 
     def redecide(self, now_ms: int, limit: int, recorded: Sequence[Decision]) -> list[Decision]:
         journal = self.world.journal

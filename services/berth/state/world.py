@@ -20,6 +20,7 @@ from berth.model.events import (
     UsageSampled,
 )
 from berth.model.nodes import Node
+from berth.model.notes import Note, Timer
 from berth.model.objects import KINDS, Budget, Namespace, Object, key_of, object_key
 from berth.model.pods import Pod
 from berth.model.records import Record, StateRecord
@@ -58,6 +59,7 @@ class World:
         self.pods = Pods(self.cluster, self.budgets, self.journal)
         self.producers = Producers()
         self.pressure: Table[NodePressure] = Table(self.journal)
+        self.timers: Table[Timer] = Table(self.journal)
         # The time of the last round. It stands in for an event's own where that is earlier or missing.
         self.now_ms = 0
         self.nodes_changed = False
@@ -111,17 +113,24 @@ class World:
             self.producers.claim(record)
         elif isinstance(record, Fact) and not self.producers.is_stale(record):
             self._observe(record)
+        elif isinstance(record, Timer):
+            self.restore(record)
+
+    def forget_notes(self) -> None:
+        for timer in self.timers:
+            self.restore(Timer(timer.key))
 
     def time_of(self, fact: Fact) -> int:
         return max(fact.at_ms, self.now_ms)
 
-    def snapshot(self) -> Iterator[WorldRecord]:
+    def snapshot(self) -> Iterator[WorldRecord | Note]:
         yield from self.producers.records()
         for table in self._objects.values():
             yield from (table[key] for key in sorted(table))
         yield from self.pods.records()
         yield from self.budgets.records()
         yield from self.pressure
+        yield from self.timers
 
     def restore(self, record: StateRecord) -> None:
         match record:
@@ -135,6 +144,8 @@ class World:
                 self.pods.bury(record)
             case BudgetSpent():
                 self.budgets.restore(record)
+            case Timer():
+                self.timers.put(record.key, None if record.due_ms is None else record)
             case NodePressure():
                 self._set_pressure(record.node, record)
 
