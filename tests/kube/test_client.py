@@ -1,8 +1,6 @@
 """The API client's credentials, connections and failures, over real HTTP."""
 
 import asyncio
-import subprocess
-import sys
 
 import pytest
 from aiohttp import web
@@ -84,21 +82,6 @@ def test_a_name_cannot_reach_another_path():
     assert Call("get", PODS, "a/b", "../secrets?x").path == "/api/v1/namespaces/a%2Fb/pods/..%2Fsecrets%3Fx"
 
 
-def test_loading_credentials_neither_imports_the_generated_client_nor_spoils_it(tmp_path):
-    script = """
-import asyncio, sys
-from berth.kube.credentials import Credentials
-imported = []
-sys.addaudithook(lambda event, arguments: event == "import" and imported.append(arguments[0]))
-asyncio.run(Credentials(sys.argv[1], None).refresh())
-print(any("kube_config" in name for name in imported), any("client.models" in name for name in imported))
-print([name for name in sys.modules if name.startswith("kubernetes_asyncio")])
-"""
-    kubeconfig = write_kubeconfig(tmp_path / "config", "http://127.0.0.1:1")
-    done = subprocess.run([sys.executable, "-c", script, kubeconfig], capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "True False\n[]\n"), done.stderr
-
-
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 
 
@@ -150,3 +133,22 @@ async def test_a_server_whose_certificate_is_not_trusted_gets_no_request(control
     async with connect(write_kubeconfig(tmp_path / "config", control_plane.url)) as client:
         for reply in (await client.send(Call("get", PODS, "default", "a")), await client.get("/version")):
             assert reply.status == NOT_SENT and "certificate verify failed" in reply.message
+
+
+ID_TOKEN = "e30.e30.signature"
+
+
+@pytest.mark.parametrize(
+    ("user", "header"),
+    [
+        ({"username": "ann", "password": "secret"}, "Basic YW5uOnNlY3JldA=="),
+        ({"auth-provider": {"name": "oidc", "config": {"id-token": ID_TOKEN}}}, f"Bearer {ID_TOKEN}"),
+        ({"as": "ann"}, "none"),
+    ],
+)
+async def test_older_ways_to_log_in(tmp_path, user, header):
+    async def handler(request):
+        return web.json_response({"gitVersion": request.headers.get("Authorization", "none")})
+
+    async with mock_api(tmp_path, handler, user) as kubeconfig, connect(kubeconfig) as client:
+        assert await client.check() == header

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
@@ -13,15 +12,15 @@ from yarl import URL
 
 from berth import __version__
 from berth.kube.calls import NO_REPLY, NOT_SENT, Call, Reply
-from berth.kube.connections import Connections, NotConnectedError
-from berth.kube.credentials import Credentials
-from berth.model.addresses import is_loopback
+from berth.kube.connections import Connections, Headers, NotConnectedError
+from berth.kube.credentials import Credentials, Login
 from berth.model.errors import InputError, UnavailableError
 
 REQUEST_SECONDS = 30
 _CONNECT_SECONDS = 10
-_REFRESH_SECONDS = 60
 _MIN_REFRESH_SECONDS = 2
+_MAX_REFRESH_SECONDS = 30
+_LOGIN_SECONDS = 90
 _MAX_RETRY_AFTER_SECONDS = 60
 _METHODS = {"get": "GET", "list": "GET", "create": "POST", "patch": "PATCH", "delete": "DELETE"}
 _TIMEOUT = aiohttp.ClientTimeout(total=REQUEST_SECONDS, connect=_CONNECT_SECONDS)
@@ -40,13 +39,15 @@ class StreamError(Exception):
 
 class Client:
     def __init__(self, credentials: Credentials, session: aiohttp.ClientSession) -> None:
-        self.server = credentials.server
         self._credentials = credentials
         self._session = session
-        # Looked up once: aiohttp's trust_env would read the environment and ~/.netrc on every call.
-        self._proxy = credentials.proxy or _environment_proxy(self.server)
-        self._connections = Connections(self.server, credentials.server_name, _CONNECT_SECONDS)
-        self._rejected = asyncio.Event()
+        self._login = credentials.login
+        self._connections = Connections(self.server, self._login.server_name, _CONNECT_SECONDS)
+        self._rejected = False
+
+    @property
+    def server(self) -> str:
+        return self._login.server
 
     async def send(self, call: Call) -> Reply:
         path, method = call.path, _METHODS[call.verb]
@@ -55,14 +56,14 @@ class Client:
             path += f"{'&' if call.query else '?'}timeout={REQUEST_SECONDS}s"
         headers, body = self._headers(), b""
         if call.body is not None:
-            headers["Content-Type"] = call.patch_type if call.verb == "patch" else "application/json"
+            headers.append(("Content-Type", call.patch_type if call.verb == "patch" else "application/json"))
             body = msgspec.json.encode(call.body)
-        if self._proxy or call.verb == "list":
-            options = self._options() | {"headers": headers, "data": body or None}
+        if self._login.proxy or call.verb == "list":
+            options = self._options(headers) | {"data": body or None}
             return await self._exchange(method, self.server + path, options)
         try:
             async with asyncio.timeout(REQUEST_SECONDS):
-                response = await self._connections.request(method, path, headers, body, self._credentials.tls)
+                response = await self._connections.request(method, path, headers, body, self._login.tls)
         except (NotConnectedError, OSError) as error:
             return _no_reply(error)
         return self._reply(*response)
@@ -103,28 +104,37 @@ class Client:
         return str(reply.fields.get("gitVersion", "unknown"))
 
     async def keep_credentials_fresh(self) -> None:
+        seconds = _MIN_REFRESH_SECONDS
         while True:
-            await asyncio.sleep(_MIN_REFRESH_SECONDS)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._rejected.wait(), _REFRESH_SECONDS)
-            self._rejected.clear()
+            await asyncio.sleep(seconds)
+            rejected, self._rejected = self._rejected, False
             try:
-                await asyncio.wait_for(self._credentials.refresh(), _REFRESH_SECONDS)
+                await asyncio.wait_for(self._credentials.refresh(rejected), _LOGIN_SECONDS)
             except (InputError, TimeoutError) as error:
                 log.warning("credentials not refreshed", cause=str(error) or "timed out")
+                seconds = min(2 * seconds, _MAX_REFRESH_SECONDS)
+            else:
+                self._adopt(self._credentials.login)
+                seconds = _MIN_REFRESH_SECONDS
 
-    def _headers(self) -> dict[str, str]:
-        headers = {"User-Agent": f"berth/{__version__}", "Accept": "application/json"}
-        if self._credentials.authorization:
-            headers["Authorization"] = self._credentials.authorization
-        return headers
+    def _adopt(self, login: Login) -> None:
+        if (login.server, login.server_name) != (self.server, self._login.server_name):
+            log.info("the kubeconfig names another address", server=login.server)
+            self._connections.close()
+            self._connections = Connections(login.server, login.server_name, _CONNECT_SECONDS)
+        self._login = login
 
-    def _options(self) -> dict[str, Any]:
+    def _headers(self) -> Headers:
+        return [("User-Agent", f"berth/{__version__}"), ("Accept", "application/json"), *self._login.headers]
+
+    def _options(self, headers: Headers | None = None) -> dict[str, Any]:
+        login = self._login
+        encoding = ("Accept-Encoding", "gzip" if login.compress else "identity")
         return {
-            "headers": self._headers(),
-            "ssl": self._credentials.tls or True,
-            "server_hostname": self._credentials.server_name,
-            "proxy": self._proxy,
+            "headers": [*(headers or self._headers()), encoding],
+            "ssl": login.tls or True,
+            "server_hostname": login.server_name,
+            "proxy": login.proxy,
             "allow_redirects": False,
         }
 
@@ -140,7 +150,7 @@ class Client:
 
     def _reply(self, status: int, body: bytes, retry_after: str) -> Reply:
         if status == 401:
-            self._rejected.set()
+            self._rejected = True
         seconds = min(float(retry_after), _MAX_RETRY_AFTER_SECONDS) if retry_after.isdecimal() else 0
         return Reply(status, body, seconds)
 
@@ -162,26 +172,15 @@ def _cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or type(error).__name__
 
 
-def _environment_proxy(server: str) -> str | None:
-    url = URL(server)
-    proxy = urllib.request.getproxies().get(url.scheme)
-    if proxy is None or is_loopback(url.host or "") or urllib.request.proxy_bypass(url.host or ""):
-        return None
-    return proxy
-
-
 @contextlib.asynccontextmanager
 async def connect(kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator[Client]:
     """A client whose credentials stay fresh. Nothing is sent until it is used."""
     credentials = Credentials(kubeconfig, context)
     await credentials.refresh()
-    # Compressing a large list costs the server more than it saves on the same machine.
-    encoding = "identity" if is_loopback(URL(credentials.server).host or "") else "gzip"
     async with aiohttp.ClientSession(
         # Callers bound their own concurrency, so that no request waits unseen for a connection.
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),
         cookie_jar=aiohttp.DummyCookieJar(),
-        headers={"Accept-Encoding": encoding},
         timeout=_TIMEOUT,
         read_bufsize=2**18,
     ) as session:

@@ -14,6 +14,9 @@ from yarl import URL
 # A router may silently forget a connection that has been quiet for long.
 _IDLE_SECONDS = 30
 
+# Not a mapping, since Impersonate-Group comes once for each group.
+Headers = list[tuple[str, str]]
+
 
 class Response(NamedTuple):
     status: int
@@ -90,12 +93,13 @@ class Connections:
         self._connect_seconds = connect_seconds
         self._loop = asyncio.get_running_loop()
         self._idle: deque[_Connection] = deque()
+        self._closed = False
 
     async def request(
-        self, method: str, path: str, headers: dict[str, str], body: bytes, tls: ssl.SSLContext | None
+        self, method: str, path: str, headers: Headers, body: bytes, tls: ssl.SSLContext | None
     ) -> Response:
         """The path must be quoted, and no header may hold a line break."""
-        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers])
         start = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._host_line}"
         head = f"{start}{lines}Content-Length: {len(body)}\r\n\r\n"
         connection = self._reuse(tls) or await self._connect(tls)
@@ -107,9 +111,13 @@ class Connections:
             raise
         connection.used_at = self._loop.time()
         self._idle.append(connection)
+        if self._closed:
+            self.close()
         return response
 
     def close(self) -> None:
+        """Calls under way finish first."""
+        self._closed = True
         while self._idle:
             self._idle.pop().transport.abort()
 
