@@ -49,6 +49,11 @@ class Autoscaler(WorldDecider):
         self._membership = None
         self._pace.note_change()
 
+    def cluster_went_back(self) -> None:
+        self._demand.forget_gangs()
+        self._sizes.forget_granted()
+        self._drains.call_off("the cluster was restored from a backup")
+
     def apply(self, record: Record) -> None:
         if isinstance(record, Round) and record.service == self.service:
             if record.limit and (record.decisions or self._is_due(record.now_ms)):

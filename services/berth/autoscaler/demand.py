@@ -69,6 +69,9 @@ class Demand:
         if live and application.key in self._pod_counts:
             self._gangs[application.key] = application
 
+    def forget_gangs(self) -> None:
+        self._gangs.clear()
+
     def records(self) -> Iterator[Application]:
         return (self._gangs[key] for key in sorted(self._gangs))
 

@@ -43,6 +43,12 @@ class Drains:
             if drain.command_id and drain.command_id == outcome.command_id:
                 self.put(replace(drain, phase=DRAINING, problem=problem))
 
+    def call_off(self, problem: str) -> None:
+        """The next review undoes each drain under way."""
+        for drain in self.by_node:
+            if drain.phase in (DRAINING, REMOVING):
+                self.put(replace(drain, phase=DRAINING, problem=problem))
+
     def removing(self) -> set[str]:
         return {drain.node for drain in self.by_node if drain.phase == REMOVING and self._node(drain)}
 

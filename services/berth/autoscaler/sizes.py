@@ -43,6 +43,11 @@ class Sizes:
                 failure = f"size {request.size} was refused: {outcome.message or outcome.reason}"
                 self.put(_backed_off(replace(state, requests=others), at_ms, failure))
 
+    def forget_granted(self) -> None:
+        """Nodes that were asked for are no longer awaited, so their absence is no failure of the group."""
+        for state in self.states:
+            self.put(replace(state, granted=None, deadline_ms=None))
+
     def review(self, outbox: Outbox, groups: list[Group]) -> None:
         names = {group.name for group in groups}
         for state in self.states:

@@ -110,6 +110,9 @@ class Scheduler(WorldDecider):
     def _must_stop(self, outbox: Outbox) -> bool:
         return outbox.full or self.roster.queued_binds >= self._bind_cap
 
+    def cluster_went_back(self) -> None:
+        records.forget_gangs(self.roster)
+
     def forget_caches(self) -> None:
         self._backlog.wake_all()
         self.roster.untended.update(dict.fromkeys(self.roster.apps))

@@ -51,6 +51,7 @@ class WorldDecider:
 
     def __init__(self, config: Config) -> None:
         self.world = World(config)
+        self.world.on_went_back = self.cluster_went_back
         self.round = 0
         self.decided_ms = 0
 
@@ -65,6 +66,12 @@ class WorldDecider:
 
     def forget_caches(self) -> None:
         """Called when a round was taken back, and anything concluded in it may no longer hold."""
+
+    def cluster_went_back(self) -> None:
+        """Called after a restore of etcd, once the world is as the new lists say.
+
+        Forget here whatever rests on commands that were applied. Those without an outcome may still land.
+        """
 
     def configure(self, config: Config) -> None:
         self.world.configure(config)

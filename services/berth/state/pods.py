@@ -15,6 +15,7 @@ from berth.placement.cluster import Cluster
 from berth.placement.hosts import NOMINATED, SETTLED, TERMINATING, Occupant
 from berth.state.budgets import Budgets
 from berth.state.journal import Journal
+from berth.state.unconfirmed import OpenBind, Unconfirmed
 
 # Told of each change: the old and new state, then the old and new occupant.
 Observer = Callable[[PodState | None, PodState | None, Occupant | None, Occupant | None], None]
@@ -31,6 +32,7 @@ class Pods:
         self.by_uid: dict[str, PodState] = {}
         self.arrivals = 0
         self.observer: Observer | None = None
+        self.unconfirmed = Unconfirmed()
         self._uid_by_key: dict[str, str] = {}
         self._tombstones: OrderedDict[str, int] = OrderedDict()
         self._cluster = cluster
@@ -39,6 +41,55 @@ class Pods:
 
     def named(self, key: str) -> PodState | None:
         return self.by_uid.get(self._uid_by_key.get(key, ""))
+
+    def contradicts(self, pod: Pod) -> bool:
+        """Whether a pod in a list that is newer than all else known shows that the cluster went back."""
+        state = self.by_uid.get(pod.uid)
+        if pod.finished or state is None:
+            return not pod.finished and pod.uid in self._tombstones
+        return self._bind_undone(state, pod) or self._ending_undone(state, pod)
+
+    def believe(self, pod: Pod, origin: Origin, at_ms: int, ours: bool) -> None:
+        """Takes a listed pod as it is. Only a command that may still land keeps its hold on it."""
+        state = self.by_uid.get(pod.uid)
+        self._tombstones.pop(pod.uid, None)
+        if state is not None:
+            if self._ending_undone(state, pod):
+                self._drop_claims_on(state)
+                state = self._without_ending(replace(state, pod=replace(state.pod, terminating=False)))
+            if self._bind_undone(state, pod):
+                state = self._without_bind(replace(state, pod=replace(state.pod, node="")))
+            self._put(pod.uid, state)
+        self.seen(pod, origin, at_ms, ours)
+        state = self.by_uid.get(pod.uid)
+        if state is not None and not state.node and (bind := self.unconfirmed.take_open_bind(pod.uid)):
+            state = self._without_hold(state)
+            self._put(pod.uid, replace(state, node=bind.node, bind_id=bind.command_id, bound_ms=at_ms))
+
+    def forget_reports(self) -> None:
+        """What was written on waiting pods may have been undone, so it is written again."""
+        for state in list(self.by_uid.values()):
+            if state.reported_reason and not state.held_node:
+                self._put(state.pod.uid, replace(state, reported_reason="", reported_message=""))
+
+    def _bind_undone(self, state: PodState, pod: Pod) -> bool:
+        if state.pod.node:
+            return pod.node != state.pod.node
+        return not pod.node and self.unconfirmed.must_show(pod.uid, state.bind_id)
+
+    def _ending_undone(self, state: PodState, pod: Pod) -> bool:
+        ended = state.pod.terminating or self.unconfirmed.must_show(pod.uid, state.ending_id)
+        return ended and not pod.terminating
+
+    def _without_bind(self, state: PodState) -> PodState:
+        self.unconfirmed.forget(state.pod.uid, state.bind_id)
+        return replace(state, node="", bind_id="", bind_queued=False, volumes=(), partner_uid="")
+
+    def _without_ending(self, state: PodState) -> PodState:
+        self.unconfirmed.forget(state.pod.uid, state.ending_id)
+        self._budgets.refund(state.pod)
+        self._cluster.note(changes.VICTIMS)
+        return replace(state, ending_id="", partner_uid="")
 
     def seen(self, pod: Pod, origin: Origin, at_ms: int, ours: bool) -> None:
         state = self.by_uid.get(pod.uid)
@@ -82,7 +133,10 @@ class Pods:
             pod = replace(pod, node=node, terminating=terminating, name=old.name, namespace=old.namespace)
         if not state.node and (node or terminating or not ours):
             state = self._without_hold(state)
+        if terminating and state.ending_id:
+            self.unconfirmed.forget(pod.uid, state.ending_id)
         if node and not old.node:
+            self._end_assumption(state)
             state = replace(state, bound_ms=at_ms, bind_id="", bind_queued=False)
             if state.partner_uid:
                 state = replace(state, partner_uid="")
@@ -97,9 +151,15 @@ class Pods:
             return
         if not state.node:
             self._without_hold(state)
+        self._end_assumption(state)
+        self.unconfirmed.forget(uid, state.ending_id)
         self._put(uid, None)
         del self._uid_by_key[state.pod.key]
         self.bury(Tombstone(uid, state.pod.created_ms))
+
+    def _end_assumption(self, state: PodState) -> None:
+        if state.bind_id:
+            self.unconfirmed.bind_overtaken(state.pod.uid, OpenBind(state.bind_id, state.node))
 
     def bury(self, tombstone: Tombstone) -> None:
         self._tombstones[tombstone.uid] = tombstone.created_ms
@@ -147,25 +207,28 @@ class Pods:
 
     def settled(self, outcome: Outcome, at_ms: int) -> None:
         """Only the outcome of the very command that a pod waits on can change it."""
+        self.unconfirmed.answered(outcome.target, outcome.command_id)
         state = self.by_uid.get(outcome.target)
         if state is None or not outcome.command_id:
             return
         if outcome.command_id == state.bind_id:
             if outcome.applied or (outcome.reason == events.BOUND_ELSEWHERE and outcome.node):
+                self.unconfirmed.applied(outcome.target, outcome.command_id)
                 state = replace(
                     state, bind_queued=False, node=state.node if outcome.applied else outcome.node
                 )
             else:
-                state = replace(state, node="", bind_id="", bind_queued=False, volumes=(), partner_uid="")
-                state = _backed_off(state, at_ms, _FIRST_BIND_RETRY_MS)
-        elif outcome.command_id == state.ending_id and not outcome.applied and outcome.reason != events.GONE:
-            self._budgets.refund(state.pod)
-            self._cluster.note(changes.VICTIMS)
+                state = _backed_off(self._without_bind(state), at_ms, _FIRST_BIND_RETRY_MS)
+        elif outcome.command_id != state.ending_id:
+            return
+        elif outcome.applied or outcome.reason == events.GONE:
+            if not state.pod.terminating:
+                self.unconfirmed.applied(outcome.target, outcome.command_id)
+            return
+        else:
             if outcome.command_type == DeletePlaceholder.__name__:
                 self._drop_claims_on(state)
-            state = _backed_off(replace(state, ending_id="", partner_uid=""), at_ms, _FIRST_ENDING_RETRY_MS)
-        else:
-            return
+            state = _backed_off(self._without_ending(state), at_ms, _FIRST_ENDING_RETRY_MS)
         self._put(outcome.target, state)
 
     def records(self) -> Iterator[PodState | Tombstone]:

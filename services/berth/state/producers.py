@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from berth.model.events import SINK_FORMAT, SINK_PRODUCER, Fact, Outcome, ProducerClaimed
+from berth.model.events import SINK_FORMAT, SINK_PRODUCER, SOURCE_PRODUCER, Fact, Outcome, ProducerClaimed
+from berth.model.markers import RESTORE
 from berth.model.state import Origin, ProducerState
 
 
@@ -31,15 +32,51 @@ class Producers:
     def is_stale(self, fact: Fact) -> bool:
         """Whether it comes from a process that another has since replaced."""
         claim = self._states.get((fact.producer, ""))
-        return claim is not None and fact.epoch != claim.epoch
+        if claim is None or fact.epoch == claim.epoch:
+            return False
+        # The sink and simple producers make no claim, so one in their name must not silence them.
+        return fact.producer != SINK_PRODUCER and bool(fact.producer or fact.epoch)
+
+    def awaited_kinds(self) -> dict[str, list[str]]:
+        """By producer."""
+        kinds: dict[str, list[str]] = {}
+        for state in self.records():
+            if state.awaited:
+                kinds.setdefault(state.producer, []).append(state.kind)
+        return kinds
+
+    def has_claim(self, producer: str) -> bool:
+        return (producer, "") in self._states
+
+    def lists_the_truth(self, producer: str, kind: str) -> bool:
+        """Whether a list is under way that no earlier record can be newer than."""
+        state = self._states.get((producer, kind))
+        listing = state is not None and state.awaited
+        return listing and (producer == SOURCE_PRODUCER or self._state(producer, RESTORE).epoch > 0)
+
+    def note_restore(self, producer: str) -> None:
+        self.restore(ProducerState(producer=producer, kind=RESTORE, epoch=1))
+
+    def take_restore(self, producer: str) -> bool:
+        """True once for a restore, when the last of the producer's lists has ended."""
+        if not self._state(producer, RESTORE).epoch or producer in self.awaited_kinds():
+            return False
+        self._forget(producer, RESTORE)
+        return True
+
+    def release(self, producer: str) -> None:
+        for state in list(self._states.values()):
+            if state.producer == producer and state.awaited:
+                self.restore(replace(state, awaited=False))
+
+    def unclaim(self, producer: str) -> None:
+        self._forget(producer, "")
 
     def origin(self, producer: str, kind: str) -> Origin:
         return self._origins.get((producer, kind)) or Origin(producer)
 
     def claim(self, claim: ProducerClaimed) -> None:
-        for (producer, _), state in list(self._states.items()):
-            if producer == claim.producer:
-                self.restore(replace(state, awaited=False))
+        self.release(claim.producer)
         self.restore(ProducerState(producer=claim.producer, kind="", epoch=claim.epoch))
         for kind in filter(None, claim.kinds):
             self.restore(replace(self._state(claim.producer, kind), awaited=True))
@@ -59,6 +96,10 @@ class Producers:
     def restore(self, state: ProducerState) -> None:
         self._states[state.producer, state.kind] = state
         self._origins[state.producer, state.kind] = Origin(state.producer, state.listing)
+
+    def _forget(self, producer: str, kind: str) -> None:
+        self._states.pop((producer, kind), None)
+        self._origins.pop((producer, kind), None)
 
     def _state(self, producer: str, kind: str) -> ProducerState:
         return self._states.get((producer, kind)) or ProducerState(producer=producer, kind=kind)

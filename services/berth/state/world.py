@@ -1,12 +1,14 @@
 """The cluster as the log tells it: events, and commands about pods, folded in order."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
 from berth.config.settings import Config
+from berth.model import markers
 from berth.model.commands import UNSCHEDULABLE, PodOrder
 from berth.model.events import (
+    SOURCE_PRODUCER,
     CommandDeferred,
     Fact,
     ListEnded,
@@ -46,6 +48,7 @@ from berth.state.budgets import Budgets
 from berth.state.journal import Journal, Table
 from berth.state.pods import Pods
 from berth.state.producers import Producers
+from berth.state.unconfirmed import is_unconfirmed
 
 T = TypeVar("T", bound=Node | Object)
 _POD, _NODE = KINDS[Pod], KINDS[Node]
@@ -63,6 +66,8 @@ class World:
         # The time of the last round. It stands in for an event's own where that is earlier or missing.
         self.now_ms = 0
         self.nodes_changed = False
+        # Called once the world holds a cluster that went back in time, before anything is decided on it.
+        self.on_went_back: Callable[[], None] = lambda: None
         self._objects: dict[str, dict[str, ObjectState]] = {k: {} for k in KINDS.values() if k != _POD}
         self.configure(config)
 
@@ -111,6 +116,13 @@ class World:
             self.pods.ordered(record)
         elif isinstance(record, ProducerClaimed):
             self.producers.claim(record)
+            if record.producer == SOURCE_PRODUCER:
+                self.pods.unconfirmed.lists_announced()
+        elif isinstance(record, ListEnded) and record.kind in (markers.RELEASE, markers.UNCLAIM):
+            self.producers.release(record.producer)
+            if record.kind == markers.UNCLAIM:
+                self.producers.unclaim(record.producer)
+            self._finish_restore(record.producer)
         elif isinstance(record, Fact) and not self.producers.is_stale(record):
             self._observe(record)
         elif isinstance(record, Timer):
@@ -128,6 +140,7 @@ class World:
         for table in self._objects.values():
             yield from (table[key] for key in sorted(table))
         yield from self.pods.records()
+        yield from self.pods.unconfirmed.records(self.now_ms)
         yield from self.budgets.records()
         yield from self.pressure
         yield from self.timers
@@ -138,6 +151,8 @@ class World:
                 self.pods.restore(record)
             case ObjectState():
                 self._store(record)
+            case ProducerState() if is_unconfirmed(record):
+                self.pods.unconfirmed.restore(record, self.now_ms)
             case ProducerState():
                 self.producers.restore(record)
             case Tombstone():
@@ -152,8 +167,11 @@ class World:
     def _observe(self, fact: Fact) -> None:
         match fact:
             case PodSeen(pod=pod):
-                origin = self.producers.origin(fact.producer, _POD)
-                self.pods.seen(pod, origin, self.time_of(fact), is_ours(pod, self.config))
+                origin, take = self.producers.origin(fact.producer, _POD), self.pods.seen
+                if self.producers.lists_the_truth(fact.producer, _POD) and self.pods.contradicts(pod):
+                    self.producers.note_restore(fact.producer)
+                    take = self.pods.believe
+                take(pod, origin, self.time_of(fact), is_ours(pod, self.config))
             case Outcome():
                 self.producers.answered(fact)
                 self.pods.settled(fact, self.time_of(fact))
@@ -170,8 +188,17 @@ class World:
                 self._sampled(fact.usage)
             case ListStarted() if fact.kind:
                 self.producers.start_list(fact.producer, fact.kind)
+            case ListEnded(kind=markers.RESTORE):
+                self.producers.note_restore(fact.producer)
+                self.pods.unconfirmed.lists_announced()
             case ListEnded() if fact.kind:
                 self._drop_unlisted(fact)
+                self._finish_restore(fact.producer)
+
+    def _finish_restore(self, producer: str) -> None:
+        if self.producers.take_restore(producer):
+            self.pods.forget_reports()
+            self.on_went_back()
 
     def _gone(self, gone: ObjectGone) -> None:
         if gone.kind == _POD:

@@ -40,6 +40,15 @@ def apply(roster: Roster, record: Record) -> None:
             roster.put_record(app.key, app.with_gang(taken=Map({**taken, group: taken.get(group, 0) + 1})))
 
 
+def forget_gangs(roster: Roster) -> None:
+    """Each is then read afresh from its pods and placeholders, as in a new log."""
+    for app in [roster.apps[key] for key in roster.gangs]:
+        for request in list(app.requests.values()):
+            if request.expires_ms is not None:
+                roster.put_request(request.key, None)
+        roster.put_record(app.key, app.without_gang())
+
+
 def _settled(roster: Roster, outcome: Outcome) -> None:
     request = roster.request(outcome.target)
     if request is None or request.command_id != outcome.command_id or request.expires_ms is not None:
