@@ -1,8 +1,9 @@
 """etcd and kube-apiserver, and on request the controllers and simulated kubelets that make pods run."""
 
+import platform
 import secrets
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +14,9 @@ from berth.localstack.kubelets import READY_LINE
 from berth.localstack.ports import LOOPBACK, accepts_connections, free_port
 from berth.localstack.process import Process
 from berth.localstack.tools import conda_tool
+
+# etcd 3.4 exits on any machine but amd64 and ppc64le, unless this variable holds Go's name for it.
+_ETCD_ENVIRONMENTS = {machine: {"ETCD_UNSUPPORTED_ARCH": "arm64"} for machine in ("aarch64", "arm64")}
 
 
 class ControlPlane:
@@ -33,6 +37,7 @@ class ControlPlane:
         self._pki = self._directory / "pki"
         self._certificate = issue_certificate(self._pki)
         self._etcd_port = free_port()
+        self.etcd_url = f"http://{LOOPBACK}:{self._etcd_port}"
         port = port or free_port()
         self.url = f"https://{LOOPBACK}:{port}"
         self.ca_file = self._certificate.ca_file
@@ -87,11 +92,11 @@ class ControlPlane:
         write_signing_key(self._pki / "accounts.key")
         return write_kubeconfig(self._directory / "kubeconfig", self.url, self.ca_file.read_text(), token)
 
-    def _program(self, name: str, *flags: str) -> Process:
-        return Process(name, [conda_tool(name), *flags], self._directory, detached=self._detached)
+    def _program(self, name: str, *flags: str, env: Mapping[str, str] | None = None) -> Process:
+        return Process(name, [conda_tool(name), *flags], self._directory, env, self._detached)
 
     def _etcd(self) -> Process:
-        clients, peers = f"http://{LOOPBACK}:{self._etcd_port}", f"http://{LOOPBACK}:{free_port()}"
+        clients, peers = self.etcd_url, f"http://{LOOPBACK}:{free_port()}"
         return self._program(
             "etcd",
             f"--data-dir={self._directory / 'etcd-data'}",
@@ -102,12 +107,13 @@ class ControlPlane:
             f"--initial-cluster=default={peers}",
             f"--quota-backend-bytes={8 << 30}",
             "--unsafe-no-fsync",
+            env=_ETCD_ENVIRONMENTS.get(platform.machine()),
         )
 
     def _api_server(self, listen: str, port: int, extra_flags: Sequence[str]) -> Process:
         return self._program(
             "kube-apiserver",
-            f"--etcd-servers=http://{LOOPBACK}:{self._etcd_port}",
+            f"--etcd-servers={self.etcd_url}",
             f"--bind-address={listen}",
             f"--advertise-address={LOOPBACK}",
             f"--secure-port={port}",
