@@ -256,3 +256,21 @@ def test_a_machine_deployment_in_mid_rollout_is_not_shrunk():
     rig = Rig(CLUSTER_API)
     rig.see(deployment(1, "n1", "n2"), node("n1"), node("n2"))
     assert rig.run() == rig.run(5000) == []
+
+
+def test_the_groups_of_other_clusters_that_an_older_source_published_are_left_alone():
+    rig = Rig({"autoscaler": {"clusterApi": True, "cluster": "default/here"}})
+    template = decoded(node("t"))
+    abroad = NodeGroup("other/md", "abroad", "clusterapi", 0, 0, 9, (), template)
+    rig.see(abroad, deployment(2, "far-1", "far-2", template=template), pod("p"))
+    assert rig.run() == rig.run(5000) == []
+    assert rig.verdict("p").reason == "NoGroup"
+
+
+def test_a_group_whose_machine_outlasts_its_last_node_is_still_ours():
+    rig = Rig(CLUSTER_API)
+    rig.see(deployment(1, "n1"), node("n1"))
+    rig.run()
+    rig.lose(node("n1"))
+    rig.see(deployment(0, "n1"), pod("p"))
+    assert asked(rig.run(1)) == [("default/md", 1)]

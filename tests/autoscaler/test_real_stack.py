@@ -89,7 +89,10 @@ def test_a_machine_deployment_grows_from_zero_and_loses_the_machine_of_its_empty
     capacity = "capacity.cluster-autoscaler.kubernetes.io/"
     cluster_api.add_deployment(api, "md", 0, annotations={f"{capacity}cpu": "4", f"{capacity}memory": "8Gi"})
     api.create_all([pod(name, **apart()) for name in "pq"])
-    settings = {"autoscaler": {"clusterApi": True}, "scaleDown": {"afterSeconds": 2}}
+    settings = {
+        "autoscaler": {"clusterApi": True, "cluster": cluster_api.CLUSTER},
+        "scaleDown": {"afterSeconds": 2},
+    }
     services.configure(api.kubeconfig, settings).start(*SERVICES)
 
     def replicas():

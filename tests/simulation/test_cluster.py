@@ -1,5 +1,4 @@
 import itertools
-import json
 
 import pytest
 
@@ -11,6 +10,7 @@ from berth.model.storage import Claim, Volume
 from berth.simulation.cluster import SimulatedCluster
 from berth.simulation.inputs import read_inputs
 from tests.support.manifests import event, node, pod, write_documents
+from tests.support.sinks import creation
 
 
 class Bench:
@@ -138,11 +138,10 @@ def test_claims_are_bound_or_provisioned_and_a_volume_is_given_once(bench):
 
 def test_a_placeholder_is_created_once_and_goes_with_its_owner(bench):
     run = bench(pod("owner", priority=7), event(5, "DELETED", pod("owner")))
-    manifest = pod("tg", uid="", annotations={"internal.yunikorn.apache.org/placeholder": "true"})
-    manifest["metadata"]["ownerReferences"] = [{"kind": "Pod", "name": "owner", "uid": "owner"}]
+    manifest = creation(pod("owner"), name="tg").manifest
     fields = {"namespace": "default", "name": "tg", "application": "a", "task_group": "w"}
     for _ in range(2):
-        run.order(commands.CreatePlaceholder, manifest=json.dumps(manifest), **fields)
+        run.order(commands.CreatePlaceholder, manifest=manifest, **fields)
     assert [(item.name, item.spec.priority) for item in run.store.pods.values()] == [("owner", 7), ("tg", 7)]
     assert run.order(commands.DeletePlaceholder, "owner", reason="Unwanted") == "OutOfScope"
     run.until(5)

@@ -30,7 +30,7 @@ from tests.support.waiting import eventually
 TEMPLATE = {"status": {"allocatable": {"cpu": "4", "pods": "10"}}}
 CONFIG = Config(
     node_groups=(NodeGroupSettings(name="workers", max=5, template=TEMPLATE),),
-    autoscaler=Autoscaler(cluster_api=True),
+    autoscaler=Autoscaler(cluster_api=True, cluster=machines.CLUSTER),
 )
 
 

@@ -23,7 +23,7 @@ from tests.support.waiting import eventually
 
 SCALING = Config(
     node_groups=(NodeGroupSettings(name="workers", min=1, max=5, template={}),),
-    autoscaler=Autoscaler(cluster_api=True),
+    autoscaler=Autoscaler(cluster_api=True, cluster=cluster_api.CLUSTER),
 )
 
 

@@ -2,10 +2,13 @@
 
 from berth.kube import cluster_api
 from berth.localstack.api import ApiError
+from tests.support import live_manifests
 from tests.support.waiting import wait_until
 
 VERSION = "v1beta2"
-PATH = f"/apis/{cluster_api.GROUP}/{VERSION}/namespaces/default"
+ROOT = f"/apis/{cluster_api.GROUP}/{VERSION}"
+PATH = f"{ROOT}/namespaces/default"
+CLUSTER = "default/here"
 
 
 def install(api):
@@ -45,17 +48,32 @@ def _served(api, path):
         return None
 
 
-def _create(api, kind, metadata, **fields):
+def _create(api, kind, cluster, metadata, spec, **fields):
+    namespace, name = cluster.split("/")
+    metadata["labels"] = metadata.get("labels", {}) | {cluster_api.CLUSTER_NAME: name}
     body = {"apiVersion": f"{cluster_api.GROUP}/{VERSION}", "kind": kind, "metadata": metadata, **fields}
-    return api.request("POST", f"{PATH}/{kind.lower()}s", body)
+    api.ensure({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+    path = f"{ROOT}/namespaces/{namespace}/{kind.lower()}s"
+    return api.request("POST", path, body | {"spec": spec | {"clusterName": name}})
 
 
-def add_deployment(api, name, replicas, limits=(0, 5), annotations=None):
+def add_deployment(api, name, replicas, limits=(0, 5), annotations=None, cluster=CLUSTER):
     sizes = dict(zip((cluster_api.MIN_SIZE, cluster_api.MAX_SIZE), map(str, limits), strict=False))
     metadata = {"name": name, "annotations": sizes | (annotations or {})}
-    return _create(api, "MachineDeployment", metadata, spec={"replicas": replicas})
+    return _create(api, "MachineDeployment", cluster, metadata, {"replicas": replicas})
 
 
-def add_machine(api, name, deployment, node):
-    metadata = {"name": name, "labels": {cluster_api.DEPLOYMENT_LABEL: deployment}}
-    return _create(api, "Machine", metadata, status={"nodeRef": {"name": node}})
+def add_machine(api, name, deployment, node, cluster=CLUSTER):
+    """A Machine of the control plane has no deployment."""
+    metadata = {"name": name, "labels": {cluster_api.DEPLOYMENT_LABEL: deployment} if deployment else {}}
+    spec = {"providerID": f"test://{cluster}/{node}"}
+    return _create(api, "Machine", cluster, metadata, spec, status={"nodeRef": {"name": node}})
+
+
+def add_node(api, name, cluster=CLUSTER, **spec):
+    """As the Machine controller leaves it."""
+    marks = dict(
+        zip((cluster_api.CLUSTER_NAMESPACE, cluster_api.CLUSTER_NAME), cluster.split("/"), strict=True)
+    )
+    spec = {"providerID": f"test://{cluster}/{name}"} | spec
+    return api.create(live_manifests.node(name, annotations=marks, **spec))

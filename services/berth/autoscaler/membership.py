@@ -35,6 +35,8 @@ class Membership:
         groups = []
         for spec in self.specs:
             state = states.get(spec.name) or GroupState(name=spec.name)
+            if not self._members[spec.name] and _looks_foreign(spec, state):
+                continue
             members = [node for node in self._members[spec.name] if node.name not in removing]
             given_up_ms = now_ms - spec.provision_ms
             if state.timed_out_ms is not None:
@@ -56,6 +58,12 @@ class Membership:
         return broken > tolerated
 
 
+def _looks_foreign(spec: GroupSpec, state: GroupState) -> bool:
+    """For a group with no node here. An older source published the groups of every cluster."""
+    has_nodes = spec.provider != LOCAL and spec.report is not None and bool(spec.report.members)
+    return has_nodes and state.sample is None and state.grown_ms is None
+
+
 def _specs(world: World) -> Iterator[GroupSpec]:
     settings = world.config.autoscaler
     default_ms = round(settings.max_provision_seconds * 1000)
@@ -66,7 +74,8 @@ def _specs(world: World) -> Iterator[GroupSpec]:
         yield GroupSpec(group.name, LOCAL, group.min, group.max, priority, default_ms, template, report)
     configured = {group.name for group in world.config.node_groups}
     for found in world.all(NodeGroup) if settings.cluster_api else ():
-        if found.provider != LOCAL and found.name not in configured:
+        elsewhere = settings.cluster and found.name.partition("/")[0] != settings.cluster.partition("/")[0]
+        if found.provider != LOCAL and found.name not in configured and not elsewhere:
             yield GroupSpec(
                 found.name,
                 found.provider,

@@ -64,6 +64,8 @@ class Autoscaler(Section, frozen=True, kw_only=True):
     batch_seconds: Seconds = 2
     enforce_min: bool = False
     cluster_api: bool = False
+    # namespace/name of this cluster's Cluster object.
+    cluster: str = ""
 
 
 class ScaleDown(Section, frozen=True, kw_only=True):

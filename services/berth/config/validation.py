@@ -29,6 +29,7 @@ PATTERN_KEYS = {
     "externalGroups": "external_groups",
 }
 _TOPIC_PREFIX = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9._-]{0,199}")
+_CLUSTER = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?/[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 _TYPE_WORDS = {
     "`str`": "text",
     "`int`": "a whole number",
@@ -59,10 +60,17 @@ def build_config(content: dict[str, Any]) -> Config:
 
 
 def config_warnings(config: Config) -> tuple[str, ...]:
-    """Names each key that is valid but has no effect."""
+    """Names each key that is valid but has, or may have, no effect."""
     found = list(parse_queues(config.queues).warnings) if config.queues is not None else []
     if config.scale_down is not None and AUTOSCALER not in config.deciders:
         found.append("scaleDown has no effect without nodeGroups or autoscaler.clusterApi")
+    if config.autoscaler.cluster_api and not config.autoscaler.cluster:
+        found.append(
+            "autoscaler.clusterApi scales nothing unless this cluster's nodes prove which Cluster it is; "
+            "set autoscaler.cluster to that Cluster's namespace/name"
+        )
+    if config.autoscaler.cluster and not config.autoscaler.cluster_api:
+        found.append("autoscaler.cluster has no effect without autoscaler.clusterApi")
     if (eviction := config.eviction) is not None:
         levels = thresholds(eviction)
         if not levels.hard and not levels.soft:
@@ -149,6 +157,8 @@ def _check_names(config: Config) -> None:
             raise InputError(f"schedulerNames: no pod can name the scheduler {name!a:.80}")
     if not _TOPIC_PREFIX.fullmatch(config.topic_prefix):
         raise InputError("topicPrefix: use up to 200 letters, digits, dots, hyphens and underscores")
+    if (cluster := config.autoscaler.cluster) and not _CLUSTER.fullmatch(cluster):
+        raise InputError(f"autoscaler.cluster: {cluster!a:.80} is not the namespace/name of a Cluster")
     if not config.placeholders.image.strip():
         raise InputError("placeholders.image is empty")
     for name, count in Counter(group.name for group in config.node_groups).items():

@@ -25,6 +25,9 @@ from berth.model.commands import (
 from berth.model.nodes import Node, Taint
 from berth.model.objects import Item, NodeGroup
 from berth.model.pods import Pod
+from berth.policy.command_rules import BY_EVICTION_API, SEVERAL_BUDGETS, check_budgets
+from berth.policy.refusal import RefusalError
+from berth.simulation.cluster import bound
 from berth.simulation.groups import Groups
 from berth.simulation.store import Store
 
@@ -82,7 +85,7 @@ class ApiServer:
             case "create", "pods", "eviction":
                 self._evict(self._pod(call, {}), body["deleteOptions"])
             case "delete", "pods", "":
-                self._delete(self._pod(call, {}), body)
+                self._delete(self._pod(call, {}), body, "")
             case "patch", "pods", "status" if call.patch_type == JSON_PATCH:
                 self._test_and_add(self._pod(call, {}), body)
             case "patch", "pods", "status":
@@ -137,7 +140,12 @@ class ApiServer:
             "nominatedNodeName": item.nominated_node or None,
             "conditions": list(self._conditions.get(item.uid, {}).values()) or None,
         }
-        spec = {"nodeName": item.node or None, "schedulerName": item.spec.scheduler_name}
+        gates = [{"name": gate} for gate in item.spec.gates]
+        spec = {
+            "nodeName": item.node or None,
+            "schedulerName": item.spec.scheduler_name,
+            "schedulingGates": gates,
+        }
         return {"metadata": metadata, "spec": spec, "status": status}
 
     def _create_pod(self, manifest: Json) -> None:
@@ -150,25 +158,27 @@ class ApiServer:
             store.remove(pod)
 
     def _bind(self, pod: Pod, node: str) -> None:
-        if pod.node or pod.terminating:
+        if pod.node or pod.terminating or pod.spec.gates:
             raise _Refused(409, "Conflict")
         self._witness.writing(pod.uid, Bind)
         self._witness.binding(pod, node)
-        phase = pod.phase if pod.finished else "Running"
-        self._store.put(
-            replace(pod, node=node, phase=phase, started_ms=self._store.now_ms, nominated_node="")
-        )
+        self._store.put(bound(pod, node, self._store.now_ms))
 
     def _evict(self, pod: Pod, options: Json) -> None:
-        if any(budget.allowed < 1 for budget in self._store.budgets.guarding(pod)):
-            raise _Refused(429, "TooManyRequests", details={"causes": [{"reason": "DisruptionBudget"}]})
-        self._delete(pod, options)
+        try:
+            check_budgets(self._store.budgets.guarding(pod))
+        except RefusalError as refusal:
+            if SEVERAL_BUDGETS in str(refusal):
+                raise _Refused(500, str(refusal)) from None
+            causes = [{"reason": "DisruptionBudget"}]
+            raise _Refused(429, "TooManyRequests", details={"causes": causes}) from None
+        self._delete(pod, options, BY_EVICTION_API)
 
-    def _delete(self, pod: Pod, options: Json) -> None:
+    def _delete(self, pod: Pod, options: Json, disruption: str) -> None:
         self._require(pod, options.get("preconditions", {}))
         self._witness.writing(pod.uid, Evict, DeletePlaceholder)
-        reason = dig(self._conditions, pod.uid, "DisruptionTarget", "reason") or "EvictionByEvictionAPI"
-        self._store.terminate(pod, options.get("gracePeriodSeconds", pod.spec.grace_seconds), reason)
+        grace_seconds = options.get("gracePeriodSeconds", pod.spec.grace_seconds)
+        self._store.terminate(pod, grace_seconds, disruption or pod.disruption)
 
     def _test_and_add(self, pod: Pod, steps: list[Json]) -> None:
         document, status = self._render(pod), {}

@@ -9,38 +9,35 @@ from berth.config.settings import Config
 from berth.kube.decode.pods import decode_pod
 from berth.model.commands import (
     DRAIN_TAINT,
-    PREEMPTION,
     Bind,
     Command,
     CreatePlaceholder,
     DeletePlaceholder,
     Evict,
     FailPod,
+    Notice,
     PodOrder,
     ScaleGroup,
     TaintNode,
     Unschedulable,
 )
 from berth.model.events import (
-    BOUND_ELSEWHERE,
-    BUDGET_REFUSED,
-    GONE,
     OUT_OF_SCOPE,
-    REFUSED,
-    STALE,
-    SUPERSEDED,
     Event,
     NodeSeen,
     ObjectGone,
     outcome_of,
 )
-from berth.model.nodes import Node, Taint
+from berth.model.nodes import Node
+from berth.model.objects import NodeGroup
 from berth.model.pods import Pod
-from berth.policy.ownership import is_placeholder
+from berth.model.scaling import LOCAL
+from berth.policy import command_rules as rules
+from berth.policy.command_scope import objection
+from berth.policy.refusal import RefusalError
 from berth.simulation.budgets import BudgetRules
 from berth.simulation.groups import Groups
 from berth.simulation.identities import derive_uid
-from berth.simulation.refusal import RefusalError
 from berth.simulation.store import Store
 from berth.simulation.volumes import settle_claims
 
@@ -52,6 +49,9 @@ class SimulatedCluster:
         self.store = Store(budget_rules or {})
         self._groups = Groups(self.store, config)
         self._lag_ms = round(1000 * config.simulation.lag_seconds)
+        self._config = config
+        # The last command applied to each node and group.
+        self._stamps: dict[tuple[type, str], str] = {}
         self._nodes_changed = False
 
     def observe(self, event: Event) -> None:
@@ -89,48 +89,41 @@ class SimulatedCluster:
             self.store.publish(outcome_of(command, self.store.now_ms))
 
     def _apply(self, command: Command) -> None:
+        if cause := objection(command, self._config):
+            raise RefusalError(OUT_OF_SCOPE, cause)
         match command:
-            case Bind():
-                self._bind(command, self._pod(command))
-            case Unschedulable():
-                self._mark(command, self._pod(command))
             case CreatePlaceholder():
                 self._create_placeholder(command)
-            case DeletePlaceholder():
-                self._delete_placeholder(command)
-            case Evict():
-                self._evict(command, self._pod(command))
-            case FailPod():
-                self.store.put(replace(_unbound(self._pod(command)), phase="Failed"))
             case ScaleGroup():
-                self._groups.scale(command)
+                self._scale(command)
             case TaintNode():
                 self._taint(command)
+            case Notice():
+                pass
+            case _:
+                pod = rules.existing(self.store.pods.get(command.uid), "pod")
+                if rules.needs_write(command, pod, self._config, self.store.now_ms):
+                    self._write(command, pod)
 
-    def _pod(self, command: PodOrder) -> Pod:
-        pod = self.store.pods.get(command.uid)
-        if pod is None:
-            raise RefusalError(GONE, "no pod has that UID")
-        return pod
+    def _write(self, command: PodOrder, pod: Pod) -> None:
+        match command:
+            case Bind():
+                settle_claims(self.store, command)
+                self.store.put(bound(pod, command.node, self.store.now_ms))
+            case Unschedulable() if pod.nominated_node != command.nominated_node:
+                self.store.put(replace(pod, nominated_node=command.nominated_node))
+            case FailPod():
+                self.store.put(replace(pod, phase="Failed"))
+            case DeletePlaceholder():
+                self._delete(command, pod, "")
+            case Evict():
+                if command.respect_budgets:
+                    rules.check_budgets(self.store.budgets.guarding(pod))
+                self._delete(command, pod, rules.disruption_reason(command))
 
-    def _bind(self, command: Bind, pod: Pod) -> None:
-        if pod.node == command.node:
-            return
-        if _unbound(pod).terminating or pod.finished:
-            raise RefusalError(GONE, "the pod is being deleted" if pod.terminating else "the pod has ended")
-        if pod.spec.gates:
-            raise RefusalError(REFUSED, "the pod has scheduling gates")
-        settle_claims(self.store, command)
-        started_ms = self.store.now_ms
-        self.store.put(
-            replace(pod, node=command.node, phase="Running", started_ms=started_ms, nominated_node="")
-        )
-
-    def _mark(self, command: Unschedulable, pod: Pod) -> None:
-        if pod.node:
-            raise RefusalError(SUPERSEDED, "the pod is bound")
-        if pod.nominated_node != command.nominated_node:
-            self.store.put(replace(pod, nominated_node=command.nominated_node))
+    def _delete(self, command: Evict | DeletePlaceholder, pod: Pod, disruption: str) -> None:
+        seconds = rules.grace_seconds(command)
+        self.store.terminate(pod, pod.spec.grace_seconds if seconds is None else seconds, disruption)
 
     def _create_placeholder(self, command: CreatePlaceholder) -> None:
         pod = decode_pod(json.loads(command.manifest), offline=True)
@@ -147,35 +140,24 @@ class SimulatedCluster:
         if owner_uid in self.store.departed:
             self.store.remove(pod)
 
-    def _delete_placeholder(self, command: DeletePlaceholder) -> None:
-        if pod := self.store.pods.get(command.uid):
-            if not is_placeholder(pod):
-                raise RefusalError(OUT_OF_SCOPE, "the pod is no placeholder")
-            self.store.terminate(pod, pod.spec.grace_seconds)
-
-    def _evict(self, command: Evict, pod: Pod) -> None:
-        if 0 < command.expires_ms < self.store.now_ms:
-            raise RefusalError(STALE, "the command has expired")
-        budgets = self.store.budgets.guarding(pod) if command.respect_budgets else []
-        if len(budgets) > 1:
-            raise RefusalError(REFUSED, "more than one disruption budget covers the pod")
-        if budgets and budgets[0].allowed < 1:
-            raise RefusalError(BUDGET_REFUSED, f"the disruption budget {budgets[0].name} allows no eviction")
-        grace_seconds = pod.spec.grace_seconds if command.grace_seconds is None else command.grace_seconds
-        by_preemption = command.reason == PREEMPTION
-        self.store.terminate(
-            pod, grace_seconds, "PreemptionByScheduler" if by_preemption else "EvictionByEvictionAPI"
-        )
+    def _scale(self, command: ScaleGroup) -> None:
+        if command.provider != LOCAL:
+            raise RefusalError(OUT_OF_SCOPE, f"the provider {command.provider} is not simulated")
+        group, key = rules.configured_group(command, self._config), (NodeGroup, command.group)
+        stamp = rules.stamp_after(self._stamps.get(key, ""), command)
+        rules.check_size(command, group.min, group.max, self._groups.size_asked(group.name))
+        self._stamps[key] = stamp
+        self._groups.scale(command)
 
     def _taint(self, command: TaintNode) -> None:
-        node = self.store.find(Node, command.node)
-        if node is None or node.uid != command.uid:
-            raise RefusalError(GONE, "no node has that UID")
+        named, key = self.store.find(Node, command.node), (Node, command.uid)
+        node = rules.existing(named if named and named.uid == command.uid else None, "node")
+        self._stamps[key] = rules.stamp_after(self._stamps.get(key, ""), command)
         others = tuple(taint for taint in node.taints if taint.key != DRAIN_TAINT)
-        self.store.put(replace(node, taints=(*others, Taint(DRAIN_TAINT)) if command.tainted else others))
+        self.store.put(replace(node, taints=others + rules.drain_taints(command)))
 
 
-def _unbound(pod: Pod) -> Pod:
-    if pod.node:
-        raise RefusalError(BOUND_ELSEWHERE, f"the pod is on {pod.node}", pod.node)
-    return pod
+def bound(pod: Pod, node: str, now_ms: int) -> Pod:
+    """The pod once its kubelet has seen the binding. The API server binds even a pod that has ended."""
+    phase = pod.phase if pod.finished else "Running"
+    return replace(pod, node=node, phase=phase, started_ms=now_ms, nominated_node="")

@@ -11,7 +11,6 @@ from berth.autoscaler.templates import Template, configured_template, copy_templ
 from berth.config.settings import Config
 from berth.model.base import Map
 from berth.model.commands import ScaleGroup
-from berth.model.events import REFUSED
 from berth.model.nodes import NODE_GROUP_LABEL, Node
 from berth.model.objects import DaemonSet
 from berth.model.pods import Pod
@@ -19,7 +18,6 @@ from berth.model.quantities import is_extended
 from berth.placement.cluster import Cluster
 from berth.placement.fit import Fitter
 from berth.simulation.identities import derive_uid
-from berth.simulation.refusal import RefusalError
 from berth.simulation.store import Store
 
 
@@ -35,9 +33,10 @@ class Groups:
         self._asked: dict[str, int] = {}
         self._made: Counter[str] = Counter()
 
+    def size_asked(self, group: str) -> int:
+        return self._asked.get(group, 0)
+
     def scale(self, command: ScaleGroup) -> None:
-        if command.group not in self._templates:
-            raise RefusalError(REFUSED, f"no node group {command.group}")
         for node in self._members(command.group):
             if node.name in command.remove:
                 self._remove(node)

@@ -1,10 +1,5 @@
-"""How the simulated API server says no."""
+"""The released address of the error by which the simulated cluster refuses a command."""
 
+from berth.policy.refusal import RefusalError
 
-class RefusalError(Exception):
-    """A command's precondition does not hold. The fields become those of its outcome."""
-
-    def __init__(self, reason: str, message: str, node: str = "") -> None:
-        super().__init__(message)
-        self.reason = reason
-        self.node = node
+__all__ = ["RefusalError"]

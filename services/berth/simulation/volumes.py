@@ -2,14 +2,15 @@
 
 from msgspec.structs import replace
 
-from berth.model.commands import Bind, VolumeBinding
+from berth.model.commands import Bind
 from berth.model.events import REFUSED
 from berth.model.nodes import HOSTNAME_LABEL, ZONE_LABEL, Node
 from berth.model.objects import key_of, object_key
 from berth.model.selectors import NodeTerm, Requirement
 from berth.model.storage import Claim, StorageClass, Volume
+from berth.policy.command_rules import check_claim, check_volume
+from berth.policy.refusal import RefusalError
 from berth.simulation.identities import derive_uid
-from berth.simulation.refusal import RefusalError
 from berth.simulation.store import Store
 
 
@@ -17,26 +18,21 @@ def settle_claims(store: Store, bind: Bind) -> None:
     """Settles all of them, or refuses and changes nothing."""
     pairs = []
     for binding in bind.volumes:
-        claim = store.find(Claim, object_key(bind.namespace, binding.claim))
-        if claim is None or claim.uid != binding.claim_uid:
-            raise RefusalError(REFUSED, f"claim {binding.claim} is gone")
-        if claim.bound and binding.volume not in ("", claim.volume):
-            raise RefusalError(REFUSED, f"claim {binding.claim} is bound to {claim.volume}")
-        if not claim.bound:
-            volume = _free_volume(store, binding, claim) if binding.volume else _provision(store, claim, bind)
+        found = store.find(Claim, object_key(bind.namespace, binding.claim))
+        claim = check_claim(bind, binding, found if found and found.uid == binding.claim_uid else None)
+        if claim.bound:
+            continue
+        if binding.volume:
+            named = store.find(Volume, binding.volume)
+            volume = check_volume(
+                binding, claim, named if named and named.uid == binding.volume_uid else None
+            )
             pairs.append((claim, volume))
+        else:
+            pairs.append((replace(claim, selected_node=bind.node), _provision(store, claim, bind)))
     for claim, volume in pairs:
         store.put(replace(volume, claim=key_of(claim), claim_uid=claim.uid, available=False))
         store.put(replace(claim, volume=volume.name, bound=True))
-
-
-def _free_volume(store: Store, binding: VolumeBinding, claim: Claim) -> Volume:
-    volume = store.find(Volume, binding.volume)
-    if volume is None or volume.uid != binding.volume_uid:
-        raise RefusalError(REFUSED, f"volume {binding.volume} is gone")
-    if volume.claim not in ("", key_of(claim)):
-        raise RefusalError(REFUSED, f"volume {binding.volume} belongs to {volume.claim}")
-    return volume
 
 
 def _provision(store: Store, claim: Claim, bind: Bind) -> Volume:

@@ -7,7 +7,10 @@ from berth.config.settings import Config
 from berth.kube.calls import PODS, Call, Json, Reply, Resource
 from berth.model.base import Frozen
 from berth.model.commands import PodOrder
-from berth.model.events import GONE, REFUSED
+from berth.model.events import REFUSED
+from berth.policy.command_rules import existing, needs_write
+from berth.policy.refusal import RefusalError
+from berth.sink.objects import as_pod
 from berth.sink.replies import is_transient
 
 
@@ -16,8 +19,6 @@ class Result(Frozen, frozen=True):
     """Empty if the command was applied."""
     message: str = ""
     node: str = ""
-    proven: bool = False
-    """For a failure: the cluster's state rules out that an unanswered attempt still lands."""
 
     @property
     def applied(self) -> bool:
@@ -25,13 +26,6 @@ class Result(Frozen, frozen=True):
 
 
 APPLIED = Result()
-
-
-class Finished(Exception):
-    """Ends the command with a failure, from any depth."""
-
-    def __init__(self, reason: str, message: str, *, node: str = "", proven: bool = False) -> None:
-        self.result = Result(reason, message, node, proven)
 
 
 class Again(Exception):
@@ -92,13 +86,13 @@ class Attempt:
         return await self.read(PODS, command.namespace, command.name, command.uid)
 
     async def read_pod(self, command: PodOrder) -> Json:
-        pod = await self.find_pod(command)
-        if pod is None:
-            raise Finished(GONE, "the pod no longer exists", proven=True)
-        return pod
+        return existing(await self.find_pod(command), "pod")
+
+    def needs_write(self, command: PodOrder, pod: Json) -> bool:
+        return needs_write(command, as_pod(pod), self.config, self.now_ms())
 
 
 def require(reply: Reply) -> Reply:
     if not reply.ok:
-        raise Finished(REFUSED, reply.message)
+        raise RefusalError(REFUSED, reply.message)
     return reply

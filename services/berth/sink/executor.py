@@ -14,7 +14,9 @@ from berth.kube.calls import NO_REPLY, Call, Cluster, Reply
 from berth.model import commands
 from berth.model.commands import Command, Notice, PodOrder, Unschedulable, target_of
 from berth.model.events import OUT_OF_SCOPE, SINK_PRODUCER, SUPERSEDED, CommandDeferred, Outcome, outcome_of
-from berth.sink.attempt import APPLIED, Again, Attempt, Finished, History, Result
+from berth.policy.command_scope import objection
+from berth.policy.refusal import RefusalError
+from berth.sink.attempt import APPLIED, Again, Attempt, History, Result
 from berth.sink.binding import bind
 from berth.sink.dispatcher import Dispatcher, Limiter, Ticket
 from berth.sink.event_wording import wording
@@ -25,7 +27,6 @@ from berth.sink.recorder import Recorder, record_notice
 from berth.sink.removal import delete_placeholder, evict
 from berth.sink.replies import is_transient
 from berth.sink.scaling import scale_group
-from berth.sink.scope import objection
 from berth.sink.tainting import taint_node
 
 # No write lands later than this: the API server abandons one after 30 s, and a replaced sink stops in 6 s.
@@ -196,11 +197,10 @@ class Executor:
         settled = self._loop.time() >= job.settled_at
         try:
             await _HANDLERS[type(job.command)](job.command, attempt)
-        except Finished as finished:
-            result = finished.result
-            if result.proven or settled or isinstance(job.command, Unschedulable | Notice):
-                return result
-            return Again(f"{result.message}; an earlier attempt may still land", waiting=True)
+        except RefusalError as refusal:
+            if refusal.proven or settled or isinstance(job.command, Unschedulable | Notice):
+                return Result(refusal.reason, str(refusal), refusal.node)
+            return Again(f"{refusal}; an earlier attempt may still land", waiting=True)
         except Again as again:
             return again
         except (ValueError, LookupError, TypeError, AttributeError) as error:

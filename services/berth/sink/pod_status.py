@@ -1,11 +1,9 @@
 """Writes to a pod's status: why it waits, that it is a victim, or that it has failed."""
 
-from berth.config.settings import ANY_SCHEDULER
 from berth.kube.calls import JSON_PATCH, PODS, STRATEGIC_PATCH, Call, Json, dig
 from berth.model.commands import FailPod, PodOrder, Unschedulable
-from berth.model.events import BOUND_ELSEWHERE, OUT_OF_SCOPE
 from berth.model.times import format_time
-from berth.sink.attempt import Attempt, Finished
+from berth.sink.attempt import Attempt
 from berth.sink.replies import unchanged_since
 
 _SCHEDULED = "PodScheduled"
@@ -32,7 +30,9 @@ async def mark_unschedulable(command: Unschedulable, attempt: Attempt) -> None:
     wanted = condition(_SCHEDULED, "False", command.reason, command.message, attempt.now_ms())
     if not attempt.history.attempts and (await attempt.send(_first_mark(command, wanted))).ok:
         return
-    pod = await _read_unbound(command, attempt)
+    pod = await attempt.read_pod(command)
+    if not attempt.needs_write(command, pod):
+        return
     conditions = dig(pod, "status", "conditions") or ()
     current: Json = next((item for item in conditions if item.get("type") == _SCHEDULED), {})
     if current.get("status") == "False" and current.get("lastTransitionTime"):
@@ -56,17 +56,7 @@ def _first_mark(command: Unschedulable, wanted: Json) -> Call:
 
 
 async def fail_pod(command: FailPod, attempt: Attempt) -> None:
-    pod = await _read_unbound(command, attempt)
-    names = attempt.config.scheduler_names
-    if ANY_SCHEDULER not in names and dig(pod, "spec", "schedulerName") not in names:
-        raise Finished(OUT_OF_SCOPE, "the pod belongs to another scheduler", proven=True)
-    if dig(pod, "status", "phase") != "Failed":
+    pod = await attempt.read_pod(command)
+    if attempt.needs_write(command, pod):
         status = {"phase": "Failed", "reason": command.reason, "message": command.message}
         await attempt.write(status_patch(command, unchanged_since(pod), status))
-
-
-async def _read_unbound(command: PodOrder, attempt: Attempt) -> Json:
-    pod = await attempt.read_pod(command)
-    if node := dig(pod, "spec", "nodeName"):
-        raise Finished(BOUND_ELSEWHERE, f"the pod is already on {node}", node=node, proven=True)
-    return pod

@@ -1,6 +1,7 @@
 """What the API server's replies, and the objects in them, mean for a command."""
 
 from berth.kube.calls import Json, Reply, dig
+from berth.policy.command_rules import SEVERAL_BUDGETS
 
 
 def is_transient(reply: Reply) -> bool:
@@ -16,13 +17,9 @@ def budget_refuses(reply: Reply) -> bool:
     if reply.status == 429:
         causes = dig(reply.fields, "details", "causes") or ()
         return any(dig(cause, "reason") == "DisruptionBudget" for cause in causes)
-    return reply.status == 500 and "more than one PodDisruptionBudget" in reply.message
+    return reply.status == 500 and SEVERAL_BUDGETS in reply.message
 
 
 def unchanged_since(found: Json) -> Json:
     """The metadata that makes a patch fail if the object has been changed or replaced since it was read."""
     return {"uid": found["metadata"]["uid"], "resourceVersion": found["metadata"]["resourceVersion"]}
-
-
-def is_terminating(found: Json) -> bool:
-    return bool(found["metadata"].get("deletionTimestamp"))

@@ -6,7 +6,8 @@ from berth.kube import cluster_api
 from berth.model.commands import ScaleGroup
 from berth.model.events import OUT_OF_SCOPE
 from berth.model.scaling import LOCAL
-from berth.sink.attempt import Attempt, Finished
+from berth.policy.refusal import RefusalError
+from berth.sink.attempt import Attempt
 from berth.sink.providers.local import scale_local
 from berth.sink.providers.machine_deployments import scale_machine_deployment
 
@@ -17,5 +18,5 @@ PROVIDERS: dict[str, Provider] = {LOCAL: scale_local, cluster_api.PROVIDER: scal
 async def scale_group(command: ScaleGroup, attempt: Attempt) -> None:
     provider = PROVIDERS.get(command.provider)
     if provider is None:
-        raise Finished(OUT_OF_SCOPE, f"there is no provider {command.provider}", proven=True)
+        raise RefusalError(OUT_OF_SCOPE, f"there is no provider {command.provider}", proven=True)
     await provider(command, attempt)

@@ -45,11 +45,17 @@ def deployment_group(deployment: Json) -> NodeGroup | None:
     )
 
 
-def membership(machine: Json) -> tuple[str, str] | None:
-    """The names of a Machine's group and node, once it has both."""
+def cluster_group(deployment: Json) -> tuple[str, NodeGroup] | None:
+    """The group, after the Cluster that it belongs to."""
+    group = deployment_group(deployment)
+    return None if group is None else (cluster_api.cluster_of(deployment), group)
+
+
+def membership(machine: Json) -> tuple[cluster_api.Link, str] | None:
+    """A Machine's link to its node, once it has one, and the name of its group if it is in any."""
     deployment = dig(machine, "metadata", "labels", cluster_api.DEPLOYMENT_LABEL)
-    node = cluster_api.node_of(machine)
-    return (f"{machine['metadata']['namespace']}/{deployment}", node) if deployment and node else None
+    link = cluster_api.machine_link(machine)
+    return link and (link, f"{machine['metadata']['namespace']}/{deployment}" if deployment else "")
 
 
 def _template(deployment: Json) -> Node | None:

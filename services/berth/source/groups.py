@@ -1,4 +1,4 @@
-"""Publishes node groups, which are put together from up to three watches."""
+"""Publishes node groups, which are put together from up to four watches."""
 
 import asyncio
 from collections import defaultdict
@@ -11,12 +11,12 @@ import structlog
 from berth.config.settings import Config
 from berth.hosting.racing import first_of
 from berth.kube import cluster_api, local_groups
-from berth.kube.calls import CONFIG_MAPS, Json, Reply
+from berth.kube.calls import CONFIG_MAPS, NODES, Json, Reply
 from berth.kube.client import Client
 from berth.kube.watch import Watch
 from berth.model.errors import InputError
 from berth.model.objects import KINDS, NodeGroup
-from berth.source.group_objects import deployment_group, local_group, membership
+from berth.source.group_objects import cluster_group, local_group, membership
 from berth.source.mirror import address_of
 from berth.source.publisher import Publisher
 
@@ -86,10 +86,13 @@ class Groups:
         self._local = _Table(
             CONFIG_MAPS.kind, lambda found: local_group(found, config), publisher, self._publish
         )
-        self._deployments = _Table("MachineDeployment", deployment_group, publisher, self._publish)
+        self._deployments = _Table("MachineDeployment", cluster_group, publisher, self._publish)
         self._machines = _Table("Machine", membership, publisher, self._publish)
+        self._nodes = _Table("MachineNode", cluster_api.node_link, publisher, self._publish)
         self._local.listed = not config.node_groups
-        self._deployments.listed = self._machines.listed = not config.autoscaler.cluster_api
+        for table in (self._deployments, self._machines, self._nodes):
+            table.listed = not config.autoscaler.cluster_api
+        self._verdict: tuple[str, str] | None = None
         self._names: dict[str, str] | None = None
 
     def loops(self) -> list[Coroutine[None, None, None]]:
@@ -109,21 +112,40 @@ class Groups:
                 self._deployments.connected()
                 self._deployments.list_ended()
                 self._machines.list_ended()
+                self._nodes.list_ended()
             await asyncio.sleep(_DISCOVERY_SECONDS)
         deployments, machines = cluster_api.resources(reply)
         drain = self._publisher.batcher.drain
         await first_of(
+            Watch(self._client, NODES, self._nodes, drain).run(),
             Watch(self._client, deployments, self._deployments, drain).run(),
             Watch(self._client, machines, self._machines, drain).run(),
         )
 
+    def _own_cluster(self) -> str:
+        settings = self._config.autoscaler
+        machines = (link for link, _ in self._machines.rows.values())
+        cluster, doubt = verdict = cluster_api.own_cluster(
+            settings.cluster, machines, self._nodes.rows.values()
+        )
+        if settings.cluster_api and verdict != self._verdict:
+            if doubt:
+                log.warning("no MachineDeployment is scaled", cause=doubt)
+            else:
+                log.info("following the MachineDeployments of one Cluster", cluster=cluster)
+        self._verdict = verdict
+        return cluster
+
     def _publish(self) -> None:
-        if not (self._local.listed and self._deployments.listed and self._machines.listed):
+        if not all(table.listed for table in (self._local, self._deployments, self._machines, self._nodes)):
             return
-        members = defaultdict(list)
-        for group_name, node in self._machines.rows.values():
-            members[group_name].append(node)
-        groups = self._local.rows | self._deployments.rows
+        own, members = self._own_cluster(), defaultdict(list)
+        for link, group_name in self._machines.rows.values():
+            if link.cluster == own:
+                members[group_name].append(link.node)
+        groups = self._local.rows | {
+            uid: group for uid, (cluster, group) in self._deployments.rows.items() if own and cluster == own
+        }
         if self._names is None:
             self._publisher.list_started(KIND)
         for uid, name in (self._names or {}).items():

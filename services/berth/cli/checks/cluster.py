@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 
 from berth.cli.checks.finding import FAILED, OK, Finding
+from berth.cli.checks.node_groups import check_node_groups
 from berth.config.settings import Config
-from berth.kube import cluster_api, local_groups
-from berth.kube.calls import NAMESPACES, Call, Resource, dig
+from berth.kube.calls import Call, Resource, dig
 from berth.kube.client import Client, connect
 from berth.kube.permissions import Permission, needed
 from berth.model.errors import UnavailableError
@@ -22,13 +22,8 @@ async def check_cluster(
         for service in services:
             if needs := needed(service, config):
                 yield await _check_permissions(client, service, needs)
-        namespace = local_groups.NAMESPACE
-        if config.node_groups and (await client.send(Call("get", NAMESPACES, name=namespace))).absent:
-            fix = f"kubectl create namespace {namespace}"
-            yield Finding("node groups", FAILED, f"nodeGroups needs the namespace {namespace}", fix)
-        if config.autoscaler.cluster_api and not (await client.send(cluster_api.DISCOVERY)).ok:
-            fix = "Install Cluster API, or turn autoscaler.clusterApi off."
-            yield Finding("node groups", FAILED, f"the cluster does not serve {cluster_api.GROUP}", fix)
+        async for finding in check_node_groups(client, services, config):
+            yield finding
 
 
 async def _check_permissions(client: Client, service: str, needs: Sequence[Permission]) -> Finding:

@@ -5,22 +5,20 @@ import msgspec
 from berth.kube import local_groups
 from berth.kube.calls import CONFIG_MAPS, NODES, Call, dig
 from berth.model.commands import ScaleGroup
-from berth.model.events import GONE, OUT_OF_SCOPE
-from berth.sink.attempt import Again, Attempt, Finished, require
-from berth.sink.last_command import claim, stamp_of
-from berth.sink.scope import check_size
+from berth.policy.command_rules import check_size, configured_group, existing
+from berth.sink.attempt import Again, Attempt, require
+from berth.sink.last_command import claim
 
 
 async def scale_local(command: ScaleGroup, attempt: Attempt) -> None:
-    group = next((group for group in attempt.config.node_groups if group.name == command.group), None)
-    if group is None:
-        raise Finished(OUT_OF_SCOPE, "the group is not in nodeGroups", proven=True)
-    check_size(command, group.max)
+    group = configured_group(command, attempt.config)
     namespace, name = local_groups.NAMESPACE, local_groups.config_map_name(group.name)
-    found = await attempt.read(CONFIG_MAPS, namespace, name)
-    if command.group_uid and dig(found, "metadata", "uid") != command.group_uid:
-        raise Finished(GONE, "the group's ConfigMap has been deleted", proven=True)
-    metadata = claim(command, found) if found else {"name": name, "annotations": stamp_of(command)}
+    found = await attempt.read(CONFIG_MAPS, namespace, name, command.group_uid)
+    if command.group_uid:
+        existing(found, "group's ConfigMap")
+    metadata = claim(command, found) | {"name": name}
+    present = str(dig(found, "data", local_groups.SIZE_KEY)).strip()
+    check_size(command, group.min, group.max, int(present) if present.isdecimal() else 0)
     metadata["labels"] = {local_groups.GROUP_LABEL: group.name}
     # Nodes named by an earlier command stay named until they are gone, or others might go in their place.
     earlier = (dig(found, "data", local_groups.REMOVE_KEY) or "").split(",")

@@ -1,11 +1,10 @@
-"""What the sink refuses to do, whoever managed to write the command."""
+"""What the sink and the simulated cluster refuse to do, whoever managed to write the command."""
 
 from typing import Any
 
 import msgspec
 
 from berth.config.settings import Config
-from berth.kube.calls import Json
 from berth.model.commands import (
     Command,
     CreatePlaceholder,
@@ -13,13 +12,9 @@ from berth.model.commands import (
     Evict,
     FailPod,
     PodOrder,
-    ScaleGroup,
     TaintNode,
 )
-from berth.model.events import OUT_OF_SCOPE
-from berth.model.scaling import SCALE_UP
 from berth.policy.ownership import marks_placeholder
-from berth.sink.attempt import Finished
 
 
 class _Only(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
@@ -41,7 +36,7 @@ class _Container(_Only):
     name: str
     image: str
     image_pull_policy: str = ""
-    resources: Json = {}
+    resources: dict[str, Any] = {}
     security_context: _ContainerSecurity = msgspec.field(default_factory=_ContainerSecurity)
 
 
@@ -50,7 +45,7 @@ class _PodSecurity(_Only):
     run_as_user: int | None = None
     run_as_group: int | None = None
     fs_group: int | None = None
-    seccomp_profile: Json = {}
+    seccomp_profile: dict[str, Any] = {}
 
 
 class _Spec(_Only):
@@ -87,7 +82,7 @@ class _PausePod(_Only):
 
 
 def objection(command: Command, config: Config) -> str:
-    """Why the command is out of scope on its face, or nothing. The handlers check what needs the object."""
+    """Why the command is out of scope on its face, or nothing. `command_rules` has what needs the object."""
     if not all(part.strip(".") for part in _address(command)):
         return "its target has no name or no UID"
     # A placeholder in a protected namespace could never be deleted again.
@@ -123,9 +118,3 @@ def _not_a_pause_pod(command: CreatePlaceholder, config: Config) -> str:
     if pod.spec.host_network or security.privileged or security.allow_privilege_escalation:
         return "it asks for privileges"
     return ""
-
-
-def check_size(command: ScaleGroup, largest: int) -> None:
-    # A group whose maximum was lowered can be above it while it shrinks.
-    if command.size < 0 or (command.size > largest and command.reason == SCALE_UP):
-        raise Finished(OUT_OF_SCOPE, f"size {command.size} is not between 0 and {largest}", proven=True)
