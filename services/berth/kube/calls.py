@@ -33,27 +33,7 @@ NAMESPACES = Resource("", "v1", "namespaces", "Namespace")
 CLAIMS = Resource("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim")
 VOLUMES = Resource("", "v1", "persistentvolumes", "PersistentVolume")
 CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap")
-BUDGETS = Resource("policy", "v1", "poddisruptionbudgets", "PodDisruptionBudget")
-DAEMON_SETS = Resource("apps", "v1", "daemonsets", "DaemonSet")
-STORAGE_CLASSES = Resource("storage.k8s.io", "v1", "storageclasses", "StorageClass")
-CSI_NODES = Resource("storage.k8s.io", "v1", "csinodes", "CSINode")
-CSI_DRIVERS = Resource("storage.k8s.io", "v1", "csidrivers", "CSIDriver")
-CSI_CAPACITIES = Resource("storage.k8s.io", "v1", "csistoragecapacities", "CSIStorageCapacity")
 EVENTS = Resource("events.k8s.io", "v1", "events", "Event")
-
-# What every source watches, whatever its configuration.
-SCHEDULING_RESOURCES = (
-    NODES,
-    PODS,
-    NAMESPACES,
-    BUDGETS,
-    CLAIMS,
-    VOLUMES,
-    STORAGE_CLASSES,
-    CSI_NODES,
-    CSI_DRIVERS,
-    CSI_CAPACITIES,
-)
 
 
 class Call(msgspec.Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from berth.config.settings import Config
 from berth.kube import cluster_api, local_groups
-from berth.kube.calls import SCHEDULING_RESOURCES
+from berth.kube.watched import watched_kinds
 from berth.model.base import Frozen
 from berth.model.rounds import AUTOSCALER
 
@@ -28,9 +28,7 @@ def needed(service: str, config: Config) -> tuple[Permission, ...]:
 
 
 def _of_source(config: Config) -> list[Permission]:
-    needs = [Permission(resource.group, resource.plural, _FOLLOW) for resource in SCHEDULING_RESOURCES]
-    if AUTOSCALER in config.deciders:
-        needs.append(Permission("apps", "daemonsets", _FOLLOW))
+    needs = [Permission(kind.group, kind.plural, _FOLLOW) for kind in watched_kinds(config)]
     if config.node_groups:
         needs.append(Permission("", "configmaps", _FOLLOW, local_groups.NAMESPACE))
     if config.autoscaler.cluster_api:

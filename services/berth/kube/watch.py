@@ -1,4 +1,8 @@
-"""Follows one resource for ever: a paged list, then watches, and a new list when history has run out."""
+"""Follows one resource for ever: a paged list, then watches, and a new list when history has run out.
+
+A watch can also go wrong in silence, when etcd is restored. `Continuity` is asked about that every few
+seconds, and before anything is resumed after a failure.
+"""
 
 import asyncio
 import contextlib
@@ -7,11 +11,18 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Protocol
 
 import msgspec
+import structlog
 
+from berth.hosting.racing import first_of
 from berth.kube.calls import NO_REPLY, Call, Reply, Resource
 from berth.kube.client import Client, StreamError
+from berth.kube.continuity import Continuity, Metadata, Page, WentBackError, decode_page, decode_versioned
 
 PAGE_SIZE = 500
+CHECK_SECONDS = 10
+_POLL_SECONDS = 1
+# Polling takes at most a fifth of the time.
+_POLL_REST = 4
 _WATCH_SECONDS = (120, 240)
 _WATCH_SLACK_SECONDS = 15
 _FIRST_BACKOFF_SECONDS = 0.2
@@ -19,6 +30,8 @@ _MAX_BACKOFF_SECONDS = 5
 _MAX_LINE_BYTES = 2**25
 # 410 says that our version is too old, and 504 that it is too new, as after a restore of etcd.
 _NEEDS_LIST = (410, 504)
+
+log = structlog.get_logger()
 
 
 class Follower(Protocol):
@@ -37,29 +50,12 @@ class Follower(Protocol):
     def failed(self, reply: Reply) -> None: ...
 
 
-class _Metadata(msgspec.Struct, rename="camel"):
-    resource_version: str = ""
-    next_page: str = msgspec.field(default="", name="continue")
-
-
-class _Page(msgspec.Struct):
-    metadata: _Metadata
-    items: list[msgspec.Raw] | None = None
-
-
 class _Change(msgspec.Struct):
     type: str
     object: msgspec.Raw
 
 
-class _Versioned(msgspec.Struct):
-    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
-    code: int = 500
-
-
-_decode_page = msgspec.json.Decoder(_Page).decode
 _decode_change = msgspec.json.Decoder(_Change).decode
-_decode_versioned = msgspec.json.Decoder(_Versioned).decode
 
 
 class Watch:
@@ -72,21 +68,38 @@ class Watch:
         follower: Follower,
         drain: Callable[[], Awaitable[None]],
         namespace: str = "",
+        check_seconds: float = CHECK_SECONDS,
     ) -> None:
         self._client = client
         self._resource = resource
         self._follower = follower
         self._drain = drain
         self._namespace = namespace
+        self._check_seconds = check_seconds
+        self._continuity = Continuity(client, resource, namespace, drain)
         self._version = ""
         self._backoff_seconds = _FIRST_BACKOFF_SECONDS
 
     async def run(self) -> None:
+        """Lists again if the cluster goes back in time."""
+        wary = False
         while True:
             try:
+                await self.follow(wary)
+            except WentBackError as error:
+                log.warning("listing again", cause=str(error))
+                wary = True
+
+    async def follow(self, wary: bool) -> None:
+        """Raises WentBackError. `wary` is for when the API server's cache may date from before a restore."""
+        self._version = ""
+        self._continuity.forget()
+        while True:
+            try:
+                await self._continuity.check_before_resuming()
                 if not self._version:
-                    await self._list()
-                await self._watch()
+                    await (self._list_until_watchable() if wary else self._list())
+                await first_of(self._keep_watching(), self._continuity.keep_checking(self._check_seconds))
             except StreamError as error:
                 if error.reply.status in _NEEDS_LIST:
                     self._version = ""
@@ -96,18 +109,69 @@ class Watch:
                 self._version = ""
                 await self._back_off(Reply(NO_REPLY, f"unreadable reply: {error}".encode()))
 
-    async def _list(self) -> None:
+    async def _list(self, listed: dict[str, Metadata] | None = None) -> None:
         # Without a resourceVersion the read is consistent, and every page comes from the same snapshot.
-        page = await self._page("")
+        first = await self._page("")
         self._follower.list_started()
+
+        def take(raw: bytes, metadata: Metadata) -> None:
+            self._follower.seen(raw)
+            if listed is not None:
+                listed[metadata.uid] = metadata
+
+        await self._read(first, take)
+        self._follower.list_ended()
+        self._version = first.metadata.resource_version
+        await self._drain()
+
+    async def _list_until_watchable(self) -> None:
+        """An API server that outlived a restore serves watches from a cache that is ahead of etcd.
+
+        Such a watch repeats changes that were undone and misses new ones, so lists stand in for it.
+        """
+        loop, known = asyncio.get_running_loop(), dict[str, Metadata]()
+        cached, started = await self._continuity.cached_version(), loop.time()
+        await self._list(known)
+        if cached > self._continuity.position:
+            log.warning(
+                "polling, as the API server's cache is ahead of etcd; restart the API servers",
+                kind=self._resource.kind,
+            )
+        while cached > self._continuity.position:
+            # A failure from here on must not lead to a watch.
+            self._version = ""
+            self._follower.connected()
+            await asyncio.sleep(max(_POLL_SECONDS, _POLL_REST * (loop.time() - started)))
+            cached, started = await self._continuity.cached_version(), loop.time()
+            known = await self._poll(known)
+
+    async def _poll(self, known: dict[str, Metadata]) -> dict[str, Metadata]:
+        first, listed = await self._page(""), {}
+
+        def take(raw: bytes, metadata: Metadata) -> None:
+            listed[metadata.uid] = metadata
+            if known.pop(metadata.uid, None) != metadata:
+                self._follower.seen(raw)
+
+        await self._read(first, take)
+        for metadata in known.values():
+            self._follower.deleted(msgspec.json.encode({"metadata": metadata}))
+        self._version = first.metadata.resource_version
+        return listed
+
+    async def _read(self, page: Page, take: Callable[[bytes, Metadata], None]) -> None:
+        self._continuity.require_no_older(page.metadata)
+        whole, newest = page.metadata, None
         while True:
             token = page.metadata.next_page
             # The server prepares the next page while this one is decoded.
             following = asyncio.create_task(self._page(token)) if token else None
             try:
                 await asyncio.sleep(0)
-                for raw in page.items or ():
-                    self._follower.seen(bytes(raw))
+                for raw in map(bytes, page.items or ()):
+                    take(raw, metadata := decode_versioned(raw).metadata)
+                    if newest is None or metadata.version > newest.version:
+                        newest = metadata
                 await self._drain()
                 if following is None:
                     break
@@ -115,19 +179,22 @@ class Watch:
             finally:
                 if following is not None:
                     following.cancel()
-        self._follower.list_ended()
-        self._version = page.metadata.resource_version
-        await self._drain()
+        self._continuity.listed(whole, newest)
 
-    async def _page(self, token: str) -> _Page:
+    async def _page(self, token: str) -> Page:
         call = Call(
             "list", self._resource, self._namespace, query=(("limit", str(PAGE_SIZE)), ("continue", token))
         )
         while not (reply := await self._client.send(call)).ok:
-            if token and reply.status < 500 and reply.status not in (NO_REPLY, 429):
+            # A first page is asked for again only after the check that follows every failure.
+            if not token or (reply.status < 500 and reply.status not in (NO_REPLY, 429)):
                 raise StreamError(reply)
             await self._back_off(reply)
-        return _decode_page(reply.body)
+        return decode_page(reply.body)
+
+    async def _keep_watching(self) -> None:
+        while True:
+            await self._watch()
 
     async def _watch(self) -> None:
         loop = asyncio.get_running_loop()
@@ -161,13 +228,14 @@ class Watch:
     def _take(self, line: bytes) -> None:
         change = _decode_change(line)
         raw = bytes(change.object)
-        versioned = _decode_versioned(raw)
+        versioned = decode_versioned(raw)
         if change.type == "ERROR":
             raise StreamError(Reply(versioned.code, raw))
         if change.type == "DELETED":
             self._follower.deleted(raw)
         elif change.type != "BOOKMARK":
             self._follower.seen(raw)
+        self._continuity.saw(change.type, versioned.metadata)
         self._version = versioned.metadata.resource_version or self._version
         self._backoff_seconds = _FIRST_BACKOFF_SECONDS
 

@@ -5,6 +5,7 @@ import msgspec
 from berth.kube.calls import Reply
 from berth.kube.decode.objects import decode_raw
 from berth.model.errors import InputError
+from berth.model.objects import Item
 from berth.source.publisher import Publisher
 
 
@@ -37,9 +38,12 @@ class Mirror:
 
     def seen(self, raw: bytes) -> None:
         try:
-            self._publisher.seen(decode_raw(self._kind, raw))
+            self.publish(decode_raw(self._kind, raw))
         except (InputError, OverflowError, UnicodeError) as error:
             self._publisher.malformed(self._kind, error)
+
+    def publish(self, item: Item) -> None:
+        self._publisher.seen(item)
 
     def deleted(self, raw: bytes) -> None:
         address = address_of(raw)

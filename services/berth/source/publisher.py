@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 import structlog
@@ -13,6 +13,7 @@ from berth.bus.topics import EVENTS
 from berth.hosting.clock import now_ms
 from berth.hosting.context import Context
 from berth.kube.calls import Reply
+from berth.model import markers
 from berth.model.base import EMPTY
 from berth.model.errors import InputError, UnavailableError
 from berth.model.events import (
@@ -21,25 +22,30 @@ from berth.model.events import (
     ListEnded,
     ListStarted,
     ObjectGone,
+    Outcome,
     ProducerClaimed,
     UsageSampled,
     seen_event,
 )
-from berth.model.objects import KINDS, Item, key_of
+from berth.model.objects import KINDS, Item, NodeGroup, key_of
 from berth.model.pods import Pod, PodSpec
 from berth.model.usage import Usage
 
 # Well inside the limit of a record, so that a snapshot or a command can hold the object too.
 MAX_OBJECT_BYTES = 512 * 1024
+_GROUPS = KINDS[NodeGroup]
 _READ_SECONDS = 5
 _CLAIM_CHECK_SECONDS = 1
+_TROUBLES_SHOWN = 3
 
 log = structlog.get_logger()
 _pack = msgspec.msgpack.Encoder().encode
 
 
 class Publisher:
-    def __init__(self, context: Context, kinds: Sequence[str]) -> None:
+    def __init__(self, context: Context, kinds: Sequence[str], refused: Callable[[str], None]) -> None:
+        """`refused` is told each kind that the API server denies having, or denies to this account."""
+        self._refused = refused
         self._context = context
         self._log: Log = context.log
         self._kinds = tuple(kinds)
@@ -57,20 +63,27 @@ class Publisher:
         self._lists = counter("source_lists_total", "Full lists published.", ("kind",))
         self._errors = counter("source_errors_total", "Failed lists and watches.", ("kind",))
         self._malformed = counter("source_malformed_total", "Objects that could not be read.", ("kind",))
+        self._forbidden = context.metrics.gauge(
+            "source_forbidden", "1 for a kind that may not be read.", ("kind",)
+        )
+        self._forbidden.clear()
 
-    async def claim(self) -> None:
+    async def claim(self, restored: bool) -> None:
         claim = ProducerClaimed(
             at_ms=now_ms(), producer=SOURCE_PRODUCER, epoch=self._epoch, kinds=self._kinds
         )
-        self._claim_offset = await self._log.append(EVENTS, [claim])
+        marker = markers.marker(markers.RESTORE, SOURCE_PRODUCER, claim.at_ms, self._epoch)
+        self._claim_offset = await self._log.append(EVENTS, [claim, marker] if restored else [claim])
 
-    async def until_replaced(self) -> None:
+    async def until_replaced(self, answered: Callable[[Outcome], None]) -> None:
         """The latest claim wins, and deciders ignore every record of an earlier one's that follows it."""
         reader = self._log.reader(EVENTS, self._claim_offset + 1)
         try:
             while True:
                 for _, record in await reader.read(_READ_SECONDS):
-                    if isinstance(record, ProducerClaimed) and record.producer == SOURCE_PRODUCER:
+                    if isinstance(record, Outcome):
+                        answered(record)
+                    elif isinstance(record, ProducerClaimed) and record.producer == SOURCE_PRODUCER:
                         raise UnavailableError("another source has taken over")
                 # Deciders are safe meanwhile, so this need not cost a fetch for every write.
                 if reader.position >= reader.end:
@@ -88,6 +101,14 @@ class Publisher:
         self._lists.labels(kind).inc()
         self._unlisted.discard(kind)
         self._report_health()
+
+    def go_without(self, kind: str, if_forbidden: str) -> None:
+        """An empty list lets the deciders start, and drops what they knew of the kind."""
+        if if_forbidden:
+            self._forbidden.labels(kind).set(1)
+            self._troubles[kind] = f"may not list and watch {kind}, so {if_forbidden}"
+        self.list_started(kind)
+        self.list_ended(kind)
 
     def seen(self, item: Item) -> None:
         kind = KINDS[type(item)]
@@ -134,13 +155,20 @@ class Publisher:
 
     def failed(self, kind: str, reply: Reply) -> None:
         self._errors.labels(kind).inc()
+        if reply.status in (403, 404):
+            self._refused(kind)
+            # Node groups are made of other kinds. With none known, none is scaled but those configured.
+            if kind not in self._kinds and _GROUPS in self._unlisted:
+                self.go_without(_GROUPS, "")
         # Running out of history is routine: the list that follows mends it.
         if reply.status != 410:
             self._troubles.setdefault(kind, f"cannot follow {kind}: {reply.message}")
             self._report_health()
 
     def _report_health(self) -> None:
-        status = next(iter(self._troubles.values()), None if self._unlisted else "")
+        status = "; ".join(list(self._troubles.values())[:_TROUBLES_SHOWN]) or (
+            None if self._unlisted else ""
+        )
         if status and status != self._status:
             self._context.not_ready(status)
         elif status == "" != self._status:

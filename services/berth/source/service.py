@@ -3,40 +3,89 @@
 import asyncio
 import contextlib
 
+import msgspec
+import structlog
+
 from berth.hosting.context import Context
 from berth.hosting.racing import first_of
-from berth.kube.calls import DAEMON_SETS, NODES, SCHEDULING_RESOURCES
-from berth.kube.client import connect
-from berth.kube.watch import Watch
+from berth.kube.calls import NODES, PODS
+from berth.kube.client import Client, StreamError, connect
+from berth.kube.continuity import Continuity, WentBackError
+from berth.kube.watch import CHECK_SECONDS, Watch
+from berth.kube.watched import resource_of
 from berth.model.rounds import AUTOSCALER
 from berth.source import groups
+from berth.source.coverage import Coverage
 from berth.source.mirror import Mirror
+from berth.source.pods import PodMirror
 from berth.source.publisher import Publisher
 from berth.source.usage import Kubelets, Poller
 
 _DRAIN_SECONDS = 5
+# Until a restore is noticed, pods are bound on a wrong picture. So one kind is checked often.
+_POD_CHECK_SECONDS = 2
+
+log = structlog.get_logger()
 
 
 async def serve(context: Context) -> None:
-    config = context.config
-    scaling = AUTOSCALER in config.deciders
-    resources = (*SCHEDULING_RESOURCES, DAEMON_SETS) if scaling else SCHEDULING_RESOURCES
-    publisher = Publisher(context, [resource.kind for resource in resources] + [groups.KIND] * scaling)
-    mirrors = {resource: Mirror(resource.kind, publisher) for resource in resources}
+    restarts = context.metrics.counter(
+        "source_fresh_starts_total", "Times that all was listed again.", ("cause",)
+    )
     async with connect(context.kubeconfig, context.kube_context) as client:
         # Deciders wait for the lists that a claim announces, so it is made only once they can follow.
         await client.check()
-        await publisher.claim()
-        readers = groups.Groups(config, client, publisher).loops()
-        if config.eviction is not None:
-            mirrors[NODES] = kubelets = Kubelets(publisher)
-            readers.append(Poller(context, config.eviction, client, kubelets, publisher).run())
-        drain = publisher.batcher.drain
-        readers += [Watch(client, resource, mirror, drain).run() for resource, mirror in mirrors.items()]
+        coverage = Coverage(client, context.config)
+        await coverage.survey()
+        wary, restored = await _cache_is_ahead(client), False
+        while not context.stop.is_set():
+            try:
+                await _publish(context, client, coverage, wary=wary, restored=restored)
+                restored, cause = False, "kinds"
+            except WentBackError as error:
+                wary, restored, cause = True, error.proven, "restore" if error.proven else "doubt"
+                log.warning(
+                    "the cluster went back in time" if restored else "listing again", cause=str(error)
+                )
+            if not context.stop.is_set():
+                restarts.labels(cause).inc()
 
-        async def read_until_stopped() -> None:
-            await first_of(context.stop.wait(), *readers)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(drain(down_to=0), _DRAIN_SECONDS)
 
-        await first_of(publisher.batcher.run(), publisher.until_replaced(), read_until_stopped())
+async def _cache_is_ahead(client: Client) -> bool:
+    try:
+        return await Continuity(client, PODS, "default", lambda: asyncio.sleep(0)).cache_is_ahead()
+    except (StreamError, msgspec.DecodeError):
+        return True
+
+
+async def _publish(
+    context: Context, client: Client, coverage: Coverage, *, wary: bool, restored: bool
+) -> None:
+    """One claim, with a list of every kind and then its changes. It ends when other kinds can be read."""
+    config = context.config
+    names = [kind.name for kind in coverage.kinds] + [groups.KIND] * (AUTOSCALER in config.deciders)
+    publisher = Publisher(context, names, coverage.refused)
+    await publisher.claim(restored)
+    pods, drain = PodMirror(publisher, coverage.forbidden), publisher.batcher.drain
+    mirrors: dict[str, Mirror] = {PODS.kind: pods}
+    readers = [coverage.until_changed(), pods.keep_confirming(client)]
+    readers += groups.Groups(config, client, publisher).loops()
+    if config.eviction is not None:
+        mirrors[NODES.kind] = kubelets = Kubelets(publisher)
+        readers.append(Poller(context, config.eviction, client, kubelets, publisher).run())
+    for kind, found in coverage.kinds.items():
+        if found.readable:
+            mirror = mirrors.get(kind.name) or Mirror(kind.name, publisher)
+            seconds = _POD_CHECK_SECONDS if mirror is pods else CHECK_SECONDS
+            readers.append(
+                Watch(client, resource_of(kind, found.version), mirror, drain, "", seconds).follow(wary)
+            )
+        else:
+            publisher.go_without(kind.name, kind.if_forbidden if found.forbidden else "")
+
+    async def read_until_stopped() -> None:
+        await first_of(context.stop.wait(), *readers)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(drain(down_to=0), _DRAIN_SECONDS)
+
+    await first_of(publisher.batcher.run(), publisher.until_replaced(pods.answered), read_until_stopped())

@@ -1,13 +1,15 @@
 """Decodes an object of any kind, from plain data or straight from the API server's bytes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from berth.kube.decode import nodes, pods, storage, workloads
+from berth.kube.decode import pods, storage
+from berth.kube.decode.kinds import TABLE, Kind
 from berth.kube.decode.manifest import Shape, convert
 from berth.kube.decode.metadata import Manifest
 from berth.kube.decode.requests import Demand, effective_requests
@@ -15,21 +17,13 @@ from berth.model.errors import InputError
 from berth.model.objects import Item, object_key
 from berth.model.pods import Pod
 
-_BUILDERS: dict[str, tuple[type[Manifest], Callable[[Any, bool], Item]]] = {
-    "Pod": (pods.PodManifest, pods.build_pod),
-    "Node": (nodes.NodeManifest, nodes.build_node),
-    "Namespace": (Manifest, workloads.build_namespace),
-    "PodDisruptionBudget": (workloads.BudgetManifest, workloads.build_budget),
-    "DaemonSet": (workloads.DaemonSetManifest, workloads.build_daemon_set),
-    "PersistentVolumeClaim": (storage.ClaimManifest, storage.build_claim),
-    "PersistentVolume": (storage.VolumeManifest, storage.build_volume),
-    "StorageClass": (storage.ClassManifest, storage.build_class),
-    "CSINode": (storage.CsiNodeManifest, storage.build_attach_limits),
-    "CSIDriver": (storage.DriverManifest, storage.build_driver),
-    "CSIStorageCapacity": (storage.CapacityManifest, storage.build_capacity),
-}
-DECODED_KINDS = tuple(_BUILDERS)
-_DECODERS = {kind: msgspec.json.Decoder(shape) for kind, (shape, _) in _BUILDERS.items()}
+DECODED_KINDS = tuple(row.name for row in TABLE)
+
+
+@cache
+def _row(kind: str) -> tuple[Kind, msgspec.json.Decoder[Any]]:
+    (row,) = (row for row in TABLE if row.name == kind)
+    return row, msgspec.json.Decoder(row.shape)
 
 
 class _Whereabouts(Shape):
@@ -50,11 +44,11 @@ class _Demanding(Shape):
 
 def decode_object(kind: str, manifest: Mapping[str, object], *, offline: bool = False) -> Item:
     """`offline` fills in what an API server would have, for a manifest that none has stored."""
-    shape, build = _BUILDERS[kind]
+    row, _ = _row(kind)
     try:
         if kind == "Pod":
             return pods.decode_pod(manifest, offline=offline)
-        return build(convert(manifest, shape), offline)
+        return row.build(convert(manifest, row.shape), offline)
     except InputError as error:
         raise InputError(f"{describe(kind, manifest)}: {error}") from None
 
@@ -69,13 +63,13 @@ def describe(kind: str, manifest: object) -> str:
 
 def decode_raw(kind: str, raw: bytes | msgspec.Raw) -> Item:
     """An object as the API server sent it. A pod that cannot be read is refused, not lost."""
-    shape, build = _BUILDERS[kind]
+    row, decoder = _row(kind)
     try:
-        return build(_DECODERS[kind].decode(raw), False)
+        return row.build(decoder.decode(raw), False)
     except (msgspec.DecodeError, InputError, UnicodeError, RecursionError):
         plain = parse_json(raw)
     try:
-        return build(convert(plain, shape), False)
+        return row.build(convert(plain, row.shape), False)
     except InputError as error:
         if kind != "Pod":
             raise InputError(f"{describe(kind, plain)}: {error}") from None

@@ -6,18 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from berth.config.text import Document
-from berth.kube.decode.objects import DECODED_KINDS
-from berth.model.errors import InputError
+from berth.kube.decode.kinds import TABLE, is_built_in, kind_in_file
+from berth.model.errors import InputError, located
 
 ADDED, MODIFIED, DELETED, USAGE = "ADDED", "MODIFIED", "DELETED", "USAGE"
 WORKLOAD_KINDS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Job")
 CLASS_KINDS = ("PriorityClass", "RuntimeClass")
 MAX_SECONDS = 10**10
 
-_READ_KINDS = (*DECODED_KINDS, *WORKLOAD_KINDS, *CLASS_KINDS)
+_READ_KINDS = (*(row.kind for row in TABLE), *WORKLOAD_KINDS, *CLASS_KINDS)
 _SPELLINGS = {kind.lower(): kind for kind in (*_READ_KINDS, "BerthConfig", "Expect", "List")}
-# Custom resources reuse kinds such as Job and Node, so the group counts too.
-_GROUPS = ("", "apps", "batch", "policy", "storage.k8s.io", "scheduling.k8s.io", "node.k8s.io")
 _EVENT_KEYS = ("at", "type", "object", "takenAt")
 
 
@@ -103,12 +101,13 @@ class Contents:
         if not (kind.isascii() and kind.isalnum()):
             raise InputError(f"{where}: kind {kind!r:.60} may hold only the letters A to Z and digits")
         group = str(manifest.get("apiVersion") or "").rpartition("/")[0]
-        if kind not in _READ_KINDS:
-            self.passed_over[kind[:63]] += 1
-        elif group not in _GROUPS:
-            self.passed_over[f"{kind}.{group[:63]}"] += 1
+        # Custom resources reuse kinds such as Job and Node, so the group counts too.
+        with located(where):
+            row = kind_in_file(group, kind)
+        if row or (kind in (*WORKLOAD_KINDS, *CLASS_KINDS) and is_built_in(group)):
+            self.entries.append(Entry(self._at_ms, change, row.name if row else kind, manifest, where))
         else:
-            self.entries.append(Entry(self._at_ms, change, kind, manifest, where))
+            self.passed_over[f"{kind}.{group[:63]}" if kind in _READ_KINDS else kind[:63]] += 1
 
 
 def _milliseconds(seconds: object, key: str, where: str, default_ms: int) -> int:

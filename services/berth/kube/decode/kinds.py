@@ -1,0 +1,154 @@
+"""Every kind that maps to the model one to one.
+
+The source, its permissions, `doctor` and the reader of files all go by this table, and a test holds the
+chart's roles to it. Two groups may use one name for a kind: each gets a row and a model type of its own.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from berth.kube.decode import nodes, pods, precautions, storage, workloads
+from berth.kube.decode.metadata import Manifest
+from berth.model.errors import InputError
+from berth.model.nodes import Node
+from berth.model.objects import KINDS, Budget, DaemonSet, Item, Namespace
+from berth.model.pods import Pod
+from berth.model.storage import AttachLimits, Claim, StorageCapacity, StorageClass, StorageDriver, Volume
+
+# What a configuration can turn on. Every configuration has the first.
+SCHEDULING, QUEUES, AUTOSCALING = "scheduling", "queues", "autoscaling"
+
+_STORAGE = "storage.k8s.io"
+_BUILT_IN_GROUPS = ("", "apps", "batch", "policy", _STORAGE, "scheduling.k8s.io", "node.k8s.io")
+_VOLUMES_WAIT = "pods with claims or disks stay pending"
+
+
+class Kind(NamedTuple):
+    model: type[Item]
+    kind: str
+    plural: str
+    shape: type[Manifest]
+    build: Callable[[Any, bool], Item]
+    group: str = ""
+    versions: tuple[str, ...] = ("v1",)
+    """The source takes the first that the cluster serves. `shape` must read them all."""
+    watched_for: str = SCHEDULING
+    required_for: str = ""
+    """With this turned on, nothing is decided without the kind."""
+    precaution: Callable[[Pod, str], Pod] = precautions.none_needed
+    """Applied to every pod while the kind is forbidden. An absent kind has no objects, and needs none."""
+    if_forbidden: str = ""
+    """What that means for users."""
+
+    @property
+    def name(self) -> str:
+        """Its name in the log, which no other row has."""
+        return KINDS[self.model]
+
+
+TABLE = [
+    Kind(Pod, "Pod", "pods", pods.PodManifest, pods.build_pod, required_for=SCHEDULING),
+    Kind(Node, "Node", "nodes", nodes.NodeManifest, nodes.build_node, required_for=SCHEDULING),
+    Kind(
+        Namespace,
+        "Namespace",
+        "namespaces",
+        Manifest,
+        workloads.build_namespace,
+        required_for=QUEUES,
+        precaution=precautions.distrust_namespace_labels,
+        if_forbidden="pods whose affinity selects namespaces by label stay pending",
+    ),
+    Kind(
+        Budget,
+        "PodDisruptionBudget",
+        "poddisruptionbudgets",
+        workloads.BudgetManifest,
+        workloads.build_budget,
+        group="policy",
+        precaution=precautions.forbid_preemption,
+        if_forbidden="no pod is preempted or evicted",
+    ),
+    Kind(
+        DaemonSet,
+        "DaemonSet",
+        "daemonsets",
+        workloads.DaemonSetManifest,
+        workloads.build_daemon_set,
+        group="apps",
+        watched_for=AUTOSCALING,
+        if_forbidden="the autoscaler does not count their pods on new nodes",
+    ),
+    Kind(
+        Claim,
+        "PersistentVolumeClaim",
+        "persistentvolumeclaims",
+        storage.ClaimManifest,
+        storage.build_claim,
+        precaution=precautions.refuse_volumes,
+        if_forbidden=_VOLUMES_WAIT,
+    ),
+    Kind(
+        Volume,
+        "PersistentVolume",
+        "persistentvolumes",
+        storage.VolumeManifest,
+        storage.build_volume,
+        precaution=precautions.refuse_volumes,
+        if_forbidden=_VOLUMES_WAIT,
+    ),
+    Kind(
+        StorageClass,
+        "StorageClass",
+        "storageclasses",
+        storage.ClassManifest,
+        storage.build_class,
+        group=_STORAGE,
+        precaution=precautions.refuse_volumes,
+        if_forbidden=_VOLUMES_WAIT,
+    ),
+    Kind(
+        AttachLimits,
+        "CSINode",
+        "csinodes",
+        storage.CsiNodeManifest,
+        storage.build_attach_limits,
+        group=_STORAGE,
+        precaution=precautions.refuse_volumes,
+        if_forbidden=_VOLUMES_WAIT,
+    ),
+    Kind(
+        StorageDriver,
+        "CSIDriver",
+        "csidrivers",
+        storage.DriverManifest,
+        storage.build_driver,
+        group=_STORAGE,
+        precaution=precautions.refuse_volumes,
+        if_forbidden=_VOLUMES_WAIT,
+    ),
+    Kind(
+        StorageCapacity,
+        "CSIStorageCapacity",
+        "csistoragecapacities",
+        storage.CapacityManifest,
+        storage.build_capacity,
+        group=_STORAGE,
+        if_forbidden="no volume is provisioned by a driver that reports its capacity",
+    ),
+]
+
+
+def is_built_in(group: str) -> bool:
+    return group in _BUILT_IN_GROUPS
+
+
+def kind_in_file(group: str, kind: str) -> Kind | None:
+    """A file may leave the group out, or name a wrong built-in one, where only one row can be meant."""
+    rows = [row for row in TABLE if row.kind == kind]
+    meant = [row for row in rows if row.group == group] or [
+        row for row in rows if not group or (is_built_in(group) and is_built_in(row.group))
+    ]
+    if len(meant) > 1:
+        raise InputError(f"a {kind} needs an apiVersion in {' or '.join(row.group for row in meant)}")
+    return meant[0] if meant else None
