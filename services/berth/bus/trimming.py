@@ -1,13 +1,13 @@
 """Works out how much of the log can go: only what snapshots cover and nobody still needs."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import aclosing
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from berth.bus import snapshots
 from berth.bus.cursor import Cursor
 from berth.bus.history import recorded_deciders
-from berth.bus.log import Log
+from berth.bus.log import Entry, Log
 from berth.bus.records import DeadLetter, Snapshot
 from berth.bus.span import span_of
 from berth.bus.topics import (
@@ -20,7 +20,10 @@ from berth.bus.topics import (
     snapshots_topic,
     topics_of,
 )
-from berth.model.rounds import DECIDERS, SCHEDULER
+from berth.bus.unanswered import find_unanswered, newest_state
+from berth.model.events import SINK_FORMAT, SINK_PRODUCER, Fact
+from berth.model.rounds import DECIDERS, SCHEDULER, Round
+from berth.model.state import ProducerState
 
 
 class Cut(NamedTuple):
@@ -46,11 +49,9 @@ async def plan_trim(log: Log, keep_ms: int, forget: Collection[str] = ()) -> lis
         else:
             for topic, offset, why in await _decider_holds(log, name, horizon_ms):
                 holds[topic].append((offset, why))
-    # A sink that has never saved an offset may not exist, and the window then protects other consumers.
-    if saved := await log.load_offsets(SINK):
-        for topic in (EVENTS, *map(commands_topic, DECIDERS)):
-            if holds[topic]:
-                holds[topic].append((saved.get(topic, 0), "the sink's offset"))
+    for topic, offset in (await _sink_holds(log, forget)).items():
+        if holds[topic]:
+            holds[topic].append((offset, "the sink's offset"))
     events_offset = min(holds[EVENTS], default=(0, ""))[0]
     holds[DEAD_LETTERS].append((await _first_letter_from(log, events_offset), "the events that stay"))
     cuts = []
@@ -60,6 +61,34 @@ async def plan_trim(log: Log, keep_ms: int, forget: Collection[str] = ()) -> lis
         if end > start:
             cuts.append(Cut(topic, start, max(start, min(offset, end)), why))
     return cuts
+
+
+async def _sink_holds(log: Log, forget: Collection[str]) -> dict[str, int]:
+    topics = [commands_topic(name) for name in DECIDERS if name not in forget]
+    saved = await log.load_offsets(SINK)
+    if not saved:
+        if not await _has_had_a_sink(log):
+            return {}
+        # Its offsets have expired, and its open commands are still owed.
+        bounds = {topic: await log.bounds(topic) for topic in (*topics, EVENTS)}
+        return (await find_unanswered(log, bounds, {})).offsets
+    holds = {topic: saved.get(topic, 0) for topic in (EVENTS, *map(commands_topic, DECIDERS))}
+    # Should they expire, only a round whose events are all there proves that its commands are open.
+    for topic in filter(saved.__contains__, topics):
+        if round := await _first(log, topic, saved[topic], lambda record: isinstance(record, Round)):
+            holds[EVENTS] = min(holds[EVENTS], cast(Round, round.record).events_offset)
+    return holds
+
+
+async def _has_had_a_sink(log: Log) -> bool:
+    """Without one, only the window protects whoever else reads the commands."""
+
+    def is_the_sinks(record: object) -> bool:
+        return isinstance(record, Fact | ProducerState) and record.producer in (SINK_PRODUCER, SINK_FORMAT)
+
+    if await _first(log, EVENTS, 0, is_the_sinks):
+        return True
+    return any(map(is_the_sinks, await newest_state(log, SCHEDULER)))
 
 
 async def _decider_holds(log: Log, name: str, horizon_ms: int) -> list[tuple[str, int, str]]:
@@ -94,10 +123,18 @@ async def _oldest_needed(log: Log, name: str, horizon_ms: int) -> tuple[int, Sna
 
 
 async def _first_letter_from(log: Log, events_offset: int) -> int:
-    start, end = await log.bounds(DEAD_LETTERS)
-    async with aclosing(Cursor(log, DEAD_LETTERS, start)) as cursor:
+    end = (await log.bounds(DEAD_LETTERS)).end
+    kept = await _first(
+        log, DEAD_LETTERS, 0, lambda it: isinstance(it, DeadLetter) and it.offset >= events_offset
+    )
+    return kept.offset if kept else end
+
+
+async def _first(log: Log, topic: str, offset: int, wanted: Callable[[object], bool]) -> Entry | None:
+    start, end = await log.bounds(topic)
+    async with aclosing(Cursor(log, topic, max(start, offset))) as cursor:
         async for page in cursor.pages_before(end):
-            for offset, letter in page:
-                if isinstance(letter, DeadLetter) and letter.offset >= events_offset:
-                    return offset
-    return end
+            for entry in page:
+                if wanted(entry.record):
+                    return entry
+    return None

@@ -21,10 +21,6 @@ class OpenCommands:
     def is_inherited(self, topic: str, offset: int) -> bool:
         return offset < self._inherited_ends[topic]
 
-    @property
-    def caught_up(self) -> bool:
-        return not any(self.is_inherited(topic, position) for topic, position in self._positions.items())
-
     def count(self, topic: str) -> int:
         return len(self._open[topic])
 

@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from berth.bus.batching import Batcher
 from berth.bus.cursor import out_of_place
-from berth.bus.log import Entry, Log
+from berth.bus.log import Bounds, Entry, Log
 from berth.bus.records import Unreadable
 from berth.bus.schemas import schema_index
 from berth.bus.topics import EVENTS, SINK, commands_topic
+from berth.bus.unanswered import Unanswered, find_unanswered
 from berth.config.settings import Config
 from berth.hosting.racing import first_of
 from berth.kube.calls import Call, Cluster, Reply
@@ -37,6 +38,8 @@ from berth.sink.open_commands import OpenCommands
 
 MAX_OPEN_PER_TOPIC = 200_000
 _SAVE_SECONDS = 1
+# Kafka forgets an offset some time after it was last saved: a week by default, a minute at the least.
+_SAVE_AGAIN_SECONDS = 30
 _READ_SECONDS = 5
 _DRAIN_SECONDS = 6
 _POLL_SECONDS = 0.05
@@ -76,11 +79,10 @@ class Relay:
         self._batcher = Batcher(self._publish)
         self._commands = OpenCommands({}, {}, 0)
         self._saved: dict[str, int] = {}
+        self._save_again_at = 0.0
         self._unsaved = asyncio.Event()
         self._has_forerunner = False
-        self._finished_before: set[str] | None = None
-        self._refused_before: dict[str, CommandDeferred] = {}
-        self._scanning = asyncio.Lock()
+        self._inherited = Unanswered()
         self._format = schema_index().format
         self._unreadable: tuple[str, Entry] | None = None
 
@@ -92,17 +94,10 @@ class Relay:
         self._has_forerunner = had_term or bool(saved)
         topics = [commands_topic(decider) for decider in DECIDERS]
         bounds = {topic: await self._log.bounds(topic) for topic in (*topics, EVENTS)}
-        self._saved = {topic: saved.get(topic, bound.start) for topic, bound in bounds.items()}
-        starts = {topic: self._saved[topic] for topic in topics}
-        self._commands = OpenCommands(
-            starts, {topic: bounds[topic].end for topic in topics}, self._saved[EVENTS]
-        )
-        if not self._has_forerunner:
-            self._finished_before = set()
         await self._log.append(EVENTS, [ProducerClaimed(producer=SINK_FORMAT, epoch=self._format)])
         self._monitor.ready()
-        loops = (self._lease.keep(), self._executor.run(), self._batcher.run(), self._keep_saving())
-        await first_of(*loops, self._read_until(stop, starts))
+        loops = (self._lease.keep(), self._executor.run(), self._batcher.run())
+        await first_of(*loops, self._work_until(stop, bounds, saved))
         if self._unreadable is not None:
             topic, (offset, record) = self._unreadable
             raise out_of_place(topic, offset, record, "a record that the sink can read")
@@ -117,6 +112,20 @@ class Relay:
 
     def event_dropped(self) -> None:
         self._monitor.event_dropped()
+
+    async def _work_until(
+        self, stop: asyncio.Event, bounds: dict[str, Bounds], saved: dict[str, int]
+    ) -> None:
+        await first_of(stop.wait(), self._take_over(bounds, saved))
+        if offsets := self._inherited.offsets:
+            starts = {topic: offset for topic, offset in offsets.items() if topic != EVENTS}
+            ends = {topic: bounds[topic].end for topic in starts}
+            self._commands = OpenCommands(starts, ends, offsets[EVENTS])
+            await first_of(self._keep_saving(), self._read_until(stop, starts))
+
+    async def _take_over(self, bounds: dict[str, Bounds], saved: dict[str, int]) -> None:
+        self._inherited = await find_unanswered(self._log, bounds, saved)
+        self._has_forerunner |= self._inherited.sink_seen
 
     async def _read_until(self, stop: asyncio.Event, starts: dict[str, int]) -> None:
         await first_of(stop.wait(), *(self._read(topic, start) for topic, start in starts.items()))
@@ -137,8 +146,6 @@ class Relay:
                 while self._commands.count(topic) >= MAX_OPEN_PER_TOPIC:
                     await asyncio.sleep(_POLL_SECONDS)
                 entries = await reader.read(_READ_SECONDS)
-                if self._finished_before is None and any(self._inherits(topic, entry) for entry in entries):
-                    await self._scan_outcomes()
                 for entry in entries:
                     if isinstance(entry.record, Unreadable):
                         self._commands.read_up_to(topic, entry.offset)
@@ -146,14 +153,9 @@ class Relay:
                         return
                     self._take(topic, entry)
                 self._commands.read_up_to(topic, reader.position)
-                if self._finished_before and self._commands.caught_up:
-                    self._finished_before.clear()
                 self._note_progress()
         finally:
             await reader.close()
-
-    def _inherits(self, topic: str, entry: Entry) -> bool:
-        return self._commands.is_inherited(topic, entry.offset) and isinstance(entry.record, Command)
 
     def _take(self, topic: str, entry: Entry) -> None:
         record = entry.record
@@ -161,32 +163,16 @@ class Relay:
             self._commands.round_began(topic, record.events_offset)
         elif isinstance(record, Command):
             inherited = self._commands.is_inherited(topic, entry.offset)
-            done = inherited and record.id in (self._finished_before or ())
+            done = inherited and not self._inherited.includes(topic, entry.offset, record.id)
             if done or not self._commands.open(topic, entry.offset, record.id):
                 return
-            if announced := self._refused_before.pop(record.id, None):
+            deferrals = self._inherited.deferrals.pop(record.id, ())
+            if announced := next(
+                (item for item in deferrals if item.message.startswith(_ANNOUNCEMENT)), None
+            ):
                 self.report(_refusal(record, announced))
             else:
                 self._executor.submit(record, self._has_forerunner and (inherited or self._lease.overlaps))
-
-    async def _scan_outcomes(self) -> None:
-        async with self._scanning:
-            if self._finished_before is not None:
-                return
-            finished, announced = set(), {}
-            bounds = await self._log.bounds(EVENTS)
-            reader = self._log.reader(EVENTS, max(self._saved[EVENTS], bounds.start))
-            try:
-                while reader.position < bounds.end:
-                    entries = await reader.read(_READ_SECONDS)
-                    finished |= {item.command_id for _, item in entries if isinstance(item, Outcome)}
-                    for _, item in entries:
-                        if isinstance(item, CommandDeferred) and item.message.startswith(_ANNOUNCEMENT):
-                            announced[item.command_id] = item
-            finally:
-                await reader.close()
-            self._finished_before = finished
-            self._refused_before = {key: item for key, item in announced.items() if key not in finished}
 
     async def _publish(self, events: Sequence[Event]) -> None:
         # A refusal is definite only if no successor tries the command. So it is announced first: a sink
@@ -210,17 +196,19 @@ class Relay:
 
     async def _keep_saving(self) -> None:
         while True:
-            await self._unsaved.wait()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout_at(self._save_again_at):
+                    await self._unsaved.wait()
             self._unsaved.clear()
             await self._save()
             await asyncio.sleep(_SAVE_SECONDS)
 
     async def _save(self) -> None:
-        offsets = self._commands.offsets()
-        if offsets != self._saved:
+        offsets, now = self._commands.offsets(), asyncio.get_running_loop().time()
+        if offsets != self._saved or now >= self._save_again_at:
             await self._lease.held()
             await self._log.save_offsets(SINK, offsets)
-            self._saved = offsets
+            self._saved, self._save_again_at = offsets, now + _SAVE_AGAIN_SECONDS
 
 
 def _announcement(refusal: Outcome) -> CommandDeferred:
