@@ -4,7 +4,9 @@ import base64
 import contextlib
 import http.client
 import json
+import os
 import shutil
+import signal
 import ssl
 
 import pytest
@@ -183,6 +185,26 @@ def test_bad_bodies_and_a_new_certificate(webhook, tmp_path):
     shutil.copy(renewed.key_file, webhook.certificate.key_file)
     wait_until(lambda: webhook.post(good, renewed.ca_file)[0] == 200, "the new certificate")
     assert webhook.post(good)[0] == 0
+
+
+def test_it_answers_for_a_while_after_sigterm_and_sends_its_callers_elsewhere(webhook):
+    context = ssl.create_default_context(cafile=webhook.certificate.ca_file)
+    kept = http.client.HTTPSConnection("127.0.0.1", webhook.port, context=context, timeout=30)
+    body = json.dumps(review(pod("p"), "default"))
+
+    def ask():
+        kept.request("POST", "/mutate", body)
+        response = kept.getresponse()
+        assert json.loads(response.read())["response"]["patch"]
+        return response.will_close
+
+    assert not ask()
+    os.kill(webhook.process.pid, signal.SIGTERM)
+    wait_until(ask, "the kept connection to be closed", interval=0.01)
+    # The Service may still send new connections here.
+    assert ask()
+    wait_until(lambda: not webhook.process.alive, "the webhook to exit")
+    assert webhook.process.exit_status == 0
 
 
 def test_the_lists_decide_alone_while_the_api_server_is_away(tmp_path):

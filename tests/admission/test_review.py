@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from berth.admission.request import parse_review
-from berth.admission.review import Surroundings, answer, judge
+from berth.admission.review import Surroundings, Verdict, answer, judge
 from berth.cli.main import berth
 from berth.config.settings import Admission, Config
 from berth.kube.decode.pods import decode_pod
@@ -199,6 +199,49 @@ def test_the_webhook_never_rolls_a_workload():
     assert respond(review(bare, old=bare)) == respond(review(stamped, old=stamped)) == unchanged
     replaced = patched(bare, respond(review(bare, old=stamped)))
     assert replaced["spec"]["template"]["metadata"] == stamped["spec"]["template"]["metadata"]
+
+
+def beside_yunikorn(document, annotations=None, processed="^mine$"):
+    settings = Config(admission=Admission(process_namespaces=processed))
+    return judge(parse_review(document).request, settings, Surroundings(annotations or {}))
+
+
+def naming(scheduler, annotations=None):
+    manifest = workload("Deployment", annotations)
+    manifest["spec"]["template"]["spec"] = {"schedulerName": scheduler}
+    return manifest
+
+
+@pytest.mark.parametrize("processed", ["", "^mine$"])
+@pytest.mark.parametrize(
+    "document",
+    [
+        review(pod(scheduler="yunikorn"), "mine"),
+        review(pod({"placeholder": "true"}, scheduler="yunikorn"), "mine"),
+        review(pod(None, {keys.USER_INFO: BOB}, "yunikorn"), "mine"),
+        review(pod(scheduler="yunikorn"), "mine", old=pod(None, {keys.USER_INFO: BOB}, "yunikorn")),
+        review(naming("yunikorn"), "mine"),
+        review(naming("yunikorn", {keys.USER_INFO: BOB}), "mine"),
+    ],
+)
+def test_what_names_yunikorn_is_neither_changed_nor_refused(document, processed):
+    assert beside_yunikorn(document, processed=processed) == Verdict()
+
+
+@pytest.mark.parametrize("annotations", [{}, {keys.NAMESPACE_PROCESSED: "true"}])
+@pytest.mark.parametrize("manifest", [pod(), pod(None, {keys.USER_INFO: BOB}), workload("Job")])
+def test_a_namespace_that_berth_was_not_given_is_left_to_yunikorn(manifest, annotations):
+    assert beside_yunikorn(review(manifest, "theirs"), annotations) == Verdict()
+    assert beside_yunikorn(review(manifest, "mine"), annotations) != Verdict()
+
+
+def test_no_forged_user_reaches_berth_by_way_of_another_scheduler():
+    forged = {keys.USER_INFO: BOB}
+    assert beside_yunikorn(review(pod(None, forged, "berth"), "theirs")).denial
+    for namespace, before in (("theirs", "default-scheduler"), ("mine", "yunikorn")):
+        assert beside_yunikorn(review(naming("berth", forged), namespace, old=naming(before, forged))).denial
+    (stamp,) = beside_yunikorn(review(naming("berth"), "mine", old=naming("yunikorn", forged))).patch
+    assert stamp["value"] == {"annotations": {keys.USER_INFO: ANN}}
 
 
 def test_an_unreadable_pod_is_admitted_with_a_warning():

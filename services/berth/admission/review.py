@@ -6,11 +6,10 @@ from typing import Any
 
 import msgspec
 
-from berth.admission import identity
+from berth.admission import identity, reach
 from berth.admission.patch import patch_for
 from berth.admission.request import REVIEW_KIND, PodView, Request, Review, pod_at
 from berth.config.settings import ANY_SCHEDULER, Admission, Config
-from berth.config.values import matches_any
 from berth.model import keys
 from berth.model.base import EMPTY
 from berth.model.errors import InputError
@@ -55,9 +54,15 @@ def judge(request: Request, config: Config, surroundings: Surroundings) -> Verdi
         return Verdict(
             warning=f"Berth left this {request.object_kind} unchanged, as it cannot read it: {error}"
         )
+    processed = reach.is_processed(request.namespace, surroundings.namespace, config)
+    if reach.is_foreign(pod, processed, config):
+        return Verdict()
+    if old is not None and reach.is_foreign(old, processed, config):
+        # The workload is coming over to Berth, and nobody here has checked the user that it names.
+        old = None
     if denial := identity.denial(request, pod, old, settings):
         return Verdict(denial=denial)
-    if _is_exempt(pod) or not _is_processed(request.namespace, settings, surroundings):
+    if _is_exempt(pod) or not processed:
         return Verdict()
     annotations = identity.stamp(request, pod, old, settings)
     wanted: dict[str, Any] = {}
@@ -91,28 +96,11 @@ def _is_exempt(pod: PodView) -> bool:
     )
 
 
-def _is_processed(namespace: str, settings: Admission, surroundings: Surroundings) -> bool:
-    override = surroundings.namespace.get(keys.NAMESPACE_PROCESSED)
-    return _selected(namespace, override, settings.process_namespaces, settings.bypass_namespaces)
-
-
-def _is_labelled(namespace: str, settings: Admission, surroundings: Surroundings) -> bool:
-    override = surroundings.namespace.get(keys.NAMESPACE_LABELLED)
-    return _selected(namespace, override, settings.label_namespaces, settings.no_label_namespaces)
-
-
-def _selected(namespace: str, override: str | None, included: str, excluded: str) -> bool:
-    if override is not None:
-        return override == "true"
-    everyone = not included.strip(", \t\n")
-    return (everyone or matches_any(included, namespace)) and not matches_any(excluded, namespace)
-
-
 def _for_new_pod(
     pod: PodView, namespace: str, config: Config, surroundings: Surroundings, stamp: dict[str, str]
 ) -> dict[str, Any]:
     names = [name for name in config.scheduler_names if name != ANY_SCHEDULER] or [_OWN_NAME]
-    labelled = _is_labelled(namespace, config.admission, surroundings)
+    labelled = reach.is_labelled(namespace, surroundings.namespace, config)
     metadata = {"annotations": dict(stamp)}
     if labelled and not marks_ignored(pod.annotations):
         if labels := _labels(pod, namespace, config.admission):

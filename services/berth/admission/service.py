@@ -25,6 +25,8 @@ from berth.model.errors import InputError
 MAX_BODY_BYTES = 8 * 1024 * 1024
 PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "priorityclasses", "PriorityClass")
 _BODY_SECONDS = 10
+# A pod gets SIGTERM before its Service has forgotten it, and a refused call admits a pod unchecked.
+_LINGER_SECONDS = 5
 _DRAIN_SECONDS = 5
 
 LookUp = Callable[[Request], Awaitable[Surroundings]]
@@ -51,7 +53,13 @@ async def serve(context: Context) -> None:
             serving("admission", application, listen, _DRAIN_SECONDS, certificate.context)
         )
         context.ready()
-        await first_of(context.stop.wait(), certificate.follow(), *(cache.follow() for cache in caches))
+        await first_of(_linger(context), certificate.follow(), *(cache.follow() for cache in caches))
+
+
+async def _linger(context: Context) -> None:
+    await context.stop.wait()
+    log.info("draining", seconds=_LINGER_SECONDS)
+    await asyncio.sleep(_LINGER_SECONDS)
 
 
 async def _client(context: Context, stack: contextlib.AsyncExitStack) -> Client | None:
@@ -78,9 +86,13 @@ def _application(context: Context, look_up: LookUp) -> web.Application:
         reviews.labels("denied" if verdict.denial else "patched" if verdict.patch else "unchanged").inc()
         if verdict.denial:
             log.info("denied", namespace=review.request.namespace, cause=verdict.denial)
-        return web.Response(
+        response = web.Response(
             body=msgspec.json.encode(answer(review, verdict)), content_type="application/json"
         )
+        if context.stop.is_set():
+            # The API server would otherwise keep this connection, and never move to another replica.
+            response.force_close()
+        return response
 
     async def healthy(http: web.Request) -> web.Response:
         return web.Response(text="ok\n")
