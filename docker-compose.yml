@@ -1,12 +1,12 @@
 # The local stack, one container a service. docs/stack.md says how to use it and what has been tested.
 #
-# All containers share the broker's network, so one address and one kubeconfig serve both inside and on the
+# All containers share one network, so one address and one kubeconfig serve both inside and on the
 # host. Paths, ports and listening addresses are variables, so that a test can run these commands natively.
 name: berth
 
 x-service: &service
   build: {context: ., dockerfile: deploy/Dockerfile, target: berth}
-  network_mode: service:kafka
+  network_mode: service:network
   restart: unless-stopped
   depends_on:
     kafka: {condition: service_healthy}
@@ -20,12 +20,20 @@ x-service: &service
     KUBECONFIG: ${STACK_DIR:-/stack}/berth-stack/kubeconfig
 
 services:
-  kafka:
-    image: apache/kafka:4.1.1
+  # A container that restarts gets a new network and leaves the others in the old one. So, as in a pod, the
+  # network belongs to a container that does nothing.
+  network:
+    image: registry.k8s.io/pause:3.10
+    restart: unless-stopped
     ports:
       - 127.0.0.1:${KAFKA_PORT:-9092}:${KAFKA_PORT:-9092}
       - 127.0.0.1:${API_PORT:-6443}:${API_PORT:-6443}
       - 127.0.0.1:${CONSOLE_PORT:-8080}:${CONSOLE_PORT:-8080}
+
+  kafka:
+    image: apache/kafka:4.1.1
+    network_mode: service:network
+    restart: unless-stopped
     environment:
       KAFKA_NODE_ID: "1"
       KAFKA_PROCESS_ROLES: broker,controller
@@ -58,7 +66,8 @@ services:
       - --dir=${STACK_DIR:-/stack}
       - --listen=${CONTAINER_ADDRESS:-0.0.0.0}
       - --port=${API_PORT:-6443}
-    network_mode: service:kafka
+    network_mode: service:network
+    restart: unless-stopped
     volumes:
       - stack:${STACK_DIR:-/stack}
     healthcheck:

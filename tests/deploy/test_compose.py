@@ -32,6 +32,13 @@ def test_ports_are_published_on_loopback_only():
     assert services["kafka"]["image"] == f"apache/kafka:{KAFKA_VERSION}"
 
 
+def test_every_container_comes_back_and_none_takes_the_network_with_it():
+    services = compose_services()
+    assert {each.get("restart") for each in services.values()} == {"unless-stopped"}
+    assert "pause" in services.pop("network")["image"]
+    assert {each["network_mode"] for each in services.values()} == {"service:network"}
+
+
 @pytest.mark.real
 def test_its_commands_and_environment_bind_a_pod(tmp_path):
     ports = {f"{name}_PORT": free_port() for name in ("KAFKA", "CONTROLLER", "API", "CONSOLE")}
@@ -42,6 +49,7 @@ def test_its_commands_and_environment_bind_a_pod(tmp_path):
         CONFIG_FILE=REPOSITORY / "deploy" / "compose-config.yaml",
         **ports,
     )
+    del services["network"]
     # The image turns KAFKA_SOME_NAME into the property some.name.
     variables = services.pop("kafka")["environment"]
     properties = {
