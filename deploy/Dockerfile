@@ -6,8 +6,10 @@ RUN python -m venv /opt/berth && /opt/berth/bin/pip install --no-cache-dir /src
 FROM python:3.11-slim AS base
 COPY --from=build /opt/berth /opt/berth
 ENV PATH=/opt/berth/bin:$PATH PYTHONUNBUFFERED=1
-RUN useradd --uid 65532 --create-home berth && install -d -o berth /stack
-USER 65532
+RUN groupadd --gid 65532 berth && useradd --uid 65532 --gid 65532 --create-home berth \
+    && install -d -o berth /stack
+# In numbers, so that a kubelet can verify runAsNonRoot in a pod that names no user.
+USER 65532:65532
 ENTRYPOINT ["berth"]
 
 # The local cluster of docker-compose.yml, with its programs already fetched.

@@ -13,15 +13,25 @@ kafka:
   namespace: ""
   tls:
     enabled: false
-    caSecret: ""      # a Secret with ca.crt; default: the system's authorities
-    clientSecret: ""  # a Secret with tls.crt and tls.key, for mutual TLS
+    # The brokers' authority; default: the system's. With Strimzi it is <cluster>-cluster-ca-cert.
+    caSecret: ""
+    # For mutual TLS: one Secret for all services, or each service's own `kafkaSecret`.
+    clientSecret: ""
+    clientSecretPerService: false
   sasl:
-    # SCRAM-SHA-512, SCRAM-SHA-256 or PLAIN. Each service signs in as its `kafkaUser` (default:
-    # <release>-<service>), with the key `password` of its `kafkaSecret` (default: named as the user).
+    # SCRAM-SHA-512, SCRAM-SHA-256, PLAIN or OAUTHBEARER. Each service signs in as its `kafkaUser` (default:
+    # <release>-<service>), with the password in its `kafkaSecret` (default: named as the user).
     mechanism: ""
+    # OAUTHBEARER takes its token from one of these, or else from `kafkaSecret`.
+    tokenUrl: ""       # a token endpoint; the user is the client id, and the password the client secret
+    tokenScope: ""     # the scope to ask that endpoint for
+    tokenAudience: ""  # a token of the service's own account, which the kubelet issues for this audience
+  # The keys in those Secrets. A Strimzi KafkaUser's has `cert: user.crt` and `key: user.key`.
+  secretKeys: {ca: ca.crt, cert: tls.crt, key: tls.key, password: password, token: token}
 
 # Berth's configuration file. It also decides which services run and what each may do in the cluster.
 config:
+  # Add yunikorn only once YuniKorn is gone: Berth then takes its pods and placeholders as its own.
   schedulerNames: [berth]
   admission:
     # This matches no namespace, so installing takes over no workload. "" means every namespace.
@@ -31,9 +41,15 @@ config:
 # Any key of `defaults` can be given for one service under `services`.
 defaults:
   replicas: 2
+  # Unless a memory request or limit is given, the deciders and the console request 1Gi, the source and the
+  # sink 512Mi, and the webhook 256Mi.
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
-  priorityClassName: system-cluster-critical
+    requests: {cpu: 100m}
+  # Unset, it is a class of the chart's own: as high as a class may be, but it preempts nobody.
+  # system-cluster-critical gets Berth room in a full cluster, at the cost of any scheduler's pods.
+  # priorityClassName: system-cluster-critical
+  # No user is named, since OpenShift assigns one. Elsewhere the image's, 65532, applies.
+  podSecurityContext: {}
   nodeSelector: {}
   tolerations: []
   podAnnotations: {}
@@ -54,6 +70,8 @@ services:
 
 admission:
   enabled: true
+  # The pods' port. A private GKE cluster's firewall lets the API server reach only 443 and this one.
+  port: 10250
   # The webhook is never called for these, nor for the release's namespace or Kafka's.
   exemptNamespaces: [kube-system]
   certificate:

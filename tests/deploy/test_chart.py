@@ -1,3 +1,5 @@
+import json
+import subprocess
 import tomllib
 
 import pytest
@@ -6,7 +8,7 @@ import yaml
 from berth import __version__
 from berth.config.validation import build_config
 from berth.kube.permissions import needed
-from tests.support.chart import CHART, NAMESPACE, granted, helm, of_kind, render, tool
+from tests.support.chart import CHART, NAMESPACE, environment, granted, helm, of_kind, render, tool
 from tests.support.live_manifests import node
 from tests.support.places import REPOSITORY
 from tests.support.waiting import wait_until
@@ -98,6 +100,27 @@ def test_a_server_side_apply_gives_pods_that_the_restricted_standard_admits(clus
         cluster.patch("Namespace", NAMESPACE, {"metadata": {"labels": {enforce: None}}})
 
     assert {pod["spec"]["schedulerName"] for pod in cluster.list("Pod", NAMESPACE)} == {"default-scheduler"}
+
+
+def test_the_first_releases_values_still_install(api, tmp_path):
+    archive = subprocess.check_output(["git", "-C", REPOSITORY, "archive", "0642c0e", "deploy/chart"])
+    subprocess.run(["tar", "-xC", tmp_path], input=archive, check=True)
+    where = ("-n", NAMESPACE, f"--kubeconfig={api.kubeconfig}")
+    first = ("install", "berth", tmp_path / "deploy/chart", "--create-namespace", "-f", "-")
+    tool("helm", *first, *where, stdin=json.dumps(EVERYTHING))
+
+    def sink():
+        return api.get("Deployment", "berth-sink", NAMESPACE)["spec"]["template"]["spec"]
+
+    def kafka_settings(spec):
+        return {name: value for name, value in environment(spec).items() if "KAFKA" in name}, spec["volumes"]
+
+    before = sink()
+    # This keeps the old chart's defaults too, so every newer key is missing.
+    tool("helm", "upgrade", "berth", CHART, "--reuse-values", *where)
+    assert kafka_settings(sink()) == kafka_settings(before)
+    assert sink()["priorityClassName"] == "system-cluster-critical"
+    assert "runAsUser" not in sink()["securityContext"]
 
 
 def test_an_upgrade_keeps_the_certificate_and_the_token(api):

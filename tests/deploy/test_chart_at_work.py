@@ -1,6 +1,5 @@
 """The chart's containers run natively, with its arguments, environment, mounts and accounts."""
 
-import base64
 import json
 import re
 from contextlib import ExitStack
@@ -11,15 +10,13 @@ import urllib3
 import yaml
 
 from berth.localstack import annotations
+from berth.localstack.certificates import issue_certificate
 from berth.localstack.cluster import ControlPlane
 from berth.localstack.kafka import SASL_MECHANISM, Kafka, Security
-from berth.localstack.ports import LOOPBACK, free_port
-from berth.localstack.process import Process
 from tests.support.acls import allow
-from tests.support.chart import CHART, NAMESPACE, granted, of_kind, render
+from tests.support.chart import CHART, NAMESPACE, granted, render
+from tests.support.chart_release import Release
 from tests.support.live_manifests import node, pod
-from tests.support.places import BERTH
-from tests.support.probes import answers_ok
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.real
@@ -44,70 +41,6 @@ AUDIT_POLICY = {
 CHECKED_ELSEWHERE = {("", "pods/finalizers", "update"), ("", "nodes/stats", "get")}
 
 
-class Release:
-    def __init__(self, directory, api, documents):
-        self.directory, self.api, self.documents = directory, api, documents
-        self.addresses = {}
-
-    def install(self):
-        self.api.create_all(each for each in self.documents if each["kind"] != "Deployment")
-
-    def process(self, service):
-        spec = of_kind(self.documents, "Deployment")[service]["spec"]["template"]["spec"]
-        (container,) = spec["containers"]
-        root = self.directory / service
-        self._mount(spec["volumes"], container["volumeMounts"], root)
-        addresses = {
-            f"0.0.0.0:{port['containerPort']}": f"{LOOPBACK}:{free_port()}" for port in container["ports"]
-        }
-        self.addresses[service] = dict(
-            zip((port["name"] for port in container["ports"]), addresses.values(), strict=True)
-        )
-        env = {
-            each["name"]: addresses.get(each["value"], each["value"].replace("/etc/", f"{root}/etc/"))
-            for each in container["env"]
-        }
-        env["KUBECONFIG"] = str(root / "kubeconfig")
-        if spec["automountServiceAccountToken"]:
-            self.api.service_account_kubeconfig(NAMESPACE, spec["serviceAccountName"], root / "kubeconfig")
-        return Process(service, [*BERTH, *container["args"]], self.directory, env)
-
-    def health(self, service, path):
-        return f"http://{self.addresses[service]['health']}{path}"
-
-    def route_webhook(self):
-        """Points the webhook's Service at this machine. The API server still checks the Service's name."""
-        port = int(self.addresses["admission"]["webhook"].rpartition(":")[2])
-        self.api.delete("Service", "berth-admission", NAMESPACE)
-        metadata = {"name": "berth-admission", "namespace": NAMESPACE}
-        self.api.create(
-            {
-                "kind": "Service",
-                "metadata": metadata,
-                "spec": {"type": "ExternalName", "externalName": LOOPBACK},
-            }
-        )
-        webhooks = self.api.get("MutatingWebhookConfiguration", "berth-admission")["webhooks"]
-        webhooks[0]["clientConfig"]["service"]["port"] = port
-        self.api.patch("MutatingWebhookConfiguration", "berth-admission", {"webhooks": webhooks})
-
-    def _mount(self, volumes, mounts, root):
-        for mount in mounts:
-            folder = root / mount["mountPath"].lstrip("/")
-            folder.mkdir(parents=True)
-            volume = next(each for each in volumes if each["name"] == mount["name"])
-            if "configMap" in volume:
-                for name, text in self.api.get("ConfigMap", volume["configMap"]["name"], NAMESPACE)[
-                    "data"
-                ].items():
-                    (folder / name).write_text(text)
-            elif "secret" in volume:
-                for name, data in self.api.get("Secret", volume["secret"]["secretName"], NAMESPACE)[
-                    "data"
-                ].items():
-                    (folder / name).write_bytes(base64.b64decode(data))
-
-
 def secret(name, data):
     return {"kind": "Secret", "metadata": {"name": name, "namespace": NAMESPACE}, "stringData": data}
 
@@ -120,27 +53,29 @@ def release(tmp_path):
         f"--audit-log-path={tmp_path / 'audit.jsonl'}",
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
     )
+    client = issue_certificate(tmp_path / "clients")
+    mutual_tls = {
+        "listener.name.secure.ssl.client.auth": "required",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": str(client.ca_file),
+    }
+    # As in the Secret of a Strimzi KafkaUser, ca.crt is not the brokers' authority.
+    files = {"ca.crt": client.ca_file, "user.crt": client.cert_file, "user.key": client.key_file}
+    identity = {key: path.read_text() for key, path in files.items()}
     with ExitStack() as running:
-        kafka = running.enter_context(Kafka(tmp_path, security=Security(USERS)))
+        kafka = running.enter_context(Kafka(tmp_path, security=Security(USERS), properties=mutual_tls))
         allow(kafka, product(USERS, ("Topic", "Group", "TransactionalId"), ["berth.*"], ["All"]))
         plane = ControlPlane(tmp_path, controllers=True, kubelets=True, provision_seconds=0, api_flags=flags)
         api = running.enter_context(plane).api
         api.create(secret("kafka-ca", {"ca.crt": kafka.ca_file.read_text()}))
-        api.create_all(secret(user, {"password": password}) for user, password in USERS.items())
+        api.create_all(secret(user, identity | {"password": password}) for user, password in USERS.items())
         connection = {
             "bootstrap": kafka.secure_address,
-            "tls": {"caSecret": "kafka-ca"},
+            "tls": {"caSecret": "kafka-ca", "clientSecretPerService": True},
+            "secretKeys": {"cert": "user.crt", "key": "user.key"},
             "sasl": {"mechanism": SASL_MECHANISM},
         }
-        release = Release(tmp_path, api, render({"kafka": connection, "config": CONFIG}))
-        release.install()
-        processes = [release.process(service) for service in of_kind(release.documents, "Deployment")]
-        release.route_webhook()
-        for process in processes:
-            running.callback(process.start().kill)
-        for process in processes:
-            process.wait_ready(lambda name=process.name: answers_ok(release.health(name, "/readyz")))
-        yield release
+        yield Release(tmp_path, api, render({"kafka": connection, "config": CONFIG})).start(running)
 
 
 def wait_until_running(api, name, namespace="default"):

@@ -35,6 +35,14 @@ def of_kind(documents, kind):
     }
 
 
+def pod_specs(documents):
+    return {name: each["spec"]["template"]["spec"] for name, each in of_kind(documents, "Deployment").items()}
+
+
+def environment(spec):
+    return {each["name"]: each["value"] for each in spec["containers"][0]["env"]}
+
+
 def granted(documents, service):
     """Each (namespace, group, resource, verb) that the service's account is bound to."""
     grants = set()

@@ -34,6 +34,16 @@ labels:
 {{- toJson $names -}}
 {{- end -}}
 
+{{/* Takes the root context and a service. Gives `defaults` with that service's own keys, as JSON. */}}
+{{- define "berth.settings" -}}
+{{- $root := first . -}}
+{{- $own := dict "priorityClassName" (printf "%s-services" (include "berth.name" $root)) -}}
+{{- range list $root.Values.defaults (get $root.Values.services (last .)) -}}
+{{- range $key, $value := . | default dict }}{{ $_ := set $own $key $value }}{{ end -}}
+{{- end -}}
+{{- toJson $own -}}
+{{- end -}}
+
 {{- define "berth.kafkaNamespace" -}}
 {{- $host := .Values.kafka.bootstrap | splitList "," | first | splitList ":" | first -}}
 {{- if .Values.kafka.namespace -}}

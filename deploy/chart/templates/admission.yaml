@@ -75,6 +75,12 @@ webhooks:
         - key: kubernetes.io/metadata.name
           operator: NotIn
           values: {{ list .Release.Namespace (include "berth.kafkaNamespace" .) | concat .Values.admission.exemptNamespaces | compact | uniq | toJson }}
+    {{- if not (has "yunikorn" (.Values.config.schedulerNames | default list)) }}
+    # The webhook would leave these alone anyway. This way they do not even wait for it.
+    matchConditions:
+      - name: not-yunikorns
+        expression: "!has(object.spec.schedulerName) || object.spec.schedulerName != 'yunikorn'"
+    {{- end }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods]}
       - apiGroups: [apps]

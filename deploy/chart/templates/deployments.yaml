@@ -1,41 +1,32 @@
-{{- $kafka := .Values.kafka }}
+{{- $webhookPort := .Values.admission.port | default 10250 | int }}
+{{- /* The others hold the whole cluster, for which docs/operations.md allows 1 GiB. */}}
+{{- $memory := dict "source" "512Mi" "sink" "512Mi" "admission" "256Mi" }}
 {{- range $service := include "berth.services" . | fromJsonArray }}
 {{- $name := printf "%s-%s" (include "berth.name" $) $service }}
-{{- $own := deepCopy $.Values.defaults }}
-{{- range $key, $value := get $.Values.services $service | default dict }}{{ $_ := set $own $key $value }}{{ end }}
-{{- $kafkaUser := $own.kafkaUser | default $name }}
-{{- $env := dict "BERTH_CONFIG" "/etc/berth/config/config.yaml" "BERTH_HEALTH_LISTEN" "0.0.0.0:9090" }}
-{{- /* Each Secret is mounted at /etc/berth/<key>. */}}
-{{- $secrets := dict }}
+{{- $own := include "berth.settings" (list $ $service) | fromJson }}
+{{- $resources := $own.resources | default dict }}
+{{- if not (or ($resources.requests).memory ($resources.limits).memory) }}
+  {{- $request := dict "memory" (get $memory $service | default "1Gi") }}
+  {{- $_ := set $resources "requests" (merge $request ($resources.requests | default dict)) }}
+{{- end }}
+{{- $security := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- range $key, $value := $own.podSecurityContext }}{{ $_ := set $security $key $value }}{{ end }}
+{{- /* An address without a host is every address of the pod, IPv4 or IPv6. */}}
+{{- $env := dict "BERTH_CONFIG" "/etc/berth/config/config.yaml" "BERTH_HEALTH_LISTEN" ":9090" }}
+{{- /* Each is mounted whole at /etc/berth/<key>: the kubelet never updates a subPath. */}}
+{{- $volumes := dict }}
 {{- if eq $service "admission" }}
-  {{- $_ := set $secrets "tls" $name }}
-  {{- $_ := set $env "BERTH_ADMISSION_LISTEN" "0.0.0.0:8443" }}
+  {{- $_ := set $volumes "tls" (dict "secret" (dict "secretName" $name)) }}
+  {{- $_ := set $env "BERTH_ADMISSION_LISTEN" (printf ":%d" $webhookPort) }}
   {{- $_ := set $env "BERTH_ADMISSION_CERT_FILE" "/etc/berth/tls/tls.crt" }}
   {{- $_ := set $env "BERTH_ADMISSION_KEY_FILE" "/etc/berth/tls/tls.key" }}
 {{- else }}
-  {{- $_ := set $env "BERTH_KAFKA" (required "kafka.bootstrap must name a broker" $kafka.bootstrap) }}
-  {{- if or $kafka.tls.enabled $kafka.tls.caSecret $kafka.tls.clientSecret }}
-    {{- $_ := set $env "BERTH_KAFKA_TLS" "true" }}
-  {{- end }}
-  {{- with $kafka.tls.caSecret }}
-    {{- $_ := set $secrets "kafka-ca" . }}
-    {{- $_ := set $env "BERTH_KAFKA_CA_FILE" "/etc/berth/kafka-ca/ca.crt" }}
-  {{- end }}
-  {{- with $kafka.tls.clientSecret }}
-    {{- $_ := set $secrets "kafka-client" . }}
-    {{- $_ := set $env "BERTH_KAFKA_CERT_FILE" "/etc/berth/kafka-client/tls.crt" }}
-    {{- $_ := set $env "BERTH_KAFKA_KEY_FILE" "/etc/berth/kafka-client/tls.key" }}
-  {{- end }}
-  {{- with $kafka.sasl.mechanism }}
-    {{- $_ := set $secrets "kafka-user" ($own.kafkaSecret | default $kafkaUser) }}
-    {{- $_ := set $env "BERTH_KAFKA_SASL_MECHANISM" . }}
-    {{- $_ := set $env "BERTH_KAFKA_USERNAME" $kafkaUser }}
-    {{- $_ := set $env "BERTH_KAFKA_PASSWORD_FILE" "/etc/berth/kafka-user/password" }}
-  {{- end }}
+  {{- include "berth.kafka" (dict "kafka" $.Values.kafka "own" $own "name" $name "env" $env "volumes" $volumes) }}
 {{- end }}
 {{- if eq $service "console" }}
-  {{- $_ := set $secrets "console" ($.Values.console.tokenSecret | default (printf "%s-token" $name)) }}
-  {{- $_ := set $env "BERTH_CONSOLE_LISTEN" "0.0.0.0:8080" }}
+  {{- $secret := $.Values.console.tokenSecret | default (printf "%s-token" $name) }}
+  {{- $_ := set $volumes "console" (dict "secret" (dict "secretName" $secret)) }}
+  {{- $_ := set $env "BERTH_CONSOLE_LISTEN" ":8080" }}
   {{- $_ := set $env "BERTH_CONSOLE_TOKEN_FILE" "/etc/berth/console/token" }}
 {{- end }}
 ---
@@ -44,7 +35,7 @@ kind: Deployment
 metadata:
   {{- include "berth.metadata" (list $ $service) | nindent 2 }}
 spec:
-  replicas: {{ $own.replicas }}
+  replicas: {{ int $own.replicas }}
   selector:
     matchLabels:
       {{- include "berth.selector" $ | nindent 6 }}
@@ -69,11 +60,7 @@ spec:
       nodeSelector: {{ toJson $own.nodeSelector }}
       tolerations: {{ toJson $own.tolerations }}
       imagePullSecrets: {{ toJson $.Values.image.pullSecrets }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{ toJson $security }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -97,7 +84,7 @@ spec:
           ports:
             - {name: health, containerPort: 9090}
             {{- if eq $service "admission" }}
-            - {name: webhook, containerPort: 8443}
+            - {name: webhook, containerPort: {{ $webhookPort }}}
             {{- else if eq $service "console" }}
             - {name: console, containerPort: 8080}
             {{- end }}
@@ -111,7 +98,7 @@ spec:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 5
             timeoutSeconds: 5
-          resources: {{ toJson $own.resources }}
+          resources: {{ toJson $resources }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -119,14 +106,14 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             - {name: config, mountPath: /etc/berth/config, readOnly: true}
-            {{- range $key, $_ := $secrets }}
+            {{- range $key, $_ := $volumes }}
             - {name: {{ $key }}, mountPath: /etc/berth/{{ $key }}, readOnly: true}
             {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
         - {name: config, configMap: {name: {{ include "berth.name" $ }}-config}}
-        {{- range $key, $secret := $secrets }}
-        - {name: {{ $key }}, secret: {secretName: {{ quote $secret }}}}
+        {{- range $key, $source := $volumes }}
+        - {{ set $source "name" $key | toJson }}
         {{- end }}
 {{- if gt (int $own.replicas) 1 }}
 ---
