@@ -1,12 +1,13 @@
 """Real servers, started once for each test process. One that cannot start fails its tests: nothing skips."""
 
+import os
 import uuid
 
 import pytest
 
 from berth.localstack.cluster import ControlPlane
 from berth.localstack.kafka import Kafka
-from tests.support.docker_kafka import docker_answers, docker_kafka
+from tests.support.docker_kafka import docker_kafka
 from tests.support.services import Services
 from tests.support.wiping import Wiper
 
@@ -34,7 +35,8 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
-    with docker_kafka() if docker_answers() else Kafka(tmp_path_factory.mktemp("kafka")) as broker:
+    in_docker = os.environ.get("BERTH_TEST_DOCKER") == "1"
+    with docker_kafka() if in_docker else Kafka(tmp_path_factory.mktemp("kafka")) as broker:
         yield broker
 
 

@@ -1,25 +1,12 @@
-"""The broker from Apache's image, for machines on which a Docker engine answers."""
+"""The broker from Apache's image, which the tests use when BERTH_TEST_DOCKER is 1."""
 
-import os
 from contextlib import contextmanager
-from pathlib import Path
 from types import SimpleNamespace
 
 from berth.localstack.kafka import KAFKA_VERSION, SINGLE_NODE_PROPERTIES, commits
 from berth.localstack.ports import LOOPBACK, free_port
 from berth.localstack.process import START_SECONDS
 from tests.support.waiting import wait_until
-
-
-def docker_answers():
-    if not os.environ.get("DOCKER_HOST") and not Path("/var/run/docker.sock").exists():
-        return False
-    from testcontainers.core.docker_client import DockerClient
-
-    try:
-        return DockerClient(timeout=2).client.ping()
-    except Exception:
-        return False
 
 
 @contextmanager
