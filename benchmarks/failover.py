@@ -1,5 +1,6 @@
 """Kills and pauses every service and restarts both servers, under load: python -m benchmarks.failover"""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -11,11 +12,12 @@ import urllib3
 from benchmarks.harness.audit import audit
 from benchmarks.harness.churn import Churn
 from benchmarks.harness.deployment import Deployment
+from benchmarks.harness.roles import ROLES, holders, in_sync
 from benchmarks.harness.scratch import scratch
 from benchmarks.harness.workloads import node, pod
 from berth.localstack.api import Api
 from berth.localstack.cluster import ControlPlane
-from berth.localstack.kafka import Kafka
+from berth.localstack.kafka import Kafka, KafkaCluster
 from berth.localstack.ports import LOOPBACK, free_port
 from berth.localstack.process import Process
 from berth.model.errors import BerthError, UnavailableError
@@ -23,6 +25,7 @@ from berth.model.errors import BerthError, UnavailableError
 SERVICES = ("source", "scheduler", "sink", "autoscaler", "evictor")
 SERVERS = ("kafka", "kube-apiserver")
 PROMISED_SECONDS = 15
+PROMISED_SECONDS_WITH_A_SILENT_BROKER = 30
 _PATIENCE_SECONDS = 120
 _OUTAGE_SECONDS = 5
 # The autoscaler and the evictor run, but have no cause to change the cluster.
@@ -31,7 +34,7 @@ _SETTINGS = {
     "eviction": {"hard": {"memory.available": "100Mi"}},
 }
 # What Apache Kafka ships with. The local stack allows shorter sessions, which would flatter these times.
-_STOCK_BROKER = {"group.min.session.timeout.ms": "6000", "group.initial.rebalance.delay.ms": "3000"}
+STOCK_BROKER = {"group.min.session.timeout.ms": "6000", "group.initial.rebalance.delay.ms": "3000"}
 
 
 def wait_for(condition: Callable[[], object], what: str) -> None:
@@ -109,6 +112,17 @@ class Drill:
         self.settle()
         return seconds
 
+    def silence(self, broker: Kafka, cluster: KafkaCluster) -> float:
+        """Seconds from the fault until a new pod is bound, with the broker still silent."""
+        began = time.monotonic()
+        broker.process.pause()
+        self.probe()
+        seconds = time.monotonic() - began
+        broker.process.resume()
+        wait_for(lambda: in_sync(cluster), "the broker to catch up")
+        self.settle()
+        return seconds
+
     def restart(self, server: Process, start: Callable[[], object]) -> float:
         """Seconds from the server's return until a new pod is bound."""
         server.kill()
@@ -121,8 +135,13 @@ class Drill:
         return seconds
 
 
-def _faults(drill: Drill, target: str, kafka: Kafka, plane: ControlPlane) -> Iterator[tuple[str, float]]:
-    if target == "kafka":
+def _faults(
+    drill: Drill, target: str, kafka: Kafka | KafkaCluster, plane: ControlPlane, prefix: str
+) -> Iterator[tuple[str, float]]:
+    if target == "kafka" and isinstance(kafka, KafkaCluster):
+        for role in ROLES:
+            yield f"SIGSTOP {role} in", drill.silence(holders(kafka, prefix)[role], kafka)
+    elif target == "kafka":
         yield "restart", drill.restart(kafka.process, kafka.start)
     elif target == "kube-apiserver":
         yield "restart", drill.restart(plane.api_server, plane.restart_api_server)
@@ -154,28 +173,36 @@ def _check_end_state(api: Api, churn: Churn, deployment: Deployment) -> str:
 @click.option(
     "--rate", type=click.FloatRange(0, min_open=True), default=20, show_default=True, help="Pods a second."
 )
-def main(targets: tuple[str, ...], rounds: int, rate: float) -> None:
+@click.option(
+    "--three-brokers", is_flag=True, help="Silence one of three brokers, rather than restart the only one."
+)
+def main(targets: tuple[str, ...], rounds: int, rate: float, three_brokers: bool) -> None:
     """Run every service with a standby, cause each fault, and check the cluster from the API server."""
     with scratch() as directory, ExitStack() as stack:
-        kafka = stack.enter_context(Kafka(directory, properties=_STOCK_BROKER))
+        kafka = stack.enter_context(
+            (KafkaCluster if three_brokers else Kafka)(directory, properties=STOCK_BROKER)
+        )
         plane = stack.enter_context(ControlPlane(directory, kubelets=True))
         deployment = Deployment(directory, kafka.address, plane.kubeconfig, **_SETTINGS)
         replicas = [Replica(deployment, service, number) for service in SERVICES for number in (1, 2)]
         for replica in replicas:
             stack.callback(replica.process.start().kill)
         drill, slow = Drill(plane.api, replicas), []
+        promised = dict.fromkeys(SERVICES, PROMISED_SECONDS)
+        if three_brokers:
+            promised["kafka"] = PROMISED_SECONDS_WITH_A_SILENT_BROKER
         with Churn(plane.api, rate) as churn:
             drill.settle()
             for target in (targets or SERVICES + SERVERS) * rounds:
-                for fault, seconds in _faults(drill, target, kafka, plane):
+                for fault, seconds in _faults(drill, target, kafka, plane, deployment.prefix):
                     click.echo(f"{fault:8} {target:15} binding again after {seconds:4.1f} s")
-                    if target in SERVICES and seconds > PROMISED_SECONDS:
-                        slow.append(f"{fault} of the {target}")
+                    if seconds > promised.get(target, math.inf):
+                        slow.append(f"{fault} {target}")
         click.echo(_check_end_state(plane.api, churn, deployment))
         if noisy := [r.process.name for r in replicas if "Traceback" in r.process.log_text()]:
             raise BerthError(f"there is a traceback in the log of {', '.join(noisy)}")
         if slow:
-            raise BerthError(f"failover took over {PROMISED_SECONDS} s after {', '.join(slow)}")
+            raise BerthError(f"failover took longer than promised after {', '.join(slow)}")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
-"""One Apache Kafka broker in KRaft mode, run from its jars."""
+"""Apache Kafka in KRaft mode, run from its jars: one broker, or a cluster of several."""
 
 import asyncio
 import base64
+import json
 import logging
 import os
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -41,6 +43,12 @@ SINGLE_NODE_PROPERTIES = {
     "log.cleaner.dedupe.buffer.size": "8388608",
     "auto.create.topics.enable": "false",
 }
+# Kafka's own defaults for these suit three brokers.
+_CLUSTER_PROPERTIES = {
+    key: value
+    for key, value in SINGLE_NODE_PROPERTIES.items()
+    if not key.endswith((".replication.factor", ".min.isr"))
+}
 _QUICK_START_FLAGS = ("-Xms128m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 _BENCHMARK_FLAGS = ("-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20")
 _PROBE = "stack-ready"
@@ -52,6 +60,16 @@ class Security:
     """Adds a TLS listener on which these users sign in with SCRAM and may do only what ACLs allow."""
 
     users: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Quorum:
+    """The controllers of one cluster. The first port is that of node 1."""
+
+    ports: tuple[int, ...]
+    cluster_id: str = field(
+        default_factory=lambda: base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+    )
 
 
 def kafka_classpath() -> list[Path]:
@@ -72,7 +90,11 @@ class Kafka:
         defaults: Mapping[str, str] = SINGLE_NODE_PROPERTIES,
         port: int | None = None,
         detached: bool = False,
+        quorum: Quorum | None = None,
+        node_id: int = 1,
     ) -> None:
+        self.node_id = node_id
+        self._quorum = quorum or Quorum((free_port(),))
         self._directory = directory.absolute()
         self._port = port or free_port()
         self._users = security.users if security else {}
@@ -94,14 +116,23 @@ class Kafka:
     def start(self) -> Self:
         """Returns once a transaction has committed, since Kafka makes its own topics on first use."""
         try:
-            if not (self._data / "meta.properties").exists():
-                self._format()
-            self.process.start()
+            self.launch()
             self.process.wait_ready(lambda: accepts_connections(self._port) and commits(self.address))
         except BaseException:
             self.kill()
             raise
         return self
+
+    def launch(self) -> None:
+        """Starts it without waiting, as a broker of a cluster cannot work before most of the others do."""
+        if not (self._data / "meta.properties").exists():
+            self._format()
+        self.process.start()
+
+    def controller_id(self) -> int:
+        """The active controller, as far as this node knows."""
+        state = json.loads((self._data / "__cluster_metadata-0" / "quorum-state").read_text())
+        return int(state["leaderId"])
 
     def stop(self) -> None:
         self.process.stop()
@@ -115,12 +146,12 @@ class Kafka:
 
     def _write_settings(self, secure: bool, settings: Mapping[str, str]) -> None:
         self._directory.mkdir(parents=True, exist_ok=True)
-        controller = f"{LOOPBACK}:{free_port()}"
+        voters = {node: f"{LOOPBACK}:{port}" for node, port in enumerate(self._quorum.ports, 1)}
         listeners = f"PLAINTEXT://{self.address}" + (f",SECURE://{self.secure_address}" if secure else "")
         properties = {
             "log.dirs": str(self._data),
-            "controller.quorum.voters": f"1@{controller}",
-            "listeners": f"{listeners},CONTROLLER://{controller}",
+            "controller.quorum.voters": ",".join(f"{node}@{address}" for node, address in voters.items()),
+            "listeners": f"{listeners},CONTROLLER://{voters[self.node_id]}",
             "advertised.listeners": listeners,
             **(self._secure_properties() if secure else {}),
             **settings,
@@ -144,9 +175,8 @@ class Kafka:
         }
 
     def _format(self) -> None:
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         command = self._java(_QUICK_START_FLAGS, "kafka.tools.StorageTool")
-        command += ["format", f"--cluster-id={cluster_id}", f"--config={self._settings}"]
+        command += ["format", f"--cluster-id={self._quorum.cluster_id}", f"--config={self._settings}"]
         for name, password in self._users.items():
             command += ["--add-scram", f'{SASL_MECHANISM}=[name="{name}",password="{password}"]']
         tool = Process("kafka-format", command, self._directory).start()
@@ -160,6 +190,45 @@ class Kafka:
             "-Dorg.slf4j.simpleLogger.showDateTime=true",
         )
         return [str(java()), *flags, *log_flags, "-cp", classpath, main_class]
+
+
+class KafkaCluster:
+    """Three brokers that are also the controllers, and replicate Kafka's own topics as it does by default."""
+
+    def __init__(self, directory: Path, *, properties: Mapping[str, str] | None = None) -> None:
+        quorum = Quorum((free_port(), free_port(), free_port()))
+        self.brokers = {
+            node: Kafka(
+                directory / f"broker-{node}",
+                defaults=_CLUSTER_PROPERTIES,
+                properties={**(properties or {}), "node.id": str(node)},
+                quorum=quorum,
+                node_id=node,
+            )
+            for node in (1, 2, 3)
+        }
+        self.address = ",".join(broker.address for broker in self.brokers.values())
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def start(self) -> Self:
+        try:
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(Kafka.launch, self.brokers.values()))
+            for broker in self.brokers.values():
+                broker.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def kill(self) -> None:
+        for broker in self.brokers.values():
+            broker.kill()
 
 
 def _escape(value: str) -> str:
