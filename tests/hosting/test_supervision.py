@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from berth.bus import progress
 from berth.bus.local import LocalLog
 from berth.bus.log import LogUnavailableError
 from berth.bus.memory import MemoryStore
@@ -53,6 +54,27 @@ async def test_an_outage_is_waited_out_as_not_ready(worked, error):
 
     await supervise(Context("source", Config()), serve)
     assert troubles == ["starting", "gone", "gone"]
+
+
+async def test_a_wait_that_never_ends_is_cancelled_and_long_work_that_advances_is_not():
+    troubles = []
+
+    async def long_work():
+        for _ in range(150):
+            await asyncio.sleep(0.01)
+        return "finished"
+
+    async def serve(context):
+        troubles.append(context.trouble)
+        if len(troubles) == 1:
+            troubles.append(await progress.advancing("long work", long_work()))
+            await progress.advancing("a deadlock", asyncio.Event().wait())
+        context.stop.set()
+
+    context = Context("sink", Config(), progress=progress.Progress(1))
+    await supervise(context, serve)
+    assert troubles == ["starting", "finished", "stuck for over 1 s in a deadlock, so it starts again"]
+    assert context.progress.steps == ()
 
 
 class Unreliable(MemoryStore):

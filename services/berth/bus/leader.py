@@ -34,7 +34,7 @@ MAX_INPUTS = 20_000
 SNAPSHOT_EVERY = 20_000
 # A quiet cluster needs snapshots too, or nothing could ever be trimmed.
 SNAPSHOT_AGE_MS = 3_600_000
-# A large restore takes seconds, and health checks must be answered meanwhile.
+# A large restore takes seconds, and must be seen to advance meanwhile.
 _RESTORE_SLICE = 5000
 
 
@@ -115,6 +115,7 @@ class Leader:
         history.end = end
         async for step in history:
             self._fold(step)
+            await asyncio.sleep(0)
         await history.rounds.aclose()
         self._after = history.rounds.after
         self.machine.configure(self._setup)

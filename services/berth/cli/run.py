@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from berth.bus.progress import STALL_SECONDS
 from berth.cli.options import LogChoice, cluster_options, config_option, log_options, read_secret, setting
 
 if TYPE_CHECKING:
@@ -20,6 +21,14 @@ SERVICES = ("source", "scheduler", "autoscaler", "evictor", "sink", "admission",
 @config_option
 @setting("--health-listen", metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics here.")
 @setting("--health-port", type=click.IntRange(1, 65535), metavar="PORT", help="The same, on every interface.")
+@setting(
+    "--stall-seconds",
+    type=click.IntRange(1),
+    default=STALL_SECONDS,
+    show_default=True,
+    metavar="SECONDS",
+    help="A service that is stuck for this long gives up the lead and fails /healthz.",
+)
 @setting("--admission-listen", metavar="HOST:PORT", default="127.0.0.1:8443", help="The webhook's address.")
 @setting("--admission-cert-file", metavar="FILE", help="The webhook's certificate.")
 @setting("--admission-key-file", metavar="FILE", help="That certificate's key.")
@@ -67,6 +76,7 @@ def run(
         kube_context=kube_context,
         health=_health(given),
         listens={service: _listen(service, given) for service in ("admission", "console")},
+        stall_seconds=given["stall_seconds"],
     )
     run_until_signalled(plan)
 

@@ -1,11 +1,13 @@
 """What the host gives a service. Each service is one `async def serve(context)`."""
 
 import asyncio
+import math
 from dataclasses import dataclass, field
 
 import structlog
 
 from berth.bus.log import Log
+from berth.bus.progress import Progress
 from berth.config.settings import Config
 from berth.hosting.metrics import Metrics
 
@@ -33,6 +35,7 @@ class Context:
         listen: Listen | None = None,
         metrics: Metrics | None = None,
         stop: asyncio.Event | None = None,
+        progress: Progress | None = None,
     ) -> None:
         self.service = service
         self.config = config
@@ -42,6 +45,7 @@ class Context:
         self.metrics = metrics or Metrics()
         # Once it is set, the service finishes what it has begun and returns.
         self.stop = stop or asyncio.Event()
+        self.progress = progress or Progress(math.inf)
         # Why it is not ready, or empty.
         self.trouble = "starting"
         self.has_worked = False

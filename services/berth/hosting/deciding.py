@@ -6,6 +6,7 @@ from collections import Counter
 
 import structlog
 
+from berth.bus import progress
 from berth.bus.leader import Leader
 from berth.bus.machine import Build, Step, make_decider
 from berth.hosting.clock import now_ms
@@ -31,7 +32,7 @@ async def serve(context: Context, build: Build = make_decider) -> None:
     async def stand_by() -> None:
         """Folds the leader's rounds as they come, so that taking over needs no restore."""
         while not elected.is_set():
-            if await leader.follow():
+            if await progress.advancing("following the leader", leader.follow()):
                 await asyncio.sleep(0)
             else:
                 await first_of(leader.wait_for_rounds(_STANDBY_POLL_SECONDS), elected.wait())
@@ -69,7 +70,7 @@ class _Tenure:
 
     async def run(self) -> None:
         context, leader = self._context, self._leader
-        if await first_of(leader.recover(), context.stop.wait()):
+        if await first_of(progress.advancing("a restore", leader.recover()), context.stop.wait()):
             return
         structlog.get_logger().info("recovered", round=leader.machine.round.number)
         context.metrics.sources[context.service] = self._gauges
@@ -94,7 +95,8 @@ class _Tenure:
     async def _round(self) -> None:
         leader, stop = self._leader, self._context.stop
         began = time.monotonic()
-        step = await leader.step(now_ms())
+        with progress.step("a round"):
+            step = await leader.step(now_ms())
         if step is not None:
             self._round_seconds.observe(time.monotonic() - began)
             self._report(step)
@@ -107,7 +109,8 @@ class _Tenure:
             pace = _SCHEDULER_PACE_SECONDS if self._context.service == SCHEDULER else _FOLLOWER_PACE_SECONDS
             await pause(stop, began + pace - time.monotonic())
         else:
-            await first_of(leader.wait_for_input(max(wait, 0.001)), stop.wait())
+            with progress.step("a wait for input", max(wait, 0)):
+                await first_of(leader.wait_for_input(max(wait, 0.001)), stop.wait())
 
     def _report(self, step: Step) -> None:
         for kind, count in Counter(map(type, step.decisions)).items():
@@ -131,7 +134,7 @@ class _Tenure:
             written, self._snapshot = self._snapshot, None
             written.result()
         if self._snapshot is None and self._leader.snapshot_due:
-            self._snapshot = asyncio.create_task(self._leader.snapshot())
+            self._snapshot = asyncio.create_task(progress.advancing("a snapshot", self._leader.snapshot()))
             self._snapshot.add_done_callback(self._count_snapshot)
 
     def _count_snapshot(self, written: "asyncio.Task[None]") -> None:

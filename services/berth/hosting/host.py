@@ -14,12 +14,14 @@ import structlog
 from berth import __version__
 from berth.bus.connect import Location, open_log
 from berth.bus.log import Log
+from berth.bus.progress import STALL_SECONDS, Progress
 from berth.bus.topics import EVENTS
 from berth.config.settings import Config
 from berth.hosting import deciding
 from berth.hosting.context import Context, Listen
 from berth.hosting.metrics import Metrics
 from berth.hosting.racing import first_of
+from berth.hosting.stalls import logging_stalls
 from berth.hosting.supervisor import Serve, supervise, when_elected
 from berth.model.errors import UnavailableError
 from berth.model.rounds import DECIDER_NAMES
@@ -40,6 +42,7 @@ class Plan:
     kube_context: str | None = None
     health: Listen | None = None
     listens: Mapping[str, Listen] = field(default_factory=dict)
+    stall_seconds: float = STALL_SECONDS
 
 
 def run_until_signalled(plan: Plan) -> None:
@@ -75,7 +78,10 @@ class Host:
         if self._stop.is_set() or not self._contexts:
             return ["stopping" if self._stop.is_set() else "starting"]
         found = [f"{context.service}: {context.trouble}" for context in self._contexts if context.trouble]
-        return [self._log_trouble, *found] if self._log_trouble else found
+        return [*self.stalls(), *filter(None, [self._log_trouble]), *found]
+
+    def stalls(self) -> list[str]:
+        return [f"{each.service}: {stall}" for each in self._contexts if (stall := each.progress.stall())]
 
     async def run(self) -> None:
         plan = self._plan
@@ -83,12 +89,15 @@ class Host:
             if plan.health is not None:
                 from berth.hosting.health import health_server
 
-                await stack.enter_async_context(health_server(plan.health, self.troubles, self._metrics))
+                await stack.enter_async_context(
+                    health_server(plan.health, self.stalls, self.troubles, self._metrics)
+                )
             log = None
             if plan.location is not None:
                 writes = any(service in _WRITERS for service in plan.services)
                 log = await stack.enter_async_context(open_log(plan.location, writes=writes))
             self._contexts = [self._context(service, log) for service in plan.services]
+            stack.enter_context(logging_stalls(self.stalls))
             structlog.get_logger().info("starting", services=list(plan.services), version=__version__)
             await first_of(self._serve(), self._overstay(), *([self._probe(log)] if log else []))
         structlog.get_logger().info("stopped")
@@ -104,6 +113,7 @@ class Host:
             listen=plan.listens.get(service),
             metrics=self._metrics,
             stop=self._stop,
+            progress=Progress(plan.stall_seconds),
         )
 
     async def _serve(self) -> None:
@@ -123,17 +133,25 @@ class Host:
         structlog.get_logger().warning("stopping before all work has drained")
 
     async def _probe(self, log: Log) -> None:
-        """An idle service would not notice that the log is gone."""
+        """An idle service would not notice that the log is gone, or that one of its topics is."""
+
+        async def lose_patience() -> None:
+            await asyncio.sleep(_PROBE_SECONDS)
+            self._report_log(self._log_trouble or f"the log does not answer ({self._plan.location})")
+            await asyncio.Event().wait()
+
         while True:
             await asyncio.sleep(1 if self._log_trouble else _PROBE_SECONDS)
             try:
-                async with asyncio.timeout(_PROBE_SECONDS):
-                    await log.bounds(EVENTS)
-            except (TimeoutError, UnavailableError):
-                if not self._log_trouble:
-                    self._log_trouble = f"the log does not answer ({self._plan.location})"
-                    structlog.get_logger().warning("not ready", why=self._log_trouble)
+                await first_of(log.bounds(EVENTS), lose_patience())
+            except UnavailableError as error:
+                self._report_log(f"the log does not answer: {error}")
             else:
-                if self._log_trouble:
-                    structlog.get_logger().info("the log answers again")
-                self._log_trouble = ""
+                self._report_log("")
+
+    def _report_log(self, trouble: str) -> None:
+        if trouble and trouble != self._log_trouble:
+            structlog.get_logger().warning("not ready", why=trouble)
+        elif self._log_trouble and not trouble:
+            structlog.get_logger().info("the log answers again")
+        self._log_trouble = trouble

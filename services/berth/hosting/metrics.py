@@ -20,6 +20,7 @@ class Metrics(Collector):
         self.sources: dict[str, Gauges] = {}
         self._made: dict[str, Any] = {}
         self.registry.register(self)
+        self._plain = CollectorRegistry()
 
     def counter(self, name: str, doc: str, labels: Sequence[str] = ()) -> Counter:
         return self._once(Counter, name, doc, labels)
@@ -33,6 +34,7 @@ class Metrics(Collector):
     def _once(self, kind: type[M], name: str, doc: str, labels: Sequence[str]) -> M:
         if name not in self._made:
             self._made[name] = kind(f"berth_{name}", doc, labels, registry=self.registry)
+            self._plain.register(self._made[name])
         metric: M = self._made[name]
         return metric
 
@@ -46,6 +48,9 @@ class Metrics(Collector):
                 families[name].add_metric((service, reason), value)
         yield from families.values()
 
-    def exposition(self) -> bytes:
-        """With the default registry, which has the process's CPU and memory."""
-        return generate_latest(self.registry) + generate_latest(REGISTRY)
+    def exposition(self, *, of_state: bool = True) -> bytes:
+        """With the default registry, which has the process's CPU and memory.
+
+        Only the deciders' own thread may ask for the gauges of their state.
+        """
+        return generate_latest(self.registry if of_state else self._plain) + generate_latest(REGISTRY)
