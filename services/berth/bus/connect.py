@@ -1,43 +1,15 @@
-"""Says where a log is, and opens it."""
+"""Opens a log."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING
+
+from berth.bus.location import Location, Security
 
 if TYPE_CHECKING:
     from berth.bus.log import Log
 
-SASL_MECHANISMS = ("SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN")
-
-
-@dataclass(frozen=True)
-class Security:
-    """How to reach a broker. Naming any file turns TLS on, and naming a user turns SASL on."""
-
-    tls: bool = False
-    ca_file: str | None = None
-    cert_file: str | None = None
-    key_file: str | None = None
-    sasl_mechanism: str = SASL_MECHANISMS[0]
-    username: str | None = None
-    password: str | None = field(default=None, repr=False)
-
-
-@dataclass(frozen=True)
-class Location:
-    """A directory, or else Kafka's bootstrap addresses, separated by commas."""
-
-    directory: Path | None = None
-    kafka: str = ""
-    prefix: str = "berth"
-    security: Security = Security()
-
-    def __str__(self) -> str:
-        return (
-            str(self.directory) if self.directory else f"Kafka at {self.kafka} under the prefix {self.prefix}"
-        )
+__all__ = ["Location", "Security", "open_log"]
 
 
 @asynccontextmanager

@@ -9,6 +9,7 @@ from berth.model.errors import BerthError, UnavailableError
 
 # Is told how many more records have been dealt with.
 OnProgress = Callable[[int], object]
+_START_AFRESH = "To start afresh from the cluster, stop Berth and run `berth log reset`"
 
 
 def epoch_of(claim_offset: int) -> int:
@@ -24,11 +25,21 @@ class FencedError(LogUnavailableError):
     """Another process has taken over as this decider."""
 
 
+class DeletedTopicError(BerthError):
+    """A topic is gone, or is not the one that the rest of the log refers to. No reader may go on."""
+
+    def __init__(self, topic: str) -> None:
+        super().__init__(
+            f"the topic {topic} has been deleted, so the log has a gap: the other topics refer to records "
+            f"that it held, and a new topic of that name cannot stand in for it. {_START_AFRESH}"
+        )
+
+
 class DamagedLogError(BerthError):
     """Records cannot be read, so no state can be trusted past them."""
 
     def __init__(self, problem: str) -> None:
-        super().__init__(f"{problem}. To start afresh from the cluster, stop Berth and run `berth log reset`")
+        super().__init__(f"{problem}. {_START_AFRESH}")
 
 
 class GapError(DamagedLogError):

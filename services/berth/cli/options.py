@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from berth.bus.connect import SASL_MECHANISMS, Location, Security
-from berth.model.errors import InputError
+from berth.bus.location import SASL_MECHANISMS, Location, Security, read_secret_file
 
 if TYPE_CHECKING:
     from berth.config.settings import Config
@@ -31,12 +30,7 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
 
 def read_secret(path: str | None, variable: str) -> str | None:
     """A secret is never an argument, which any user of the machine could read."""
-    if path is None:
-        return os.environ.get(variable) or None
-    try:
-        return Path(path).read_text(encoding="utf-8-sig").rstrip("\r\n")
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', 'it is not UTF-8 text')}") from None
+    return (os.environ.get(variable) or None) if path is None else read_secret_file(path)
 
 
 @dataclass(frozen=True)
@@ -90,6 +84,9 @@ _LOG_OPTIONS = together(
         show_default=True,
         help="How to log in.",
     ),
+    setting("--kafka-token-file", metavar="FILE", help="Holds the token for OAUTHBEARER."),
+    setting("--kafka-token-url", metavar="URL", help="Get that token here, with the user and password."),
+    setting("--kafka-token-scope", metavar="SCOPE", help="The scope to ask that URL for."),
 )
 
 
@@ -110,7 +107,11 @@ def log_options(command: Command) -> Command:
             key_file=given.pop("kafka_key_file"),
             sasl_mechanism=given.pop("kafka_sasl_mechanism"),
             username=given.pop("kafka_username"),
-            password=read_secret(given.pop("kafka_password_file"), "BERTH_KAFKA_PASSWORD"),
+            password=os.environ.get("BERTH_KAFKA_PASSWORD") or None,
+            password_file=given.pop("kafka_password_file"),
+            token_file=given.pop("kafka_token_file"),
+            token_url=given.pop("kafka_token_url"),
+            token_scope=given.pop("kafka_token_scope"),
         )
         where = LogChoice(directory, given.pop("kafka"), given.pop("topic_prefix"), security, kafka_typed)
         return command(*arguments, where=where, **given)

@@ -1,64 +1,54 @@
-"""Single requests to the broker: which topics exist, where they end, and saved offsets."""
+"""Single requests to the brokers: about topics, their settings, where they end, and saved offsets."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from aiokafka import errors
-from aiokafka.client import AIOKafkaClient, CoordinationType
-from aiokafka.conn import create_conn
+from aiokafka.admin.config_resource import ConfigResourceType
+from aiokafka.client import CoordinationType
+from aiokafka.protocol.admin import (
+    CreateTopicsRequest,
+    DeleteRecordsRequest,
+    DeleteTopicsRequest,
+    DescribeConfigsRequest,
+)
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
-from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 
+from berth.bus.kafka.client import REQUEST_MS, make_client
 from berth.bus.kafka.endpoint import Endpoint, close_quietly, raise_for
+from berth.bus.kafka.metadata import DescribeTopics, Topic
 from berth.bus.log import Bounds
 from berth.bus.topics import TOPICS
 from berth.model.errors import UnavailableError
 
 T = TypeVar("T")
 
-_CONNECT_SECONDS = 10
+UNKNOWN_TOPIC = errors.UnknownTopicOrPartitionError.errno
+OFFSETS_TOPIC, TRANSACTIONS_TOPIC = "__consumer_offsets", "__transaction_state"
+_CONNECT_SECONDS = 15
 _RETRY_SECONDS = 0.1
 _EARLIEST, _LATEST = -2, -1
 _NO_GENERATION = _BROKERS_RETENTION = _NOT_A_REPLICA = -1
 
 
-class Topic(NamedTuple):
-    partitions: int
-    leader: int
-
-
 class Broker:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._client = AIOKafkaClient(**endpoint.options)
+        self._client = make_client(endpoint)
+        self.cluster_id = ""
 
     async def connect(self) -> None:
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await self._client.bootstrap()
-        except TimeoutError:
-            cause = "no answer in time"
-        except (errors.KafkaError, OSError, EOFError):
-            cause = await self._diagnose()
-        else:
-            return
-        raise UnavailableError(f"cannot reach Kafka at {self._endpoint.address}: {cause}")
+        except (TimeoutError, errors.KafkaError) as error:
+            cause = self._endpoint.cause_of(error)
+            raise UnavailableError(f"cannot reach Kafka at {self._endpoint.address}: {cause}") from None
 
-    async def _diagnose(self) -> str:
-        """Bootstrapping keeps its reason to itself, so one connection is tried again."""
-        host, port, _ = self._client.hosts[0]
-        try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                (await create_conn(host, port, **self._endpoint.security)).close()
-        except ConnectionRefusedError:
-            return "connection refused. Check --kafka, or start a broker with `berth stack up`"
-        except (errors.KafkaConnectionError, ConnectionResetError, EOFError):
-            pass
-        except (errors.KafkaError, OSError) as error:
-            return str(error) or type(error).__name__
-        return "it closed the connection. Check that it is a broker, and whether it wants TLS or SASL"
+    def name_of(self, topic: str) -> str:
+        return topic if topic in (OFFSETS_TOPIC, TRANSACTIONS_TOPIC) else self._endpoint.named(topic)
 
     async def _ask(self, doing: str, request: Callable[[], Awaitable[T]]) -> T:
         async with self._endpoint.attempt(doing):
@@ -70,30 +60,94 @@ class Broker:
                         raise
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _metadata(self, topics: Sequence[str]) -> Any:
-        request = MetadataRequest([*map(self._endpoint.named, topics)], allow_auto_topic_creation=False)
-        return await self._client.send(self._client.get_random_node(), request)
+    async def _describe(self, topics: Sequence[str]) -> dict[str, Topic]:
+        response = await self._client.ask_any(DescribeTopics([*map(self.name_of, topics)]))
+        self.cluster_id = response.cluster_id or ""
+        rows = {row["topic"]: row for row in response.to_object()["topics"]}
+        return {topic: Topic.of(rows[self.name_of(topic)]) for topic in topics}
+
+    async def describe(self, topics: Sequence[str]) -> dict[str, Topic]:
+        return await self._ask("look up topics", lambda: self._describe(topics))
 
     async def _find(self, topic: str) -> Topic | None:
-        error_code, _, _, partitions = (await self._metadata([topic])).topics[0]
-        if error_code == errors.UnknownTopicOrPartitionError.errno:
+        found = (await self._describe([topic]))[topic]
+        if found.error_code == UNKNOWN_TOPIC:
             return None
-        raise_for(error_code)
-        if self._client.cluster.broker_metadata(leader := partitions[0][2]) is None:
-            await self._client.force_metadata_update()
-            raise errors.LeaderNotAvailableError()
-        return Topic(len(partitions), leader)
+        raise_for(found.error_code)
+        return found
 
     async def find(self, topic: str) -> Topic | None:
-        return await self._ask(f"look up {self._endpoint.named(topic)}", lambda: self._find(topic))
+        return await self._ask(f"look up {self.name_of(topic)}", lambda: self._find(topic))
 
     async def absent(self, topics: Sequence[str]) -> list[str]:
         """Those that this user can see do not exist."""
-        response = await self._ask("look up topics", lambda: self._metadata(topics))
-        unknown = {
-            name for code, name, *_ in response.topics if code == errors.UnknownTopicOrPartitionError.errno
-        }
-        return [topic for topic in topics if self._endpoint.named(topic) in unknown]
+        found = await self.describe(topics)
+        return [topic for topic in topics if found[topic].error_code == UNKNOWN_TOPIC]
+
+    async def settings(self, topic: str, keys: Iterable[str]) -> dict[str, str]:
+        """Empty if the topic does not exist."""
+        name = self.name_of(topic)
+        request = DescribeConfigsRequest([(ConfigResourceType.TOPIC, name, list(keys))])
+
+        async def read() -> dict[str, str]:
+            error_code, _, _, _, entries = (await self._client.ask_any(request)).resources[0]
+            if error_code != UNKNOWN_TOPIC:
+                raise_for(error_code)
+            return {key: value for key, value, *_ in entries}
+
+        return await self._ask(f"check {name}", read)
+
+    async def create(self, topic: str, replicas: int, settings: Mapping[str, str]) -> bool:
+        """False if there are too few brokers."""
+        name = self.name_of(topic)
+        request = CreateTopicsRequest([(name, 1, replicas, [], [*settings.items()])], REQUEST_MS, False)
+
+        async def make() -> bool:
+            _, error_code, *message = (await self._client.ask_controller(request)).topic_errors[0]
+            if error_code == errors.NotControllerError.errno:
+                raise errors.NodeNotReadyError("no broker is the controller")
+            if error_code == errors.InvalidReplicationFactorError.errno:
+                return False
+            if error_code != errors.TopicAlreadyExistsError.errno:
+                raise_for(error_code, *message)
+            return True
+
+        return await self._ask(f"create {name}", make)
+
+    async def delete(self, topics: Sequence[str]) -> None:
+        """It is asked once, since a second request that came late would delete their successors."""
+        request = DeleteTopicsRequest([*map(self.name_of, topics)], REQUEST_MS)
+        controller = self._client.cluster.controller
+        async with self._endpoint.attempt("delete topics"):
+            response = await self._client.send(controller.nodeId if controller else -1, request)
+            for _, error_code, *_ in response.topic_error_codes:
+                if error_code != UNKNOWN_TOPIC:
+                    raise_for(error_code)
+
+    async def trim(self, topic: str, offset: int) -> None:
+        name = self.name_of(topic)
+
+        async def cut() -> None:
+            if found := await self._find(topic):
+                request = DeleteRecordsRequest([(name, [(0, offset)])], REQUEST_MS)
+                raise_for((await self._client.send(found.leader, request)).topics[0][1][0][2])
+
+        await self._ask(f"trim {name}", cut)
+
+    async def await_coordinator(self, groups: Iterable[str]) -> None:
+        """Returns once one of these groups has a coordinator, or at once if this user may see none."""
+
+        async def look() -> None:
+            for group in groups:
+                try:
+                    await self._client.coordinator_lookup(CoordinationType.GROUP, self._endpoint.named(group))
+                except errors.GroupAuthorizationFailedError:
+                    continue
+                return
+
+        await self._ask(
+            "create topics while fewer brokers are up than offsets.topic.replication.factor", look
+        )
 
     @property
     def size(self) -> int:
@@ -145,7 +199,7 @@ class Broker:
             request = OffsetCommitRequest(group, _NO_GENERATION, "", _BROKERS_RETENTION, topics)
             for _, partitions in (await self._to_coordinator(group, request)).topics:
                 # A topic that does not exist yet has no progress to keep.
-                if partitions[0][1] != errors.UnknownTopicOrPartitionError.errno:
+                if partitions[0][1] != UNKNOWN_TOPIC:
                     raise_for(partitions[0][1])
 
         await self._ask(f"save the offsets of the group {group}", commit)

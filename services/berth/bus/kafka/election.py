@@ -2,6 +2,7 @@
 
 This gives liveness only: a paused leader does not know that it has been replaced. Fencing gives safety.
 The group's heartbeats have a thread of their own, so a long round or restore cannot starve them.
+That thread leaves the group for as long as its service is stuck.
 """
 
 import asyncio
@@ -10,9 +11,11 @@ from contextlib import asynccontextmanager, suppress
 from threading import Thread
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, errors
+from aiokafka import errors
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
 
+from berth.bus import progress
+from berth.bus.kafka.client import REQUEST_MS, make_consumer, stop_consumer
 from berth.bus.kafka.endpoint import Endpoint, close_quietly
 from berth.bus.log import Term
 from berth.bus.topics import EVENTS
@@ -21,6 +24,7 @@ from berth.bus.topics import EVENTS
 _SESSION_TIMEOUTS_MS = (3000, 6000, 12_000, 30_000)
 _HEARTBEAT_MS = 1000
 _POLL_MS = 10_000
+_WATCH_SECONDS = 0.5
 _FOR_EVER_MS = 2**31 - 1
 
 
@@ -53,12 +57,13 @@ class Ballot:
 
 
 class _Candidacy:
-    """Lives on the service's loop. Only `_stand` and `_belong` run on the election's thread."""
+    """Lives on the service's loop. Only `_stand` and what it calls run on the election's thread."""
 
     def __init__(self, endpoint: Endpoint, name: str, on_standby: Callable[[], None]) -> None:
         self._endpoint = endpoint
         self._on_standby = on_standby
         self._group = endpoint.named(name)
+        self._progress = progress.current()
         self._home = asyncio.get_running_loop()
         self._loop = asyncio.new_event_loop()
         self._leaving = asyncio.Event()
@@ -110,12 +115,21 @@ class _Candidacy:
         self._tell(self._finish, failure)
 
     async def _belong_until_leaving(self) -> None:
-        membership = asyncio.create_task(self._belong())
-        leaving = asyncio.create_task(self._leaving.wait())
-        await asyncio.wait([membership, leaving], return_when=asyncio.FIRST_COMPLETED)
-        membership.cancel()
-        with suppress(asyncio.CancelledError):
-            await membership
+        while not self._leaving.is_set():
+            membership = asyncio.create_task(self._belong())
+            while not (self._progress.stall() or membership.done() or self._leaving.is_set()):
+                await self._rest()
+            membership.cancel()
+            with suppress(asyncio.CancelledError):
+                await membership
+            # The term ends only with the next ballot, so a round that was merely slow can still commit.
+            while self._progress.stall() and not self._leaving.is_set():
+                await self._rest()
+
+    async def _rest(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WATCH_SECONDS):
+                await self._leaving.wait()
 
     async def _belong(self) -> None:
         async with self._endpoint.attempt(f"join the group {self._group}", None):
@@ -128,9 +142,13 @@ class _Candidacy:
                         raise
 
     async def _join(self, session_timeout_ms: int) -> None:
-        consumer = AIOKafkaConsumer(
+        consumer = make_consumer(
+            self._endpoint,
             self._endpoint.named(EVENTS),
-            **self._endpoint.options,
+            # A new coordinator allows each member one session in which to find it.
+            metadata_max_age_ms=_HEARTBEAT_MS,
+            # A request to join is answered only when the others have joined too.
+            request_timeout_ms=max(REQUEST_MS, 2 * session_timeout_ms),
             group_id=self._group,
             partition_assignment_strategy=[Ballot(lambda result: self._tell(self._hear, result))],
             enable_auto_commit=False,
@@ -146,7 +164,7 @@ class _Candidacy:
                 # Nothing is assigned. Polling is how the group's failures come out.
                 await consumer.getmany(timeout_ms=_POLL_MS)
         finally:
-            await close_quietly(consumer.stop())
+            await stop_consumer(consumer)
 
 
 @asynccontextmanager

@@ -1,23 +1,24 @@
-"""What every client of one broker shares: its settings, a deadline, and how failures are told."""
+"""What every client of one Kafka shares: its addresses, its login, a deadline, and how failures are told."""
 
 import asyncio
 import logging
 import re
-import ssl
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.helpers import create_ssl_context
+from aiokafka.conn import collect_hosts
 
-from berth.bus.connect import Location, Security
+from berth.bus.kafka.login import Login
+from berth.bus.location import Location
 from berth.bus.log import FencedError, LogUnavailableError
 from berth.model.errors import BerthError, InputError
 
 FORMAT_HEADER = "berth-format"
-# aiokafka retries most requests for ever, so each call gets a deadline from outside.
-DEADLINE_SECONDS = 20
+# aiokafka retries most requests for ever, so each call gets a deadline from outside. It outlasts the time
+# that Kafka takes to replace a silent broker, and one request on a connection that has died unnoticed.
+DEADLINE_SECONDS = 25
 _CLOSE_SECONDS = 2
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*\.?)(:([0-9]{1,5}))?")
 _PREFIX = re.compile(r"[A-Za-z0-9._-]{1,200}")
@@ -39,8 +40,8 @@ class DeniedError(BerthError):
 class Endpoint:
     def __init__(self, location: Location) -> None:
         self.address = location.kafka
-        self.servers = [server.strip() for server in location.kafka.split(",")]
-        for server in self.servers:
+        servers = [server.strip() for server in location.kafka.split(",")]
+        for server in servers:
             match = _ADDRESS.fullmatch(server)
             if match is None or int(match[4] or 0) > 65535:
                 # What was given is not repeated: a URL may hold a password.
@@ -48,11 +49,12 @@ class Endpoint:
         if not _PREFIX.fullmatch(location.prefix):
             raise InputError("the topic prefix must be 1 to 200 letters, digits, '.', '_' or '-'")
         self._prefix = location.prefix
-        self.security = _security_options(location.security)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {"bootstrap_servers": self.servers, "client_id": "berth", **self.security}
+        self.servers: list[tuple[str, int]] = [(host, port) for host, port, _ in collect_hosts(servers)]
+        # The brokers that the cluster last listed as alive. A new client tries them first.
+        self.brokers: frozenset[tuple[str, int]] = frozenset()
+        # How to close each reader and producer. A service that is cancelled while it cleans up leaves some.
+        self.unclosed: set[Callable[[], Awaitable[None]]] = set()
+        self.login = Login(location.security)
 
     def named(self, name: str) -> str:
         """A topic's, group's or transaction's name on the broker."""
@@ -60,9 +62,14 @@ class Endpoint:
 
     @asynccontextmanager
     async def attempt(self, doing: str, seconds: float | None = DEADLINE_SECONDS) -> AsyncIterator[None]:
-        try:
+        with self.explaining(doing):
             async with asyncio.timeout(seconds):
                 yield
+
+    @contextmanager
+    def explaining(self, doing: str) -> Iterator[None]:
+        try:
+            yield
         # A transaction whose sender has died fails with a bare AssertionError or IllegalOperation.
         except (errors.KafkaError, errors.IllegalOperation, AssertionError, OSError, EOFError) as error:
             raise self._explain(doing, error) from error
@@ -77,36 +84,15 @@ class Endpoint:
                 f"Kafka at {self.address} does not allow this user to {doing} ({type(error).__name__}). "
                 "docs/kafka.md lists the ACLs that each service needs"
             )
-        cause = "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
-        if isinstance(error, errors.KafkaConnectionError):
-            cause = "no connection"
-        return LogUnavailableError(f"cannot {doing} (Kafka at {self.address}): {cause}")
+        return LogUnavailableError(f"cannot {doing} (Kafka at {self.address}): {self.cause_of(error)}")
 
-
-def _security_options(security: Security) -> dict[str, Any]:
-    tls = security.tls or security.ca_file or security.cert_file
-    protocol = "SSL" if tls else "PLAINTEXT"
-    options: dict[str, Any] = {"security_protocol": protocol}
-    if tls:
-        try:
-            options["ssl_context"] = create_ssl_context(
-                cafile=security.ca_file, certfile=security.cert_file, keyfile=security.key_file
-            )
-        except (OSError, ssl.SSLError) as error:
-            files = ", ".join(filter(None, (security.ca_file, security.cert_file, security.key_file)))
-            raise InputError(f"cannot load Kafka's TLS files ({files}): {error}") from None
-    if security.username is not None:
-        if security.password is None:
-            raise InputError(
-                "a Kafka user needs a password: set BERTH_KAFKA_PASSWORD or --kafka-password-file"
-            )
-        options |= {
-            "security_protocol": f"SASL_{protocol}",
-            "sasl_mechanism": security.sasl_mechanism,
-            "sasl_plain_username": security.username,
-            "sasl_plain_password": security.password,
-        }
-    return options
+    def cause_of(self, error: BaseException) -> str:
+        """A client retries a refused login, so its caller sees only that time has run out."""
+        if isinstance(error, TimeoutError):
+            return self.login.refusal or "no answer in time"
+        if isinstance(error, errors.KafkaConnectionError | errors.NodeNotReadyError):
+            return self.login.refusal or str(next(iter(error.args), "no connection"))
+        return str(error) or type(error).__name__
 
 
 async def close_quietly(closing: Awaitable[Any]) -> None:
@@ -118,13 +104,6 @@ async def close_quietly(closing: Awaitable[Any]) -> None:
             task.exception()
 
 
-def hang_up(client: Any) -> None:
-    """Closing TLS politely waits for the broker, which is silent while it holds a fetch open."""
-    for connection in client._conns.values():
-        if connection.connected():
-            connection._writer.transport.abort()
-
-
-def raise_for(error_code: int) -> None:
+def raise_for(error_code: int, message: str | None = None) -> None:
     if error_code:
-        raise errors.for_code(error_code)()
+        raise errors.for_code(error_code)(*filter(None, [message]))

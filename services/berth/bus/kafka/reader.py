@@ -3,12 +3,16 @@
 import asyncio
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka import TopicPartition, errors
 
+from berth.bus import progress
 from berth.bus.codec import decode_or_keep
 from berth.bus.kafka.broker import Broker
-from berth.bus.kafka.endpoint import FORMAT_HEADER, Endpoint, close_quietly, hang_up
+from berth.bus.kafka.client import make_consumer, stop_consumer
+from berth.bus.kafka.endpoint import FORMAT_HEADER, Endpoint
+from berth.bus.kafka.identity import STAMP_HEADER, Identities
 from berth.bus.log import Entry, missing
+from berth.bus.topics import EVENTS
 
 _PAGE_RECORDS = 5000
 # The broker answers as soon as it has a record, so a long wait costs no latency and saves idle work.
@@ -27,15 +31,23 @@ def _declared_format(headers: list[tuple[str, bytes | None]]) -> int:
 
 
 class KafkaReader:
-    def __init__(self, endpoint: Endpoint, broker: Broker, topic: str, offset: int) -> None:
+    def __init__(
+        self, endpoint: Endpoint, broker: Broker, identities: Identities, topic: str, offset: int
+    ) -> None:
         self.position = self.end = offset
+        self.has_seen_stamp = False
         self._endpoint = endpoint
         self._broker = broker
+        self._identities = identities
         self._topic = topic
         self._partition = TopicPartition(endpoint.named(topic), 0)
         self._consumer: Any = None
 
     async def read(self, wait_seconds: float = 0) -> list[Entry]:
+        with progress.step(f"a read of {self._topic}", wait_seconds):
+            return await self._read(wait_seconds)
+
+    async def _read(self, wait_seconds: float) -> list[Entry]:
         if self._consumer is None and not await self._start():
             await asyncio.sleep(min(wait_seconds, _ABSENT_POLL_SECONDS))
             return []
@@ -46,14 +58,13 @@ class KafkaReader:
         return await self._poll(wait_seconds)
 
     async def _start(self) -> bool:
-        """A consumer would have some brokers create a topic that is absent, with the wrong retention."""
-        exists = await self._broker.find(self._topic) is not None
+        exists = bool(await self._identities.pin([self._topic]))
         await self._check_reach()
         if not exists:
             return False
         self.end = max(self.end, (await self._broker.bounds(self._topic)).end)
-        consumer = AIOKafkaConsumer(
-            **self._endpoint.options,
+        consumer = make_consumer(
+            self._endpoint,
             enable_auto_commit=False,
             auto_offset_reset="none",
             isolation_level="read_committed",
@@ -64,15 +75,18 @@ class KafkaReader:
             async with self._endpoint.attempt(f"read {self._partition.topic}"):
                 await consumer.start()
         except BaseException:
-            await close_quietly(consumer.stop())
+            await stop_consumer(consumer)
             raise
         consumer.assign([self._partition])
         consumer.seek(self._partition, self.position)
         self._consumer = consumer
+        self._endpoint.unclosed.add(self.close)
         return True
 
     async def _check_reach(self) -> None:
         bounds = await self._broker.bounds(self._topic, committed=False)
+        if self.position < bounds.start or self.end > bounds.end:
+            await self._identities.check(at_once=True)
         if self.position < bounds.start:
             raise missing(self._partition.topic, self.position, bounds)
         if self.end > bounds.end:
@@ -94,18 +108,38 @@ class KafkaReader:
             try:
                 fetched = await consumer.getmany(timeout_ms=seconds * 1000, max_records=_PAGE_RECORDS)
             except (errors.OffsetOutOfRangeError, errors.NoOffsetForPartitionError):
+                await self._identities.check(at_once=True)
                 raise missing(
                     partition.topic, self.position, await self._broker.bounds(self._topic)
                 ) from None
-            self.position = await consumer.position(partition)
-        self.end = max(self.end, self.position, consumer.last_stable_offset(partition) or 0)
+            position = await consumer.position(partition)
+        if records := fetched.get(partition, ()):
+            try:
+                await self._vouch_for(records)
+            except BaseException:
+                # A read that is cancelled must lose nothing.
+                consumer.seek(partition, self.position)
+                raise
+        self.position = position
+        self.end = max(self.end, position, consumer.last_stable_offset(partition) or 0)
         return [
             Entry(record.offset, decode_or_keep(record.value or b"", _declared_format(record.headers)))
-            for record in fetched.get(partition, ())
+            for record in records
         ]
+
+    async def _vouch_for(self, records: list[Any]) -> None:
+        """A fetch names its topic by name alone, and so would read on in a new topic of that name."""
+        await self._identities.check()
+        # Anyone may write events, and must not be able to stop their readers with a header.
+        if self._topic != EVENTS:
+            for stamp in {
+                value for record in records for key, value in record.headers if key == STAMP_HEADER
+            }:
+                await self._identities.check_stamp(stamp or b"")
+                self.has_seen_stamp = True
 
     async def close(self) -> None:
         consumer, self._consumer = self._consumer, None
+        self._endpoint.unclosed.discard(self.close)
         if consumer is not None:
-            hang_up(consumer._client)
-            await close_quietly(consumer.stop())
+            await stop_consumer(consumer)

@@ -1,14 +1,14 @@
 """Writes records: plainly and idempotently, or in transactions that fence."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from aiokafka import AIOKafkaProducer
-
 from berth.bus.codec import encode, format_of
+from berth.bus.kafka.client import make_producer
 from berth.bus.kafka.endpoint import FORMAT_HEADER, Endpoint, close_quietly
-from berth.bus.records import Logged
+from berth.bus.kafka.identity import STAMP_HEADER
+from berth.bus.records import Barrier, Logged, Snapshot
 from berth.model.errors import UnavailableError
 
 _BATCH_BYTES = 512 * 1024
@@ -23,15 +23,17 @@ class _Sent(NamedTuple):
 
 class _Producer:
     def __init__(self, endpoint: Endpoint, **options: Any) -> None:
-        self.client = AIOKafkaProducer(
-            **endpoint.options, enable_idempotence=True, max_batch_size=_BATCH_BYTES, **options
-        )
+        self.client = make_producer(endpoint, enable_idempotence=True, max_batch_size=_BATCH_BYTES, **options)
         self._endpoint = endpoint
+        endpoint.unclosed.add(self.abandon)
 
-    def batches(self, records: Sequence[Logged]) -> list[Any]:
+    def batches(self, records: Sequence[Logged], stamp: Callable[[], bytes] | None = None) -> list[Any]:
         batches = [self.client.create_batch()]
         for record in records:
             headers = [(FORMAT_HEADER, b"%d" % format_of(record))]
+            # Every restore reads one of these, so rounds need carry nothing.
+            if stamp and isinstance(record, Barrier | Snapshot):
+                headers.append((STAMP_HEADER, stamp()))
             value = encode(record)
             while batches[-1].append(timestamp=None, key=None, value=value, headers=headers) is None:
                 batches.append(self.client.create_batch())
@@ -51,6 +53,7 @@ class _Producer:
         await close_quietly(self.client._sender.close())
         await close_quietly(self.client.stop())
         await close_quietly(self.client.client.close())
+        self._endpoint.unclosed.discard(self.abandon)
 
 
 async def _delivered(sent: list[_Sent]) -> range:
@@ -96,8 +99,9 @@ class Appender:
 
 
 class KafkaCommitter:
-    def __init__(self, endpoint: Endpoint, name: str) -> None:
+    def __init__(self, endpoint: Endpoint, name: str, stamp: Callable[[], bytes]) -> None:
         self._endpoint = endpoint
+        self._stamp = stamp
         self._name = endpoint.named(name)
         self._producer = _Producer(
             endpoint, transactional_id=self._name, transaction_timeout_ms=_TRANSACTION_TIMEOUT_MS
@@ -114,7 +118,7 @@ class KafkaCommitter:
 
     async def commit(self, records: Mapping[str, Sequence[Logged]]) -> dict[str, int]:
         producer = self._producer
-        batches = {topic: producer.batches(batch) for topic, batch in records.items()}
+        batches = {topic: producer.batches(batch, self._stamp) for topic, batch in records.items()}
         async with self._turn, self._endpoint.attempt(f"commit a transaction as {self._name}"):
             await producer.client.begin_transaction()
             sent = {topic: await producer.send(topic, batch) for topic, batch in batches.items()}
