@@ -88,7 +88,7 @@ class Autoscaler(WorldDecider):
     def next_deadline(self) -> int | None:
         world, state = self.world, self._pace.state
         if world.producers.awaited:
-            return None
+            return world.lists_lapse_ms()
         if state.changed or state.scanned_ms is None:
             return self._pace.next_scan_ms(len(world.pods.by_uid) + world.cluster.nodes.count)
         if self._timers is None:

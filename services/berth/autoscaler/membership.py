@@ -8,6 +8,7 @@ from berth.autoscaler.templates import configured_template
 from berth.model.nodes import NODE_GROUP_LABEL, Node
 from berth.model.objects import NodeGroup
 from berth.model.scaling import LOCAL, GroupState
+from berth.model.times import LATEST_MS
 from berth.state.journal import Table
 from berth.state.world import World
 
@@ -82,7 +83,7 @@ def _specs(world: World) -> Iterator[GroupSpec]:
                 found.min_size,
                 found.max_size,
                 settings.priorities.get(found.name, 0),
-                found.provision_seconds * 1000 or default_ms,
+                min(found.provision_seconds * 1000, LATEST_MS) or default_ms,
                 found.template and without_startup_taints(found.template),
                 found,
             )

@@ -9,7 +9,7 @@ from berth.model.pods import Pod
 from berth.model.scaling import BOUGHT, UPCOMING, ScaleVerdict
 from berth.policy.applications import application_key
 from berth.policy.ownership import is_placeholder
-from berth.state.decider import Outbox
+from berth.state.decider import MAX_MESSAGE_LENGTH, Outbox
 from berth.state.journal import Journal, Table
 
 _PODS_A_MEMO = 1000
@@ -62,4 +62,5 @@ def _is_news(finding: Finding, last: ScaleVerdict | None) -> bool:
     if last is None:
         return True
     still_coming = (last.reason, finding.reason) == (BOUGHT, UPCOMING) and last.group == finding.group
-    return not still_coming and finding != (last.reason, last.message, last.group)
+    logged = finding._replace(message=finding.message[:MAX_MESSAGE_LENGTH])
+    return not still_coming and logged != (last.reason, last.message, last.group)

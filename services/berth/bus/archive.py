@@ -66,7 +66,9 @@ async def export_log(log: Log, file: IO[bytes], progress: OnProgress) -> int:
     to_datum, count = struct_to_datum(Exported), 0
     async for topic, page in _pages(log, bounds):
         for offset, record in page:
-            refuse_newer(topic, offset, record)
+            # An event is kept as its bytes. Any other record may name offsets, which an import must move.
+            if topic != EVENTS:
+                refuse_newer(topic, offset, record)
             writer.write(to_datum(Exported(topic=topic, offset=offset, record=record)))
         count += len(page)
         progress(len(page))

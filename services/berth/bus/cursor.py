@@ -2,17 +2,30 @@
 
 from collections import deque
 from collections.abc import AsyncIterator
+from typing import TypeGuard
 
+from berth.bus.codec import HEADER_BYTES, MARKER
 from berth.bus.log import DamagedLogError, Entry, Log, NewerFormatError
 from berth.bus.records import Logged, Unreadable
 from berth.bus.schemas import schema_index
+from berth.bus.topics import EVENTS
+
+
+def may_be_newer(record: Logged) -> TypeGuard[Unreadable]:
+    """Every release frames its records alike, and reads a schema that it knows. All else is rubbish."""
+    if not isinstance(record, Unreadable) or record.format <= schema_index().format:
+        return False
+    framed = len(record.data) >= HEADER_BYTES and record.data.startswith(MARKER)
+    return framed and record.data[len(MARKER) : HEADER_BYTES] not in schema_index().files
 
 
 def refuse_newer(topic: str, offset: int, record: Logged) -> None:
-    if isinstance(record, Unreadable) and record.format > schema_index().format:
+    if may_be_newer(record):
+        way_out = ", or set such events aside with `berth log skip`" if topic == EVENTS else ""
         raise NewerFormatError(
             f"the record at offset {offset} of {topic} was written by a newer Berth, in format "
-            f"{record.format}, and this version reads up to format {schema_index().format}. Upgrade it"
+            f"{record.format}, and this version reads up to format {schema_index().format}. "
+            f"Upgrade it{way_out}"
         )
 
 

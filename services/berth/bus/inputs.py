@@ -5,8 +5,9 @@ from typing import cast
 
 import msgspec
 
-from berth.bus.cursor import Cursor, refuse_newer
+from berth.bus.cursor import Cursor, may_be_newer, refuse_newer
 from berth.bus.log import Entry, Log, epoch_of
+from berth.bus.newer import look_ahead
 from berth.bus.records import DeadLetter
 from berth.bus.rounds import Recorded, RoundCursor
 from berth.bus.topics import EVENTS
@@ -35,6 +36,8 @@ class Inputs:
     """Events; and for a follower, each of the scheduler's rounds after the events that it read."""
 
     def __init__(self, log: Log, after: Round) -> None:
+        self._log = log
+        self._waived_before = 0
         self._events = Cursor(log, EVENTS, after.events_offset)
         self._events_offset = after.events_offset
         self._scheduler = RoundCursor(log, SCHEDULER, after.scheduler_offset, None)
@@ -49,7 +52,7 @@ class Inputs:
             followed := await self._scheduler.next_before(round.scheduler_offset)
         ):
             await self._follow(intake, followed)
-        self._admit(intake, await self._events.take_before(round.events_offset), round.events_offset)
+        await self._admit(intake, await self._events.take_before(round.events_offset), round.events_offset)
         return intake
 
     async def arrived(self, follows_scheduler: bool, most: int) -> Intake:
@@ -64,7 +67,7 @@ class Inputs:
             pass
         entries = [pending.popleft() for _ in range(min(most, len(pending)))]
         if entries:
-            self._admit(intake, entries, entries[-1].offset + 1)
+            await self._admit(intake, entries, entries[-1].offset + 1)
         return intake
 
     def _empty(self) -> Intake:
@@ -72,15 +75,18 @@ class Inputs:
 
     async def _follow(self, intake: Intake, followed: Recorded) -> None:
         offset = followed.round.events_offset
-        self._admit(intake, await self._events.take_before(offset), offset)
+        await self._admit(intake, await self._events.take_before(offset), offset)
         intake.records.extend(followed.decisions)
         intake.records.append(followed.round)
         intake.scheduler_offset, intake.latest_ms = followed.after, followed.round.now_ms
 
-    def _admit(self, intake: Intake, entries: list[Entry], until: int) -> None:
+    async def _admit(self, intake: Intake, entries: list[Entry], until: int) -> None:
         for offset, record in entries:
             if cause := objection(record):
-                refuse_newer(EVENTS, offset, record)
+                if may_be_newer(record) and offset >= self._waived_before:
+                    self._waived_before, _ = await look_ahead(self._log, offset)
+                    if not self._waived_before:
+                        refuse_newer(EVENTS, offset, record)
                 intake.rejected.append(DeadLetter(offset=offset, cause=cause))
             elif isinstance(record, ProducerClaimed) and not record.epoch:
                 intake.records.append(msgspec.structs.replace(record, epoch=epoch_of(offset)))

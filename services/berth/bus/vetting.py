@@ -3,22 +3,34 @@
 from collections.abc import Mapping
 from typing import get_args
 
+import msgspec
+
 from berth.bus.records import Logged, Unreadable
-from berth.model.events import Event, NodeSeen, ObjectGone, ObjectSeen, PodSeen, UsageSampled
+from berth.model.events import Event, Fact, NodeSeen, ObjectGone, ObjectSeen, PodSeen, UsageSampled
+from berth.model.markers import RESERVED
 from berth.model.nodes import Node
 from berth.model.objects import KINDS, DaemonSet, Item, NodeGroup, Object
 from berth.model.pods import Pod
 from berth.model.storage import AttachLimits, Claim, Volume
+from berth.model.times import LATEST_MS
 from berth.model.usage import Usage
+from berth.policy.applications import task_groups_text
 
+# Commands repeat these, and must fit in a record. Both are well above what an API server stores.
+MAX_NAME_LENGTH = 1024
+_MAX_COPIED_BYTES = 600_000
 _EVENT_TYPES = frozenset(get_args(Event))
 
 
 def objection(record: Logged) -> str:
     """What is wrong with it as an event, or nothing."""
+    if isinstance(record, Fact) and record.producer.startswith(RESERVED):
+        return f"the producer {record.producer:.80} has a name that is reserved"
     match record:
         case PodSeen():
-            return _unnamed("Pod", record.pod) or _pod_amounts(record.pod)
+            return (
+                _unnamed("Pod", record.pod) or _pod_amounts(record.pod) or _unfit_for_placeholders(record.pod)
+            )
         case NodeSeen():
             return _unnamed("Node", record.node) or _node_amounts(record.node)
         case ObjectSeen():
@@ -35,7 +47,24 @@ def objection(record: Logged) -> str:
 def _unnamed(kind: str, item: Item) -> str:
     if not item.uid:
         return f"{kind} {item.name:.300} has an empty UID"
-    return "" if item.name else f"{kind} {item.uid:.300} has an empty name"
+    if not item.name:
+        return f"{kind} {item.uid:.300} has an empty name"
+    names = [item.uid, item.name, getattr(item, "namespace", "")]
+    if isinstance(item, Pod):
+        names += (item.node, item.nominated_node)
+    if max(map(len, names)) > MAX_NAME_LENGTH:
+        return f"{kind} {item.name:.300} has a name of over {MAX_NAME_LENGTH} characters"
+    return ""
+
+
+def _unfit_for_placeholders(pod: Pod) -> str:
+    if not (pod.annotations and task_groups_text(pod)):
+        return ""
+    spec = pod.spec
+    copied = (pod.labels, pod.annotations, spec.image_pull_secrets, spec.priority_class, spec.scheduler_name)
+    if len(msgspec.json.encode(copied)) <= _MAX_COPIED_BYTES:
+        return ""
+    return f"Pod {pod.name:.300} has task groups, and too much metadata to make placeholders from"
 
 
 def _negative(kind: str, name: str, amounts: Mapping[str, int]) -> str:
@@ -71,6 +100,8 @@ def _object_amounts(item: Object) -> str:
 
 
 def _usage_amounts(usage: Usage) -> str:
+    if usage.taken_ms > LATEST_MS:
+        return f"the sample of {usage.node:.300} was taken after the year 9999"
     # What is available is left alone: a node can use more than it has.
     capacities = {reading.signal: reading.capacity for reading in usage.readings}
     return _negative("the sample of", usage.node, capacities)

@@ -7,6 +7,7 @@ import click
 from berth.bus.topics import SINK
 from berth.cli.checks.cluster import check_cluster
 from berth.cli.checks.finding import FAILED, OK, WARNING, Finding
+from berth.cli.checks.holdups import check_holdups
 from berth.cli.checks.log import check_log
 from berth.cli.options import LogChoice
 from berth.config.loading import load_config
@@ -14,6 +15,7 @@ from berth.config.settings import Config
 from berth.config.validation import config_warnings
 from berth.kube.permissions import needed
 from berth.model.errors import BerthError
+from berth.model.rounds import SCHEDULER
 
 
 async def diagnose(
@@ -26,6 +28,8 @@ async def diagnose(
     config, findings = _check_config(config_path)
     if set(services) != {"admission"}:
         findings += await _gather("log", check_log(where, config, SINK in services))
+    if SCHEDULER in services and all(finding.status != FAILED for finding in findings):
+        findings += [finding async for finding in check_holdups(where, config)]
     if any(needed(service, config) for service in services):
         findings += await _gather("cluster", check_cluster(services, kubeconfig, context, config))
     return findings

@@ -206,6 +206,51 @@ def trim(
 
 
 @log.command()
+@click.argument("producer")
+@log_options
+@config_option
+@click.option("--unclaim", is_flag=True, help="Also void its claim, so that its events of any epoch count.")
+def release(producer: str, where: LogChoice, config_path: str | None, unclaim: bool) -> None:
+    """Stop the deciders waiting for a producer's lists.
+
+    Nothing is dropped: they go on with what they know, which lacks whatever the lists had yet to bring.
+    `berth doctor` names the producer. Write '' for one that has no name.
+    """
+    from berth.cli import unblocking
+
+    location = where.locate_by(config_path, None)
+    _must_exist(location)
+    kinds = on_log(location, lambda opened: unblocking.release(opened, producer, unclaim), writes=True)
+    if kinds:
+        click.echo(f"The deciders no longer wait for {producer!r} to list {', '.join(kinds)}.")
+    if unclaim:
+        click.echo(f"The claim of {producer!r} is void. Have it send again what was ignored.")
+
+
+@log.command()
+@directory_argument
+@log_options
+@config_option
+@click.option("--dry-run", is_flag=True, help="Only say which events would be set aside.")
+def skip(directory: str | None, where: LogChoice, config_path: str | None, dry_run: bool) -> None:
+    """Set aside the events so far that only a newer Berth could read.
+
+    Deciders stop at such an event. If a newer Berth did write it, upgrade instead. The events stay in the
+    log, and any that comes later stops the deciders again.
+    """
+    from berth.cli import unblocking
+
+    location = where.locate_by(config_path, directory)
+    _must_exist(location)
+    newer = on_log(location, lambda opened: unblocking.skip(opened, dry_run), writes=not dry_run)
+    if not newer:
+        click.echo("No event stops the deciders.")
+        return
+    verb = "Would set" if dry_run else "Set"
+    click.echo(f"{verb} aside {len(newer):,} event(s), at offsets {newer[0].offset} to {newer[-1].offset}.")
+
+
+@log.command()
 @directory_argument
 @log_options
 @config_option

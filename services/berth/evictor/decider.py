@@ -27,6 +27,7 @@ from berth.model.pods import BY_KUBELET
 from berth.model.records import Record, StateRecord
 from berth.model.rounds import EVICTOR
 from berth.model.state import PodState
+from berth.model.times import MAX_SKEW_MS
 from berth.model.usage import Usage
 from berth.state.decider import Outbox, WorldDecider
 from berth.state.journal import Table
@@ -81,8 +82,10 @@ class Evictor(WorldDecider):
 
     def next_deadline(self) -> int | None:
         """When the rate limit lets the next waiting victim go, if its sample is still fresh by then."""
+        if self.world.producers.awaited:
+            return self.world.lists_lapse_ms()
         due_ms = max(self.world.now_ms, self._allowed_ms())
-        return None if self.world.producers.awaited or not any(self._choices(due_ms)) else due_ms
+        return due_ms if any(self._choices(due_ms)) else None
 
     def snapshot(self) -> Iterator[StateRecord]:
         yield from super().snapshot()
@@ -131,7 +134,8 @@ class Evictor(WorldDecider):
         fresh = [
             (alarm, history)
             for alarm in self._alarms
-            if now_ms <= self._expires_ms(alarm) and (history := self._histories.get(alarm.usage.node))
+            if alarm.usage.taken_ms - MAX_SKEW_MS <= now_ms <= self._expires_ms(alarm)
+            and (history := self._histories.get(alarm.usage.node))
         ]
         for alarm, history in sorted(fresh, key=lambda pair: (not pair[0].hard, pair[1].settled_ms or 0)):
             choice = choose(self.world, alarm, history, eviction)
@@ -188,7 +192,12 @@ class Evictor(WorldDecider):
 
     def _sampled(self, usage: Usage) -> None:
         history, eviction = self._history(usage.node), self.world.config.eviction
-        if history is None or eviction is None or usage.taken_ms < history.taken_ms:
+        if history is None or eviction is None:
+            return
+        if max(history.taken_ms, history.settled_ms or 0) > max(self._fact_ms, usage.taken_ms) + MAX_SKEW_MS:
+            # A time from the future would otherwise outrank every real sample.
+            history = PressureHistory(node=history.node, node_uid=history.node_uid)
+        if usage.taken_ms < history.taken_ms:
             return
         history, alarm = observe(history, usage, eviction)
         if alarm is None:

@@ -73,4 +73,4 @@ def _used(pod: Pod, stats: PodUsage, signal: str, layout: str) -> int:
         used = rest if filesystem == "nodefs" else layers
     else:
         used = 0 if (layout, filesystem) == ("split", "imagefs") else layers + rest
-    return min(used, MAX_QUANTITY)
+    return max(0, min(used, MAX_QUANTITY))

@@ -21,6 +21,7 @@ from berth.model.state import PodState
 from berth.policy.ownership import is_ignored, is_ours, warnings
 from berth.scheduler.ledger import demand_of
 from berth.scheduler.roster import App, Roster
+from berth.state.producers import describe_awaited
 
 PENDING = "Pending"
 _WAITING = (stands.GATED, stands.HELD, stands.GANG, stands.QUOTA, stands.NO_NODE, stands.NEW)
@@ -153,7 +154,8 @@ def _notes(story: Story, state: PodState | None, roster: Roster) -> Iterator[str
     if state and state.node and roster.world.cluster.nodes.node(state.node) is None:
         yield f"The node {state.node} does not exist."
     if state and not state.node and roster.world.producers.awaited:
-        yield "The scheduler decides nothing until the source has finished listing the cluster."
+        awaited = describe_awaited(roster.world.producers.awaited_kinds())
+        yield f"The scheduler decides nothing until {awaited}."
     if story.left_out:
         yield f"The history leaves out {counted(story.left_out, 'line')} from its middle."
 

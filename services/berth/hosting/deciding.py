@@ -9,6 +9,7 @@ import structlog
 from berth.bus import progress
 from berth.bus.leader import Leader
 from berth.bus.machine import Build, Step, make_decider
+from berth.hosting.awaiting import report_awaited
 from berth.hosting.clock import now_ms
 from berth.hosting.context import Context
 from berth.hosting.racing import first_of, pause
@@ -42,7 +43,8 @@ async def serve(context: Context, build: Build = make_decider) -> None:
     async def lead(_: Context) -> None:
         elected.set()
         await caught_up.wait()
-        await _Tenure(context, leader).run()
+        awaited = report_awaited(context, lambda: leader.machine.started and leader.decider)
+        await first_of(_Tenure(context, leader).run(), awaited)
 
     try:
         await first_of(when_elected(context, context.service, lead), stand_by())

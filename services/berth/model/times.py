@@ -7,6 +7,10 @@ from berth.model.errors import InputError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
+# The end of the year 9999. A later time is taken for a mistake, such as nanoseconds given as milliseconds.
+LATEST_MS = 253_402_300_799_999
+# How far a producer's clock is believed to be ahead, where believing it would hold something up.
+MAX_SKEW_MS = 3_600_000
 
 
 @lru_cache(maxsize=1024)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from berth.config.eviction import SIGNALS, Level, thresholds
 from berth.config.settings import Eviction
+from berth.model.quantities import MAX_QUANTITY
 from berth.model.usage import Usage
 
 
@@ -27,5 +28,5 @@ def signals_under(
         if reading.signal in fired and reading.signal in reclaim:
             needed += reclaim[reading.signal].of(reading.capacity)
         if reading.available < needed:
-            under[reading.signal] = needed
+            under[reading.signal] = min(needed, MAX_QUANTITY)
     return under

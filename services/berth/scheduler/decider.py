@@ -119,7 +119,7 @@ class Scheduler(WorldDecider):
 
     def next_deadline(self) -> int | None:
         if self.world.producers.awaited:
-            return None
+            return self.world.lists_lapse_ms()
         timers = (self._backlog.retries, self._backlog.reclaims, self._attendant.timers)
         times = (self._next_round_ms, *(timer.earliest() for timer in timers))
         return min((time for time in times if time is not None), default=None)

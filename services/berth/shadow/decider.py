@@ -163,7 +163,7 @@ class Shadow(WorldDecider):
 
     def next_deadline(self) -> int | None:
         if self.world.producers.awaited:
-            return None
+            return self.world.lists_lapse_ms()
         next_survey_ms = (self.decided_ms // SURVEY_EVERY_MS + 1) * SURVEY_EVERY_MS
         times = [suspect.seen_ms + self._settle_ms for suspect in self._suspects]
         times += [

@@ -1,7 +1,9 @@
 """What the three deciders have in common: a world, a round's outbox, and replay."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+from msgspec.structs import replace
 
 from berth.config.settings import Config
 from berth.model.commands import Order, PodOrder
@@ -14,6 +16,9 @@ from berth.state.world import World
 
 C = TypeVar("C", bound=Order)
 P = TypeVar("P", bound=PodOrder)
+
+# Messages quote what producers wrote, and a decision that no record can hold would stop every round.
+MAX_MESSAGE_LENGTH = 32_768
 
 
 class Outbox:
@@ -31,13 +36,15 @@ class Outbox:
         return len(self.decisions) >= self._limit
 
     def add(self, decision: Decision) -> None:
+        if len(message := getattr(decision, "message", "")) > MAX_MESSAGE_LENGTH:
+            decision = replace(decision, message=message[:MAX_MESSAGE_LENGTH])
         self.decisions.append(decision)
         self._apply(decision)
 
     def command(self, kind: type[C], **fields: Any) -> C:
         command: Any = kind(id=f"{self._id_prefix}{len(self.decisions)}", at_ms=self.now_ms, **fields)
         self.add(command)
-        return command  # type: ignore[no-any-return]
+        return cast(C, self.decisions[-1])
 
     def about(self, pod: Pod, kind: type[P], **fields: Any) -> P:
         return self.command(kind, uid=pod.uid, namespace=pod.namespace, name=pod.name, **fields)
@@ -84,13 +91,14 @@ class WorldDecider:
             # A decider that followed it must agree with one restored from its snapshots.
             self.world.forget_notes()
         if record.service == self.service:
-            self.round, self.world.now_ms = record.number, record.now_ms
+            self.round = record.number
+            self.world.round_ended(record.now_ms, bool(record.limit))
             if record.limit:
                 self.decided_ms, self.world.nodes_changed = record.now_ms, False
 
     def decide(self, now_ms: int, limit: int) -> list[Decision]:
         outbox = Outbox(self, now_ms, limit)
-        if limit and not self.world.producers.awaited:
+        if limit and not self.world.waits_for_lists(now_ms):
             self.plan(outbox)
         # The log keeps notes apart, and hands them out after the round's other decisions.
         return sorted(outbox.decisions, key=lambda decision: isinstance(decision, Note))

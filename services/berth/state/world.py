@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import TypeVar
 
 from berth.config.settings import Config
@@ -36,6 +37,7 @@ from berth.model.state import (
     Tombstone,
     WorldRecord,
 )
+from berth.model.times import LATEST_MS, MAX_SKEW_MS
 from berth.model.usage import Usage
 from berth.placement import changes
 from berth.placement.cluster import Cluster
@@ -47,7 +49,7 @@ from berth.policy.thresholds import pressed_signals
 from berth.state.budgets import Budgets
 from berth.state.journal import Journal, Table
 from berth.state.pods import Pods
-from berth.state.producers import Producers
+from berth.state.producers import LAPSE_MS, Producers
 from berth.state.unconfirmed import is_unconfirmed
 
 T = TypeVar("T", bound=Node | Object)
@@ -119,11 +121,11 @@ class World:
             if record.producer == SOURCE_PRODUCER:
                 self.pods.unconfirmed.lists_announced()
         elif isinstance(record, ListEnded) and record.kind in (markers.RELEASE, markers.UNCLAIM):
-            self.producers.release(record.producer)
             if record.kind == markers.UNCLAIM:
                 self.producers.unclaim(record.producer)
-            self._finish_restore(record.producer)
+            self._release(record.producer)
         elif isinstance(record, Fact) and not self.producers.is_stale(record):
+            self.producers.heard(record.producer)
             self._observe(record)
         elif isinstance(record, Timer):
             self.restore(record)
@@ -132,8 +134,27 @@ class World:
         for timer in self.timers:
             self.restore(Timer(timer.key))
 
+    def lists_lapse_ms(self) -> int | None:
+        """When waiting ends even if no list does, or None if it does not."""
+        times = [self._lapse_ms(producer) for producer in self.producers.awaited_kinds()]
+        return max(filter(None, times), default=0) if all(times) else None
+
+    def waits_for_lists(self, now_ms: int) -> bool:
+        return (lapse_ms := self.lists_lapse_ms()) is None or now_ms < lapse_ms
+
+    def round_ended(self, now_ms: int, decided: bool) -> None:
+        self.now_ms = now_ms
+        if decided and not self.waits_for_lists(now_ms):
+            for producer in self.producers.awaited_kinds():
+                self._release(producer)
+        self.producers.round_ended(now_ms)
+
     def time_of(self, fact: Fact) -> int:
-        return max(fact.at_ms, self.now_ms)
+        at_ms = fact.at_ms if fact.at_ms <= LATEST_MS else 0
+        # Back-offs count from an outcome, which follows a round.
+        if isinstance(fact, Outcome) and self.now_ms:
+            at_ms = min(at_ms, self.now_ms + MAX_SKEW_MS)
+        return max(at_ms, self.now_ms)
 
     def snapshot(self) -> Iterator[WorldRecord | Note]:
         yield from self.producers.records()
@@ -185,8 +206,8 @@ class World:
             case CommandDeferred():
                 self.pods.deferred(fact)
             case UsageSampled():
-                self._sampled(fact.usage)
-            case ListStarted() if fact.kind:
+                self._sampled(fact.usage, self.time_of(fact))
+            case ListStarted():
                 self.producers.start_list(fact.producer, fact.kind)
             case ListEnded(kind=markers.RESTORE):
                 self.producers.note_restore(fact.producer)
@@ -194,6 +215,22 @@ class World:
             case ListEnded() if fact.kind:
                 self._drop_unlisted(fact)
                 self._finish_restore(fact.producer)
+
+    def _release(self, producer: str) -> None:
+        self.producers.release(producer)
+        self._finish_restore(producer)
+
+    def _lapse_ms(self, producer: str) -> int | None:
+        """Room is never judged on half a list from the producer that tells what the cluster holds."""
+        since_ms = self.producers.silent_since_ms(producer)
+        if not since_ms or producer == SOURCE_PRODUCER:
+            return None
+        held = chain[ObjectState | PodState](self._objects[_NODE].values(), self.pods.by_uid.values())
+        if self.producers.has_claim(SOURCE_PRODUCER) or all(
+            state.origin.producer != producer for state in held
+        ):
+            return since_ms + LAPSE_MS
+        return None
 
     def _finish_restore(self, producer: str) -> None:
         if self.producers.take_restore(producer):
@@ -254,8 +291,11 @@ class World:
                 self.budgets.remove(item)
             self.cluster.note(changes.BUDGETS)
 
-    def _sampled(self, usage: Usage) -> None:
+    def _sampled(self, usage: Usage, at_ms: int) -> None:
         last = self.pressure.get(usage.node)
+        if last is not None and last.taken_ms > max(at_ms, usage.taken_ms) + MAX_SKEW_MS:
+            # A sample from the future would otherwise outrank every real one.
+            last = None
         known = usage.node in self._objects[_NODE]
         if self.config.eviction is not None and known and (last is None or usage.taken_ms >= last.taken_ms):
             signals = pressed_signals(self.config.eviction, usage, last.signals if last else ())

@@ -16,6 +16,7 @@ from berth.placement.rules.spread import Spread, with_keys
 from berth.placement.rules.taints import untolerated
 from berth.placement.scores.resources import FULL
 
+_MAX_WEIGHT = 100
 _DEFAULT_SKEWS = ((HOSTNAME_LABEL, 3), (ZONE_LABEL, 5))
 
 
@@ -63,7 +64,9 @@ class PreferredNodes(Preference):
 
     def prepare(self) -> None:
         nodes = self.cluster.nodes
-        self._sums = sum(nodes.matching((p.term,)) * p.weight for p in self.pod.spec.preferred_nodes)
+        self._sums = sum(
+            nodes.matching((p.term,)) * _bounded(p.weight) for p in self.pod.spec.preferred_nodes
+        )
 
     def has_say(self) -> bool:
         return bool(self.pod.spec.preferred_nodes)
@@ -93,7 +96,9 @@ class PreferredPods(Preference):
         sums = np.zeros(nodes.capacity)
         for subject, key, weight in terms:
             if weight:
-                sums += nodes.label(key).shared(census.tally(subject).per_node(nominated=False)) * weight
+                sums += nodes.label(key).shared(census.tally(subject).per_node(nominated=False)) * _bounded(
+                    weight
+                )
         return _share_of_largest(sums - sums[feasible].min(), feasible)
 
 
@@ -127,12 +132,17 @@ class SoftSpread(Preference):
             domains = np.count_nonzero(scored if per_host else column.by_domain(scored))
             # Rounded, so that the last digit of a platform's logarithm cannot change a result.
             crowding += column.shared(pods * spread.eligible) * round(log(domains + 2), 6)
-            crowding += column.present() * (constraint.max_skew - 1)
+            crowding += column.present() * float(constraint.max_skew - 1)
         crowding = crowding.round()
         among_scored = crowding[scored]
         least, most = among_scored.min(), among_scored.max()
         scores: Numbers = scored * ((most + least - crowding) * (FULL / most) if most else FULL)
         return scores
+
+
+def _bounded(weight: int) -> float:
+    """An API server allows no more, and another producer's larger weight must not overflow a sum."""
+    return float(max(-_MAX_WEIGHT, min(weight, _MAX_WEIGHT)))
 
 
 def _share_of_largest(values: Numbers, feasible: Mask) -> Numbers:
