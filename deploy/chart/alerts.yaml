@@ -70,6 +70,19 @@ groups:
         annotations:
           summary: "The source cannot follow {{ $labels.kind }} objects, so decisions rest on old facts."
 
+      - alert: BerthKindForbidden
+        expr: max by (kind) (berth_source_forbidden) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The source may not read {{ $labels.kind }} objects. `berth doctor source` says what is held back."
+
+      - alert: BerthListAwaited
+        expr: max by (producer, kind) (berth_awaited_list_seconds) > 120
+        labels: {severity: critical}
+        annotations:
+          summary: "Nothing is decided until {{ $labels.producer }} has listed {{ $labels.kind }}. Mend it, or see `berth log release`."
+
       - alert: BerthEventsSetAside
         expr: sum(increase(berth_dead_letters_total{service="scheduler"}[15m])) > 0
         labels: {severity: warning}

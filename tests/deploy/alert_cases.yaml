@@ -34,6 +34,8 @@ tests:
       - {series: 'berth_pending_pods{reason="Unschedulable"}', values: 3+0x40}
       - {series: 'berth_sink_errors_total{cause="denied"}', values: 0+60x40}
       - {series: 'berth_source_errors_total{kind="Pod"}', values: 0+12x40}
+      - {series: 'berth_source_forbidden{kind="CSINode"}', values: 1+0x40}
+      - {series: 'berth_awaited_list_seconds{producer="source", kind="Pod"}', values: 0+60x40}
       - {series: 'berth_dead_letters_total{service="scheduler"}', values: 0+1x40}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -48,4 +50,6 @@ tests:
           - {labels: '{alertname="BerthPodsUnschedulable"}', value: 1}
           - {labels: '{alertname="BerthSinkErrors"}', value: 1}
           - {labels: '{alertname="BerthSourceErrors"}', value: 1}
+          - {labels: '{alertname="BerthKindForbidden"}', value: 1}
+          - {labels: '{alertname="BerthListAwaited"}', value: 1}
           - {labels: '{alertname="BerthEventsSetAside"}', value: 1}

@@ -4,19 +4,25 @@ import pytest
 from msgspec.structs import replace
 
 from berth.autoscaler.drains import Drains
+from berth.bus import cursor, inputs
 from berth.bus.local import _LocalCommitter
+from berth.bus.records import Unreadable
 from berth.faults import violation
 from berth.faults.run import run_seed
 from berth.kube.calls import Call
 from berth.model.commands import Bind
 from berth.model.events import Outcome
 from berth.model.state import Tombstone
+from berth.placement.scores import preferences
 from berth.scheduler.decider import Scheduler
 from berth.scheduler.gangs.upkeep import Upkeep
 from berth.scheduler.ledger import Queue
 from berth.sink import binding
+from berth.state import producers
 from berth.state.pods import Pods
 from berth.state.producers import Producers
+from berth.state.unconfirmed import Unconfirmed
+from berth.state.world import World
 from tests.support.offline import berth
 
 STEPS = 10
@@ -107,19 +113,60 @@ def decisions_depend_on_the_process(patch):
     patch.setattr(Scheduler, "decide", by_age)
 
 
+def lists_undo_nothing(patch):
+    patch.setattr(Pods, "contradicts", lambda *_: False)
+
+
+def applied_commands_outlast_a_restore(patch):
+    patch.setattr(Unconfirmed, "must_show", lambda *_: False)
+
+
+def a_restore_frees_the_room_of_open_binds(patch):
+    patch.setattr(Unconfirmed, "must_show", lambda self, uid, command_id: bool(command_id))
+
+
+def gangs_outlast_a_restore(patch):
+    patch.setattr(Scheduler, "cluster_went_back", lambda self: None)
+
+
+def lists_never_lapse(patch):
+    patch.setattr(World, "_lapse_ms", lambda *_: None)
+
+
+def a_claim_silences_the_sink(patch):
+    patch.setattr(producers, "SINK_PRODUCER", "nobody")
+
+
+def rubbish_passes_for_newer(patch):
+    for module in (cursor, inputs):
+        patch.setattr(module, "may_be_newer", lambda record: isinstance(record, Unreadable))
+
+
+def weights_are_not_bounded(patch):
+    patch.setattr(preferences, "_bounded", int)
+
+
 # With each, the seed where the search begins. Any change to Berth can move the first that catches it.
 PLANTED = [
-    (cache_keyed_by_name, violation.BELIEF, 49),
-    (timer_on_assumptions, violation.OVERCOMMIT, 8),
+    (cache_keyed_by_name, violation.BELIEF, 0),
+    (timer_on_assumptions, violation.OVERCOMMIT, 11),
     (no_fencing_of_deciders, violation.FENCING, 0),
-    (no_fencing_of_sources, violation.BELIEF, 0),
+    (no_fencing_of_sources, violation.BELIEF, 30),
     (binding_without_a_uid, violation.WRONG_UID, 0),
     (quotas_ignored, violation.QUOTA, 0),
     (gangs_start_unreserved, violation.GANG, 0),
     (drains_never_finish, violation.LEAK, 0),
-    (freed_room_goes_unnoticed, violation.STARVATION, 3),
+    (freed_room_goes_unnoticed, violation.STARVATION, 5),
     (snapshots_omit_tombstones, violation.SNAPSHOT, 0),
     (decisions_depend_on_the_process, violation.REPLAY, 0),
+    (lists_undo_nothing, violation.BELIEF, 2),
+    (applied_commands_outlast_a_restore, violation.LEAK, 20),
+    (a_restore_frees_the_room_of_open_binds, violation.OVERCOMMIT, 20),
+    (gangs_outlast_a_restore, violation.GANG, 6),
+    (lists_never_lapse, violation.STARVATION, 16),
+    (a_claim_silences_the_sink, violation.LEAK, 11),
+    (rubbish_passes_for_newer, violation.UNREST, 0),
+    (weights_are_not_bounded, violation.CRASH, 78),
 ]
 
 

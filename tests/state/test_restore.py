@@ -7,9 +7,17 @@ from berth.bus.codec import decode, encode
 from berth.config.settings import Config
 from berth.model import markers
 from berth.model.base import Map
-from berth.model.commands import Bind, CreatePlaceholder, Evict, ScaleGroup, Unschedulable
+from berth.model.commands import (
+    DRAIN_TAINT,
+    Bind,
+    CreatePlaceholder,
+    Evict,
+    ScaleGroup,
+    TaintNode,
+    Unschedulable,
+)
 from berth.model.events import ListEnded, ListStarted, ProducerClaimed, gone_event, outcome_of, seen_event
-from berth.model.nodes import Node
+from berth.model.nodes import Node, Taint
 from berth.model.objects import KINDS, Budget, NodeGroup
 from berth.model.pods import Pod, PodSpec
 from berth.model.rounds import Round
@@ -165,3 +173,37 @@ def test_a_size_that_was_granted_and_undone_is_asked_for_again():
     assert rig.run(30) + rig.run(30) == []
     rig.publish(*lists(items, 3, marked=True))
     assert [(type(again), again.size) for again in rig.run(30) + rig.run(30)] == [(ScaleGroup, 1)]
+
+
+def test_room_that_was_held_for_a_pod_is_given_up():
+    story = Story(victim := pod("victim", node="n"), urgent := pod("urgent", 10))
+    assert story.scheduler.world.pods.by_uid["urgent"].held_node == "n"
+    for event in lists((NODE, victim, urgent), 2, marked=True):
+        story.scheduler.apply(event)
+    assert "urgent" not in story.scheduler.world.cluster.occupants
+
+
+@pytest.mark.parametrize(
+    ("answered", "marked", "undone_after"), [(True, True, 0), (True, False, 900), (False, True, None)]
+)
+def test_a_node_whose_removal_was_undone_is_given_back_unless_the_command_may_still_land(
+    answered, marked, undone_after
+):
+    rig, group = (
+        scaling.Rig(scaling.config(scaleDown={"afterSeconds": 1})),
+        NodeGroup("g", "g", size=1, max_size=10),
+    )
+    node = scaling.decoded(scaling.member("n"))
+    rig.publish(*lists((group, node), 1))
+    (taint,) = rig.run() + rig.run(30)
+    rig.answer(taint)
+    rig.publish(*lists(backup := (group, replace(node, taints=(Taint(DRAIN_TAINT),))), 2))
+    (shrink,) = rig.run(30)
+    if answered:
+        rig.answer(shrink)
+    rig.publish(*lists(backup, 3, marked))
+    undone = {seconds: rig.run(max(30, seconds)) for seconds in (0, 900)}
+    times = [
+        seconds for seconds, made in undone.items() if any(isinstance(command, TaintNode) for command in made)
+    ]
+    assert next(iter(times), None) == undone_after

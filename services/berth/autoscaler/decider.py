@@ -52,7 +52,7 @@ class Autoscaler(WorldDecider):
     def cluster_went_back(self) -> None:
         self._demand.forget_gangs()
         self._sizes.forget_granted()
-        self._drains.call_off("the cluster was restored from a backup")
+        self._drains.call_off(self._groups(self.world.now_ms), "the cluster was restored from a backup")
 
     def apply(self, record: Record) -> None:
         if isinstance(record, Round) and record.service == self.service:

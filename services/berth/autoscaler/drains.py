@@ -13,7 +13,7 @@ from berth.autoscaler.sizes import resize
 from berth.autoscaler.unneeded import Candidate
 from berth.config.settings import ScaleDown
 from berth.model.commands import SCALE_DOWN, Evict, TaintNode
-from berth.model.events import Outcome
+from berth.model.events import SOURCE_PRODUCER, Outcome
 from berth.model.nodes import Node
 from berth.model.pods import Pod
 from berth.model.scaling import DRAINING, LOCAL, NEEDED, REMOVING, UNDONE, UNNEEDED, Drain
@@ -43,10 +43,13 @@ class Drains:
             if drain.command_id and drain.command_id == outcome.command_id:
                 self.put(replace(drain, phase=DRAINING, problem=problem))
 
-    def call_off(self, problem: str) -> None:
-        """The next review undoes each drain under way."""
+    def call_off(self, groups: list[Group], problem: str) -> None:
+        """The next review undoes each drain under way, unless its node may still be removed."""
+        by_name = {group.name: group for group in groups}
         for drain in self.by_node:
-            if drain.phase in (DRAINING, REMOVING):
+            if drain.phase == DRAINING or (
+                drain.phase == REMOVING and self._is_kept(by_name.get(drain.group))
+            ):
                 self.put(replace(drain, phase=DRAINING, problem=problem))
 
     def removing(self) -> set[str]:
@@ -60,6 +63,8 @@ class Drains:
                 yield drain.since_ms + REST_MS
             elif settings and node and group and drain.phase == UNNEEDED:
                 yield _ripe_ms(settings, drain, node, group)
+            elif node and group and drain.phase == REMOVING:
+                yield drain.since_ms + group.spec.provision_ms
             elif settings and drain.phase == DRAINING:
                 yield _stalled_ms(settings, drain)
                 yield _stalled_ms(settings, drain) + _REMOVAL_MS
@@ -69,6 +74,7 @@ class Drains:
         """Forgets what is over, and undoes each drain that cannot go on."""
         settings = self._world.config.scale_down
         members = {node.name: (node, group) for group in groups for node in group.members}
+        by_name = {group.name: group for group in groups}
         for drain in self.by_node:
             node = self._node(drain)
             group = members[drain.node][1].name if drain.node in members else ""
@@ -80,6 +86,10 @@ class Drains:
                     self._undo(outbox, drain, drain.problem)
                 else:
                     outbox.add(replace(drain, phase=NEEDED, since_ms=outbox.now_ms))
+            elif drain.phase == REMOVING:
+                left = by_name.get(drain.group)
+                if left and outbox.now_ms >= drain.since_ms + left.spec.provision_ms and self._is_kept(left):
+                    self._undo(outbox, drain, "the provider is not removing the node")
             elif drain.phase == DRAINING:
                 if settings is None or orphaned:
                     self._undo(outbox, drain, "scale-down no longer applies to the node")
@@ -150,6 +160,14 @@ class Drains:
     def _node(self, drain: Drain) -> Node | None:
         node = self._world.get(Node, drain.node)
         return node if node is not None and node.uid == drain.uid else None
+
+    def _is_kept(self, group: Group | None) -> bool:
+        """Whether the provider has lost the smaller size that it was given, as in a restore of etcd."""
+        if group is None or group.state.requests:
+            return False
+        if (report := group.spec.report) is None:
+            return self._world.producers.has_claim(SOURCE_PRODUCER)
+        return group.state.granted is None and report.size > len(group.members)
 
     def _obstacle(self, settings: ScaleDown, drain: Drain, node: Node, now_ms: int) -> str:
         states = tenants(self._world, node)

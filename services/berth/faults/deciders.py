@@ -7,7 +7,7 @@ from typing import Any
 
 from berth.bus.leader import Leader
 from berth.bus.local import complete
-from berth.bus.log import FencedError, GapError
+from berth.bus.log import FencedError, GapError, NewerFormatError
 from berth.bus.topics import EVENTS, commands_topic
 from berth.config.settings import Config
 from berth.faults.broker import Broker, Connection, InjectedCrash
@@ -65,6 +65,8 @@ class Seat:
                 self._work(self.leader or self._take_over())
             except InjectedCrash:
                 self._vacate("crashes")
+            except NewerFormatError:
+                self._vacate("stops at a newer event")
 
     def close(self) -> None:
         if self._snapshot is not None:
@@ -121,7 +123,7 @@ class Seat:
     def _wake(self, stale: Leader) -> None:
         """It goes on as if it still led."""
         self._note(f"a frozen {self.service} wakes")
-        with suppress(FencedError, InjectedCrash, GapError):
+        with suppress(FencedError, InjectedCrash, GapError, NewerFormatError):
             if self._dice.random.random() < 0.3:
                 complete(stale.snapshot())
             complete(stale.step(self._store.now_ms, force=True))

@@ -29,6 +29,14 @@ class Fault(Enum):
     OUTAGE = "API server outage", 0.004
     NAMESAKE = "pod recreated under a call", 0.04
     TRIM = "log trimmed", 0.01
+    BACKUP = "etcd backed up", 0.1
+    RESTORE = "etcd restored", 0.02
+    ENDLESS_LIST = "list that never ends", 0.004
+    FORGED_CLAIM = "forged claim", 0.004
+    FORGED_OUTCOME = "forged outcome", 0.02
+    RUBBISH = "rubbish event", 0.01
+    NEWER_EVENT = "newer event", 0.004
+    ODD_POD = "odd pod", 0.01
 
     def __init__(self, label: str, chance: float) -> None:
         self.label = label

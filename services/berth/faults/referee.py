@@ -5,6 +5,7 @@ They go by the cluster as it truly is, and use none of a decider's bookkeeping.
 
 from collections import Counter
 from collections.abc import Sequence
+from math import inf
 
 from berth.bus.records import Logged
 from berth.config.settings import Config
@@ -49,6 +50,23 @@ class Referee:
         self._reserved: set[str] = set()
         # Pods whose tolerations let them onto a node that was already being drained.
         self._forewarned: set[str] = set()
+        # Pods that a restore has brought back, and the commands decided without knowing of it.
+        self._revived: set[str] = set()
+        self._unaware: set[str] = set()
+        # The events offset that a scheduler must have read to know. Infinite until the source has claimed.
+        self._told_at: float = 0
+        self._round_is_unaware = False
+
+    def went_back(self, revived: set[str]) -> None:
+        self._revived |= revived
+        self._unaware.update(self.unanswered)
+        self._told_at = inf
+        # A gang whose members are all pending again has its room to find again.
+        self._reserved &= {application_key(pod) for pod in self.running()}
+
+    def claimed(self, offset: int) -> None:
+        if self._told_at == inf:
+            self._told_at = offset + 1
 
     def running(self) -> list[Pod]:
         return [pod for pod in self._store.pods.values() if pod.node and not pod.finished]
@@ -62,6 +80,7 @@ class Referee:
         if isinstance(record, Round):
             self.counts["Round"] += 1
             self._rounds[record.service] += 1
+            self._round_is_unaware = record.events_offset < self._told_at
             if record.number != self._rounds[record.service]:
                 raise Violation(violation.FENCING, f"a second {record.service} wrote round {record.number}")
         elif isinstance(record, Command):
@@ -84,6 +103,10 @@ class Referee:
         if pod.finished:
             return
         others = self.running()
+        if any(bind.id in self._unaware for bind in binds):
+            others = [other for other in others if self._revived.isdisjoint((pod.uid, other.uid))]
+            if not is_placeholder(pod):
+                self._reserved.add(application_key(pod))
         for resource, amount in requested([pod, *(other for other in others if other.node == node)]).items():
             if amount > (room := self._nodes[node].allocatable.get(resource, 0)):
                 message = f"with {pod.uid}, {node} holds {amount} {resource} of its {room}"
@@ -99,7 +122,11 @@ class Referee:
 
     def removing(self, node: str) -> None:
         left = [pod.uid for pod in self.running() if pod.node == node and pod.uid not in self._forewarned]
-        if left and self._store.find(Node, node):
+        unaware = any(
+            isinstance(command, ScaleGroup) and command.id in self._unaware
+            for command in self.unanswered.values()
+        )
+        if left and not unaware and self._store.find(Node, node):
             raise Violation(violation.DRAIN, f"{node} was removed while it ran {', '.join(left)}")
 
     def quota_passed(self, pods: Sequence[Pod]) -> str:
@@ -123,12 +150,14 @@ class Referee:
         reason = command.reason if isinstance(command, Evict | ScaleGroup) else ""
         self.counts[f"{type(command).__name__} {reason}".strip()] += 1
         self.unanswered[command.id] = command
+        if self._round_is_unaware:
+            self._unaware.add(command.id)
         if isinstance(command, PodOrder | TaintNode):
             self._by_uid.setdefault(command.uid, []).append(command)
 
     def _check_failure(self, bind: Bind, outcome: Outcome) -> None:
         pod = self._store.pods.get(bind.uid)
-        if pod is not None and pod.node == bind.node:
+        if pod is not None and pod.node == bind.node and pod.uid not in self._revived:
             message = f"{bind.id} bound {pod.uid}, and was reported failed: {outcome.message}"
             raise Violation(violation.OUTCOME, message)
 

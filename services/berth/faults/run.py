@@ -10,18 +10,22 @@ from typing import NamedTuple, cast
 from berth.bus.local import LocalLog, complete
 from berth.bus.machine import Machine
 from berth.bus.records import Logged
-from berth.faults import rest, violation
+from berth.bus.topics import EVENTS
+from berth.faults import backups, rest, violation
 from berth.faults.api_server import ApiServer
 from berth.faults.broker import Broker
 from berth.faults.deciders import Seat
 from berth.faults.dice import Dice, Fault
 from berth.faults.network import Network
+from berth.faults.odd_producer import OddProducer
 from berth.faults.recollection import check_history
 from berth.faults.referee import Referee
 from berth.faults.scenario import Scenario, full_config
 from berth.faults.sinks import Sinks
 from berth.faults.source import Source
 from berth.faults.violation import Violation
+from berth.model.events import SOURCE_PRODUCER, Outcome, ProducerClaimed
+from berth.model.objects import Item
 from berth.simulation.store import Store
 from berth.state.decider import WorldDecider
 
@@ -72,6 +76,8 @@ class _Run:
         self._scenario = Scenario(store, config, dice, steps)
         self._broker = broker = Broker(self._logged)
         self._source = Source(store, broker, dice, self._scenario.sample)
+        self._odd_producer = OddProducer(store, broker, dice, self._source.replace)
+        self._backup: list[Item] | None = None
         network = Network(
             store, ApiServer(store, config, self.referee), dice, self._scenario.recreate, self.note
         )
@@ -110,6 +116,10 @@ class _Run:
         for record in records:
             self.note(record)
             self.referee.logged(record)
+            if isinstance(record, Outcome):
+                self._source.answered(record)
+            elif isinstance(record, ProducerClaimed) and record.producer == SOURCE_PRODUCER and record.kinds:
+                self.referee.claimed(self._broker.bounds(EVENTS).end)
 
     def _until_rest(self, limit_ms: int) -> None:
         now_ms, turns = self.store.now_ms, 0
@@ -148,6 +158,8 @@ class _Run:
         if changes:
             self._source.disturb()
             self._sinks.disturb()
+            self._odd_producer.disturb()
+            self._disturb_etcd()
             if self.dice.strikes(Fault.TRIM):
                 self.note("the log is trimmed")
                 self._broker.trim_all_it_may()
@@ -155,6 +167,18 @@ class _Run:
         self._sinks.run()
         for seat in self._seats:
             seat.run()
+
+    def _disturb_etcd(self) -> None:
+        if self._backup is None and self.dice.strikes(Fault.BACKUP):
+            self.note("etcd is backed up")
+            self._backup = backups.back_up(self.store)
+        elif self._backup is not None and self.dice.strikes(Fault.RESTORE):
+            self.note("etcd is restored")
+            self.referee.went_back(backups.restore(self.store, self._backup))
+            self._backup = None
+            for event in self.store.advance(self.store.now_ms):
+                self.referee.watch(event)
+            self._source.went_back()
 
 
 def _decider(machine: Machine) -> WorldDecider:

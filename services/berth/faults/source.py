@@ -9,7 +9,11 @@ from msgspec.structs import replace
 from berth.bus.topics import EVENTS
 from berth.faults.broker import Broker
 from berth.faults.dice import Dice, Fault
+from berth.model import markers
+from berth.model.commands import Bind, DeletePlaceholder, Evict, FailPod
 from berth.model.events import (
+    BOUND_ELSEWHERE,
+    GONE,
     SOURCE_PRODUCER,
     Event,
     ListEnded,
@@ -17,6 +21,7 @@ from berth.model.events import (
     NodeSeen,
     ObjectGone,
     ObjectSeen,
+    Outcome,
     PodSeen,
     ProducerClaimed,
     UsageSampled,
@@ -29,6 +34,7 @@ from berth.simulation.store import Store
 
 _LISTED: tuple[type[Item], ...] = (Node, Pod, Namespace, Budget, NodeGroup)
 _SAMPLES = "usage"
+_ENDINGS = (Evict.__name__, DeletePlaceholder.__name__, FailPod.__name__)
 
 
 class Source:
@@ -45,6 +51,7 @@ class Source:
         # By kind, what is on its way to the log and when it may go. Empty while no source runs.
         self._lanes: dict[str, deque[tuple[int, Event]]] = {}
         self._starting = True
+        self._restored = False
 
     def next_due(self) -> int | None:
         return min((lane[0][0] for lane in self._lanes.values() if lane), default=None)
@@ -70,16 +77,31 @@ class Source:
         if dice.strikes(Fault.RELIST):
             self._list(dice.random.choice((Pod, Pod, *_LISTED)))
         elif dice.strikes(Fault.SOURCE_CRASH):
-            self._replace()
+            self.replace()
         elif dice.strikes(Fault.STALE_SOURCE):
             # It froze with a whole list in hand, which would undo all that has happened since.
             self._list(dice.random.choice((Pod, Node)))
             unsent = [event for lane in self._lanes.values() for _, event in lane]
-            self._store.after(
-                self._replace() + dice.delay_ms(60), partial(self._publish, unsent, self._epoch)
-            )
+            self._store.after(self.replace() + dice.delay_ms(60), partial(self._publish, unsent, self._epoch))
 
-    def _replace(self) -> int:
+    def went_back(self) -> None:
+        """Its watches go deaf. Only a source that was running can notice, and it may see no proof."""
+        self._restored = bool(self._lanes) and self._dice.random.random() < 0.5
+        self.replace()
+
+    def answered(self, outcome: Outcome) -> None:
+        if self._lanes:
+            self._store.after(0, partial(self._confirm, outcome))
+
+    def _confirm(self, outcome: Outcome) -> None:
+        pod, binds = self._store.pods.get(outcome.target), outcome.command_type == Bind.__name__
+        if pod is None or pod.terminating or pod.finished or (binds and pod.node):
+            return
+        done = outcome.applied or outcome.reason == (BOUND_ELSEWHERE if binds else GONE)
+        if done and (binds or outcome.command_type in _ENDINGS):
+            self.replace()
+
+    def replace(self) -> int:
         self._lanes = {}
         self._store.after(delay_ms := self._dice.delay_ms(30), self._elect)
         return delay_ms
@@ -92,6 +114,9 @@ class Source:
         self._epoch += 1
         kinds = tuple(KINDS[kind] for kind in _LISTED)
         self._publish([ProducerClaimed(kinds=kinds)], self._epoch)
+        if self._restored:
+            self._restored = False
+            self._publish([markers.marker(markers.RESTORE, SOURCE_PRODUCER)], self._epoch)
         self._lanes = {lane: deque() for lane in (*kinds, _SAMPLES)}
         for kind in _LISTED:
             self._list(kind)

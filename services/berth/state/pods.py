@@ -66,11 +66,11 @@ class Pods:
             state = self._without_hold(state)
             self._put(pod.uid, replace(state, node=bind.node, bind_id=bind.command_id, bound_ms=at_ms))
 
-    def forget_reports(self) -> None:
-        """What was written on waiting pods may have been undone, so it is written again."""
-        for state in list(self.by_uid.values()):
-            if state.reported_reason and not state.held_node:
-                self._put(state.pod.uid, replace(state, reported_reason="", reported_message=""))
+    def forget_plans(self) -> None:
+        """What was written on waiting pods, or cleared away for them, may have been undone."""
+        for uid in [uid for uid, state in self.by_uid.items() if not state.node]:
+            state = self._without_hold(self.by_uid[uid])
+            self._put(uid, replace(state, reported_reason="", reported_message=""))
 
     def _bind_undone(self, state: PodState, pod: Pod) -> bool:
         if state.pod.node:

@@ -234,7 +234,7 @@ class World:
 
     def _finish_restore(self, producer: str) -> None:
         if self.producers.take_restore(producer):
-            self.pods.forget_reports()
+            self.pods.forget_plans()
             self.on_went_back()
 
     def _gone(self, gone: ObjectGone) -> None:
