@@ -140,7 +140,7 @@ def _faults(
 ) -> Iterator[tuple[str, float]]:
     if target == "kafka" and isinstance(kafka, KafkaCluster):
         for role in ROLES:
-            yield f"SIGSTOP {role} in", drill.silence(holders(kafka, prefix)[role], kafka)
+            yield f"SIGSTOP ({role})", drill.silence(holders(kafka, prefix)[role], kafka)
     elif target == "kafka":
         yield "restart", drill.restart(kafka.process, kafka.start)
     elif target == "kube-apiserver":
@@ -195,9 +195,9 @@ def main(targets: tuple[str, ...], rounds: int, rate: float, three_brokers: bool
             drill.settle()
             for target in (targets or SERVICES + SERVERS) * rounds:
                 for fault, seconds in _faults(drill, target, kafka, plane, deployment.prefix):
-                    click.echo(f"{fault:8} {target:15} binding again after {seconds:4.1f} s")
+                    click.echo(f"{target:15} {fault:34} binding again after {seconds:4.1f} s")
                     if seconds > promised.get(target, math.inf):
-                        slow.append(f"{fault} {target}")
+                        slow.append(f"{fault} of the {target}")
         click.echo(_check_end_state(plane.api, churn, deployment))
         if noisy := [r.process.name for r in replicas if "Traceback" in r.process.log_text()]:
             raise BerthError(f"there is a traceback in the log of {', '.join(noisy)}")

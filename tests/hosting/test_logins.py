@@ -178,6 +178,7 @@ def test_the_command_line_takes_a_token(at, tmp_path):
 
 
 @pytest.mark.real
+@pytest.mark.long
 async def test_an_open_log_follows_a_new_authority_client_certificate_and_password(broker, at, tmp_path):
     password = tmp_path / "password"
     password.write_text("hunter2-old\n")

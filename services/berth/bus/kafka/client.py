@@ -21,6 +21,7 @@ from berth.bus.kafka.login import CLOSED, Connection
 REQUEST_MS = 20_000
 _DEFAULTS = {"request_timeout_ms": REQUEST_MS, "metadata_max_age_ms": 2000}
 _CONNECT_SECONDS = 8
+_CHANGE_SECONDS = 4
 _HEDGE_SECONDS = 0.5
 # A broker answers each connection in order, so metadata must not queue behind a fetch, a write or a change.
 _CHANGES, _METADATA = max(ConnectionGroup) + 1, max(ConnectionGroup) + 2
@@ -83,7 +84,16 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
         One that last spoke to a silent controller waits out a timeout, so all are made to begin that at once.
         """
         brokers = sorted(self.cluster.brokers(), key=lambda broker: broker != self.cluster.controller)
-        return await self._first_answer([_Route(each.host, each.port, _CHANGES) for each in brokers], request)
+        routes = [_Route(broker.host, broker.port, _CHANGES) for broker in brokers]
+        try:
+            async with asyncio.timeout(_CHANGE_SECONDS):
+                return await self._first_answer(list(routes), request)
+        except TimeoutError:
+            # What was queued behind that timeout may never be answered, though a new request is at once.
+            for route in routes:
+                if route in self._routes and self._routes[route].done():
+                    self._hang_up(route)
+            raise errors.KafkaConnectionError("its controller does not answer") from None
 
     async def _first_answer(self, waiting: list[_Route], request: Any) -> Any:
         asked: dict[asyncio.Task[Any], _Route] = {}
