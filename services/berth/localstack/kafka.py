@@ -8,6 +8,7 @@ import os
 import uuid
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -210,23 +211,16 @@ class KafkaCluster:
         self.address = ",".join(broker.address for broker in self.brokers.values())
 
     def __enter__(self) -> Self:
-        return self.start()
-
-    def __exit__(self, *_: object) -> None:
-        self.kill()
-
-    def start(self) -> Self:
-        try:
+        with ExitStack() as stack:
+            stack.push(self)
             with ThreadPoolExecutor() as pool:
                 list(pool.map(Kafka.launch, self.brokers.values()))
             for broker in self.brokers.values():
                 broker.start()
-        except BaseException:
-            self.kill()
-            raise
+            stack.pop_all()
         return self
 
-    def kill(self) -> None:
+    def __exit__(self, *_: object) -> None:
         for broker in self.brokers.values():
             broker.kill()
 
