@@ -17,7 +17,7 @@ from berth.localstack.ports import free_port
 from tests.support.live_manifests import node, pod
 from tests.support.logs import records_of
 from tests.support.services import Services
-from tests.support.topics import admin_of, create_topic, diagnosis
+from tests.support.topics import admin_of, create_topic, delete_topic, diagnosis
 from tests.support.toy_decider import pod_seen
 from tests.support.waiting import wait_until
 
@@ -183,6 +183,26 @@ async def test_acknowledged_records_outlive_their_leader(brokers, services, stri
             assert any("2 of 3 replicas in sync" in line for line in diagnosis(services, "durability"))
         finally:
             leader.start()
+
+
+@pytest.mark.long
+def test_a_new_events_topic_is_refused_though_it_has_outgrown_the_deleted_one(brokers, services, bind):
+    first = services.start()
+    bind()
+    first.stop()
+    name = f"{services.topic_prefix}.{EVENTS}"
+    delete_topic(brokers.address, name)
+    create_topic(brokers.address, name, 3)
+    for _ in range(3):
+        source = services.start("source")
+        wait_until(lambda source=source: '"ready"' in source.log_text(), "a full list")
+        source.stop()
+    refused = services.cli("run", "scheduler")
+    assert refused.returncode == 2 and f"the topic {name} has been deleted" in refused.stderr
+    assert services.cli("log", "reset", "--yes").returncode == 0
+    services.start()
+    bind()
+    assert_sound(services)
 
 
 @pytest.mark.long
