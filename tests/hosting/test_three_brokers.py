@@ -11,7 +11,8 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from benchmarks.failover import STOCK_BROKER
 from benchmarks.harness.roles import ROLES, holders, in_sync
 from berth.bus.connect import Location, open_log
-from berth.bus.topics import EVENTS
+from berth.bus.records import Barrier
+from berth.bus.topics import EVENTS, commands_topic
 from berth.localstack.kafka import Kafka, KafkaCluster, Quorum
 from berth.localstack.ports import free_port
 from tests.support.live_manifests import node, pod
@@ -203,6 +204,26 @@ def test_a_new_events_topic_is_refused_though_it_has_outgrown_the_deleted_one(br
     services.start()
     bind()
     assert_sound(services)
+
+
+@pytest.mark.long
+async def test_with_the_advised_timeout_a_commit_outlasts_a_leader_that_fell_silent_over_the_last_one(
+    tmp_path,
+):
+    topic = commands_topic("scheduler")
+    with KafkaCluster(tmp_path, properties={"request.timeout.ms": "15000"}) as cluster:
+        for prefix in map(str, count()):
+            async with open_log(Location(kafka=cluster.address, prefix=prefix), writes=True) as log:
+                committer = await log.fence("scheduler")
+                held = holders(cluster, prefix)
+                if held["leader of commands"] is held["transaction coordinator"]:
+                    continue
+                # A commit is answered before its marker has reached the leader.
+                await committer.commit({topic: [Barrier(service="first")]})
+                with silent(held["leader of commands"], "a marker's destination"):
+                    await committer.commit({topic: [Barrier(service="second")]})
+                    assert [each.service for each in await records_of(log, topic)] == ["first", "second"]
+                return
 
 
 @pytest.mark.long
