@@ -31,11 +31,22 @@ class Network:
         self._recreate = recreate
         self._note = note
         self._down_until_ms = 0
+        self._restores = 0
+
+    def cut(self) -> None:
+        """No call outlives the etcd that it was sent to."""
+        self._restores += 1
 
     def carry(self, call: Call, answer: Answer) -> None:
         """Once sent, a call goes its way whatever becomes of the sender."""
         slow = self._dice.strikes(Fault.SLOW_CALL)
-        self._store.after(self._dice.delay_ms(20) if slow else 0, partial(self._arrive, call, answer, slow))
+        self._delay(self._dice.delay_ms(20) if slow else 0, partial(self._arrive, call, answer, slow), answer)
+
+    def _delay(self, delay_ms: int, action: Callable[[], object], answer: Answer) -> None:
+        sent_after = self._restores
+        self._store.after(
+            delay_ms, lambda: action() if sent_after == self._restores else answer(Reply(NO_REPLY))
+        )
 
     def _arrive(self, call: Call, answer: Answer, slow: bool) -> None:
         dice, now_ms = self._dice, self._store.now_ms
@@ -50,7 +61,7 @@ class Network:
         elif dice.strikes(Fault.LOST_CALL):
             answer(dice.random.choice(_SILENCES))
         elif call.writes and not slow and dice.strikes(Fault.LATE_WRITE):
-            self._store.after(dice.delay_ms(_LATEST_WRITE_SECONDS), partial(self._land, call))
+            self._delay(dice.delay_ms(_LATEST_WRITE_SECONDS), partial(self._land, call), lambda _: None)
             answer(dice.random.choice(_SILENCES))
         else:
             if dice.strikes(Fault.DUPLICATE_CALL):

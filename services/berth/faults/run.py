@@ -78,7 +78,7 @@ class _Run:
         self._source = Source(store, broker, dice, self._scenario.sample)
         self._odd_producer = OddProducer(store, broker, dice, self._source.replace)
         self._backup: list[Item] | None = None
-        network = Network(
+        self._network = network = Network(
             store, ApiServer(store, config, self.referee), dice, self._scenario.recreate, self.note
         )
         self._sinks = Sinks(store, broker, network, config, dice, self.note)
@@ -176,6 +176,7 @@ class _Run:
             self.note("etcd is restored")
             self.referee.went_back(backups.restore(self.store, self._backup))
             self._backup = None
+            self._network.cut()
             for event in self.store.advance(self.store.now_ms):
                 self.referee.watch(event)
             self._source.went_back()
