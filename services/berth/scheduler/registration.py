@@ -103,10 +103,11 @@ def _gang(roster: Roster, outbox: Outbox, app: App, declarer: PodState) -> Gang:
 
 
 def _has_started(roster: Roster, app: App) -> bool:
-    """Whether a pod of the gang itself is placed. A pod that merely shares the id proves nothing."""
+    """Whether a pod of the gang itself is bound. A pod that merely shares the id proves nothing."""
     members = roster.states(app.members)
     return any(
-        s.node and not s.leaving and (s.pod.uid in app.declarers or task_group_name(s.pod)) for s in members
+        s.pod.node and not s.leaving and (s.pod.uid in app.declarers or task_group_name(s.pod))
+        for s in members
     )
 
 
