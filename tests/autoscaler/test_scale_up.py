@@ -185,8 +185,9 @@ CASES = {
     "a gang beyond it gets nothing": ([config(group(max=2)), *gang("a", ("w", 3, {"cpu": "4"}))], [], 0),
     "and leaves the room to others": (
         [config(group(max=2)), *gang("a", ("w", 3, {"cpu": "4"})), pod("p", priority=1)],
-        [(0, "g", 1)],
-        1,
+        # At its timeout the Soft gang's pods go one by one.
+        [(0, "g", 1), (960, "g", 2)],
+        2,
     ),
     "a gang over two groups": (
         [config(GPUS, BIG), *gang("a", ("head", 1, {"cpu": "16"}), ("w", 2, {"cpu": "4", GPU: "2"}))],

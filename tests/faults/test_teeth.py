@@ -14,9 +14,9 @@ from berth.model.commands import Bind
 from berth.model.events import Outcome
 from berth.model.state import Tombstone
 from berth.placement.scores import preferences
+from berth.planner.quota import Queue
 from berth.scheduler.decider import Scheduler
-from berth.scheduler.gangs.upkeep import Upkeep
-from berth.scheduler.ledger import Queue
+from berth.scheduler.gangs import controller
 from berth.sink import binding
 from berth.state import producers
 from berth.state.pods import Pods
@@ -44,7 +44,7 @@ def timer_on_assumptions(patch):
     def expire(self, record):
         apply(self, record)
         now_ms, pods = self.world.now_ms, self.world.pods
-        for state in [pods.by_uid[uid] for uid in self.roster.assumed]:
+        for state in [pods.by_uid[uid] for uid in self.assumed]:
             if now_ms - state.bound_ms > 5000:
                 about = {"command_id": state.bind_id, "target": state.pod.uid}
                 pods.settled(Outcome(command_type="Bind", applied=False, **about), now_ms)
@@ -79,7 +79,11 @@ def quotas_ignored(patch):
 
 
 def gangs_start_unreserved(patch):
-    patch.setattr(Upkeep, "_advance", lambda self, held: self._update(phase="Running"))
+    def start_at_once(self, outbox, workload, kept):
+        if controller.phase_of(workload) == "Reserving":
+            controller.update(outbox, workload, controller.Trigger.RESERVED)
+
+    patch.setattr(controller.GangController, "_follow_room", start_at_once)
 
 
 def drains_never_finish(patch):

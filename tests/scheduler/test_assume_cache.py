@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from berth.config.settings import Config
 from berth.model import keys
 from berth.model.base import Map
-from berth.model.commands import Bind, CreatePlaceholder, DeletePlaceholder, FailPod, Unschedulable
+from berth.model.commands import Bind, CreatePlaceholder, DeletePlaceholder, FailPod
 from berth.model.events import (
     ListEnded,
     ListStarted,
@@ -90,14 +90,13 @@ def test_a_member_is_free_again_when_the_deletion_of_its_unbound_placeholder_is_
     assert world.pods.by_uid["member"].partner_uid == ""
 
 
-def test_a_refused_placeholder_is_asked_for_again_under_a_new_name_until_the_gang_times_out(feed):
+@pytest.mark.parametrize("reason", ["Refused", "OutOfScope"])
+def test_a_gang_whose_placeholders_are_refused_starts_without_them(feed, reason):
     annotations = {
         keys.TASK_GROUPS: '[{"name": "w", "minMember": 1, "minResource": {"cpu": 1}}]',
+        keys.TASK_GROUP_NAME: "w",
         keys.PARAMETERS: "gangSchedulingStyle=Hard placeholderTimeoutInSeconds=60",
     }
-    (first,) = feed(a_pod("a", annotations=Map(annotations)), only=CreatePlaceholder)
-    (report,) = feed(failure(first, message="exceeded quota"), only=Unschedulable)
-    assert "exceeded quota" in report.message
-    (second,) = feed(at=5, only=CreatePlaceholder)
-    assert second.name != first.name
-    assert [command.uid for command in feed(at=60, only=FailPod)] == ["a"]
+    (creation,) = feed(a_pod("a", annotations=Map(annotations)), only=CreatePlaceholder)
+    assert [bind.uid for bind in feed(failure(creation, reason), only=Bind)] == ["a"]
+    assert feed(at=60, only=CreatePlaceholder | FailPod) == []

@@ -20,13 +20,17 @@ def test_a_soft_gang_goes_one_by_one_after_its_timeout(tmp_path):
     assert deletions(commands) == {("Timeout", 60): 3}
 
 
+# Three nodes, one of which is taken for good, so that a gang of three could run but must wait.
+ONE_TAKEN = (*TWO_NODES, node("n3", cpu="2"), pod("resident", cpu="2", node="n3", priority=100))
+
+
 def test_a_gang_that_holds_nothing_never_times_out(tmp_path):
     story = [*gang("a", 2), event(5000, "ADDED", node("n"))]
     assert bind_times(simulate(tmp_path, *story)) == {"a0": 5000, "a1": 5000}
 
 
 def test_waiting_members_do_not_ask_for_nodes_but_their_placeholders_do(tmp_path):
-    commands = simulate(tmp_path, *TWO_NODES, *gang("a", 3), options=("--until", "10"))
+    commands = simulate(tmp_path, *ONE_TAKEN, *gang("a", 3), options=("--until", "10"))
     assert Counter((c["pod"][8:10] == "tg", c["reason"]) for c in reports(commands).values()) == {
         (True, "Unschedulable"): 1,
         (False, "SchedulingSkipped"): 3,
@@ -42,7 +46,7 @@ def test_extra_members_are_ordinary_pods_and_unused_places_time_out(tmp_path):
 
 def test_a_displaced_holder_releases_everything(tmp_path):
     later = [event(10, "ADDED", m) for m in gang("b", 2, priority=5, preemptionPolicy="Never")]
-    commands = simulate(tmp_path, *TWO_NODES, *gang("a", 3), *later)
+    commands = simulate(tmp_path, *ONE_TAKEN, *gang("a", 3), *later)
     assert bind_times(commands) == {"b0": 10, "b1": 10}
     assert deletions(commands)["Displaced", 10] == 2
     assert not of_type(commands, "FailPod")
@@ -131,16 +135,17 @@ def test_room_that_comes_at_the_very_deadline_is_taken(tmp_path):
 def test_a_reserving_gang_lets_go_once_its_last_pod_is_being_deleted(tmp_path):
     leaving = member("a0", 3)
     leaving["metadata"]["deletionTimestamp"] = "1970-01-01T00:00:10Z"
-    story = [*TWO_NODES, member("a0", 3), event(5, "ADDED", pod("p")), event(10, "MODIFIED", leaving)]
+    story = [*ONE_TAKEN, member("a0", 3), event(5, "ADDED", pod("p")), event(10, "MODIFIED", leaving)]
     assert bind_times(simulate(tmp_path, *story)) == {"p": 10}
 
 
-def test_members_of_a_running_gang_are_preempted_last(tmp_path):
+@pytest.mark.parametrize(("priority", "victim"), [(0, "loner"), (5, "a0")])
+def test_a_gang_is_broken_after_lone_pods_of_its_priority_and_before_higher_ones(tmp_path, priority, victim):
     later = [
-        event(5, "ADDED", pod("loner", cpu="2", priority=5)),
+        event(5, "ADDED", pod("loner", cpu="2", priority=priority)),
         event(9, "ADDED", pod("p", cpu="2", priority=9)),
     ]
-    assert evicted(simulate(tmp_path, *TWO_NODES, *gang("a", 1), *later)) == ["loner"]
+    assert evicted(simulate(tmp_path, *TWO_NODES, *gang("a", 1), *later)) == [victim]
 
 
 def test_a_gang_larger_than_its_queue_is_rejected(tmp_path):

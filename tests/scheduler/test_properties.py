@@ -16,6 +16,7 @@ from berth.policy.ownership import is_placeholder
 from berth.policy.queues import ancestors, queue_tree
 from berth.policy.task_groups import parse_parameters, parse_task_groups
 from berth.scheduler.decider import Scheduler
+from berth.scheduler.pods import quota_obstacle
 from berth.simulation.cluster import SimulatedCluster
 from tests.placement import reference
 
@@ -84,7 +85,9 @@ class Run:
             hard = parse_parameters(parameters_text(pod)).hard
             assert not hard or application_key(pod) in self.reserved, "a member ran before its gang had room"
         if isinstance(command, Evict):
-            assert pod.spec.priority <= self.store.pods[command.preemptor_uid].spec.priority
+            preemptor = self.store.pods[command.preemptor_uid]
+            reclaims = self.tree and requested_queue(pod) != requested_queue(preemptor)
+            assert reclaims or pod.spec.priority < preemptor.spec.priority
 
     def check_cluster(self):
         placed, by_queue = self.placed(), Counter()
@@ -104,7 +107,7 @@ class Run:
 
     def check_nothing_that_fits_waits(self):
         placed, nodes = self.placed(), {node.name: node for node in self.store.all(Node)}
-        namespaces, apps = self.scheduler.world.cluster.census.namespaces, self.scheduler.roster.app_of
+        namespaces, apps = self.scheduler.world.cluster.census.namespaces, self.scheduler.workloads.of_pod
         for pod in self.store.pods.values():
             if pod.node or pod.finished:
                 continue
@@ -113,7 +116,7 @@ class Run:
             assert not state.held_node
             if app.gang and app.gang.phase == "Reserving":
                 assert not any(is_placeholder(other) and apps[other.uid] is app for other in placed)
-            elif not app.obstacle({**pod.spec.requests, "pods": 1}):
+            elif not quota_obstacle(app, state):
                 assert not any(reference.fits(pod, n, nodes, placed, namespaces) for n in nodes.values()), pod
 
 
@@ -124,11 +127,14 @@ def test_promises_hold_throughout_a_random_history(seed):
     run.check_nothing_that_fits_waits()
     assert not [pod for pod in run.placed() if is_placeholder(pod)], "a placeholder outlived its timeout"
     run.play(gone_event(pod, run.now_ms) for pod in list(run.store.pods.values()) if not is_placeholder(pod))
-    roster = run.scheduler.roster
+    scheduler = run.scheduler
     assert not (
-        run.store.pods or run.scheduler.world.cluster.occupants or roster.apps or roster.ledger.queues
+        run.store.pods
+        or run.scheduler.world.cluster.occupants
+        or scheduler.workloads.by_key
+        or scheduler.ledger.queues
     )
-    assert roster.queued_binds == 0
+    assert scheduler.queued_binds == 0
 
 
 def test_the_histories_reach_every_kind_of_decision():

@@ -14,7 +14,7 @@ from berth.model.errors import InputError
 from berth.model.pods import Pod
 from berth.model.scaling import GANG_INCOMPLETE, HELD, LEFT_OUT
 from berth.model.state import PodState
-from berth.policy.applications import application_key, reserves_room
+from berth.policy.applications import reserves_room, workload_key
 from berth.policy.ownership import is_ours
 from berth.state.world import World
 
@@ -50,9 +50,9 @@ class Demand:
         if old is not None and new is not None and old.pod is new.pod:
             return
         if new is not None and is_ours(new.pod, self._world.config):
-            self._pod_counts[application_key(new.pod)] += 1
+            self._pod_counts[workload_key(new.pod)] += 1
         if old is not None and is_ours(old.pod, self._world.config):
-            self._pod_counts[key := application_key(old.pod)] -= 1
+            self._pod_counts[key := workload_key(old.pod)] -= 1
             if not self._pod_counts[key]:
                 del self._pod_counts[key]
                 self._gangs.pop(key, None)
@@ -60,14 +60,14 @@ class Demand:
     def recount(self) -> None:
         """A new configuration can change whose pods they are."""
         pods = (state.pod for state in self._world.pods.by_uid.values())
-        self._pod_counts = Counter(application_key(pod) for pod in pods if is_ours(pod, self._world.config))
+        self._pod_counts = Counter(workload_key(pod) for pod in pods if is_ours(pod, self._world.config))
         self._gangs = {key: gang for key, gang in self._gangs.items() if key in self._pod_counts}
 
     def put(self, application: Application) -> None:
-        self._gangs.pop(application.key, None)
+        self._gangs.pop(application.workload, None)
         live = application.gang is not None and application.gang.is_live
-        if live and application.key in self._pod_counts:
-            self._gangs[application.key] = application
+        if live and application.workload in self._pod_counts:
+            self._gangs[application.workload] = application
 
     def forget_gangs(self) -> None:
         self._gangs.clear()
@@ -76,7 +76,7 @@ class Demand:
         return (self._gangs[key] for key in sorted(self._gangs))
 
     def in_live_gang(self, pod: Pod) -> bool:
-        return reserves_room(pod) or (bool(self._gangs) and application_key(pod) in self._gangs)
+        return reserves_room(pod) or (bool(self._gangs) and workload_key(pod) in self._gangs)
 
     def timers(self) -> Iterator[int]:
         return (_counts_from_ms(s.pod) for s in self.waiting.values() if _DELAY in s.pod.annotations)
@@ -95,7 +95,7 @@ class Demand:
         split = self._split_gangs({pod.uid for pod in pods}) if any(lot.gang for lot in lots) else set()
         whole = []
         for lot in lots:
-            if lot.gang and application_key(lot.pods[0]) in split:
+            if lot.gang and workload_key(lot.pods[0]) in split:
                 excused += [(pod, _PARTLY_REPORTED) for pod in lot.pods]
             else:
                 whole.append(lot)
@@ -104,7 +104,7 @@ class Demand:
     def _split_gangs(self, counted: set[str]) -> set[str]:
         """The gangs with a placeholder that neither has room nor is counted. Reports can span rounds."""
         return {
-            application_key(state.pod)
+            workload_key(state.pod)
             for uid, state in self._world.pods.by_uid.items()
             if not (state.node or state.held_node or state.leaving or uid in counted)
             and reserves_room(state.pod)
@@ -123,7 +123,7 @@ def _in_lots(pods: list[Pod]) -> list[Lot]:
     gangs: dict[str, Lot] = {}
     for pod in pods:
         if reserves_room(pod):
-            if (key := application_key(pod)) not in gangs:
+            if (key := workload_key(pod)) not in gangs:
                 lots.append(gangs.setdefault(key, Lot([], True)))
             gangs[key].pods.append(pod)
         elif lots and not lots[-1].gang:

@@ -123,8 +123,8 @@ def _time_out(outbox: Outbox, group: Group) -> None:
     failure = f"{late} node(s) were not usable within {group.spec.provision_ms / 1000:g} s"
     state = replace(group.state, deadline_ms=None, timed_out_ms=outbox.now_ms)
     outbox.add(_backed_off(state, outbox.now_ms, failure))
-    if group.missing:
-        resize(outbox, group, len(group.members), PROVISION_TIMEOUT, failure)
+    if group.missing and (size := max(len(group.members), group.spec.min_size)) < group.size:
+        resize(outbox, group, size, PROVISION_TIMEOUT, failure)
 
 
 def _backed_off(state: GroupState, at_ms: int, failure: str) -> GroupState:

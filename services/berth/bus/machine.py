@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from berth import __version__
 from berth.bus.inputs import Intake
 from berth.bus.records import DeadLetter, Logged, Snapshot
@@ -12,6 +14,7 @@ from berth.config.settings import Config
 from berth.model.notes import Note
 from berth.model.records import Decision, Record, StateRecord
 from berth.model.rounds import Configured, Round
+from berth.placement.plugins import require
 from berth.state.protocol import Decider
 
 Build = Callable[[str, Config], Decider]
@@ -38,7 +41,7 @@ class Setup(NamedTuple):
     @classmethod
     def of(cls, service: str, config: Config) -> "Setup":
         # Going by way of the text gives a live run exactly what its replay will get.
-        text = config_text(config)
+        text = config_text(replace(config, plugins=require(config.plugins)))
         return cls.logged(Configured(service=service, digest=config_digest(text), text=text))
 
 

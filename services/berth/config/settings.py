@@ -26,6 +26,7 @@ class Sink(Section, frozen=True, kw_only=True):
 class Preemption(Section, frozen=True, kw_only=True):
     enabled: bool = True
     never_break_budgets: bool = False
+    foreign_pods: bool = False
 
 
 class Placeholders(Section, frozen=True, kw_only=True):
@@ -113,6 +114,7 @@ class Config(Section, frozen=True, kw_only=True):
     autoscaler: Autoscaler = Autoscaler()
     scale_down: ScaleDown | None = None
     eviction: Eviction | None = None
+    plugins: tuple[str, ...] = ()
     shadow: Shadow = Shadow()
     simulation: Simulation = Simulation()
 

@@ -76,14 +76,14 @@ async def _overview(lookout: Lookout, request: web.Request) -> object:
             "at": (at_ms - start_ms) / 1000,
             "end": (live.now_ms - start_ms) / 1000,
             "trouble": lookout.trouble,
-            **msgspec.to_builtins(overview(witness.roster, at_ms)),
+            **msgspec.to_builtins(overview(witness, at_ms)),
             "activity": recent_acts(live.witness, start_ms, at_ms),
         }
 
 
 async def _queues(lookout: Lookout, request: web.Request) -> object:
     async with lookout.view(_at_ms(lookout, request)) as view:
-        return {"queues": queue_uses(view.witness.roster)}
+        return {"queues": queue_uses(view.witness)}
 
 
 async def _pods(lookout: Lookout, request: web.Request) -> object:

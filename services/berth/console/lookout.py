@@ -110,7 +110,7 @@ class Lookout:
         bind = found[-1].bind(until_ms)
         choice = None if bind is None else self._choices.get(bind.id) if quick else await self._judge(bind)
         async with self.view(at_ms) as view:
-            return explain(found, view.witness.roster, choice, self.start_ms, view.at_ms)
+            return explain(found, view.witness, choice, self.start_ms, view.at_ms)
 
     async def _judge(self, bind: Bind) -> Choice | None:
         async with self._reading_turn:

@@ -7,6 +7,7 @@ from berth.explain import standing as stands
 from berth.explain.answers import Answer, GangStatus
 from berth.explain.gangs import gang_status
 from berth.explain.queues import QueueUse, queue_uses
+from berth.model.applications import RESERVING
 from berth.model.nodes import Node
 from berth.model.pods import Pod
 from berth.model.quantities import CPU, MEMORY, PODS, in_usual_order
@@ -16,7 +17,8 @@ from berth.placement.rules.taints import HARD_EFFECTS
 from berth.placement.verdicts import causes_in
 from berth.policy.applications import reserves_room
 from berth.policy.ownership import is_ignored
-from berth.scheduler.roster import Roster
+from berth.scheduler.decider import Scheduler
+from berth.scheduler.gangs.progress import phase_of
 from berth.state.world import World
 
 _MOST_RESOURCES = 8
@@ -76,18 +78,26 @@ class NodeDetail(Answer, frozen=True):
     pods: list[Resident]
 
 
-def overview(roster: Roster, now_ms: int) -> Overview:
-    pods = roster.world.pods.by_uid
+def overview(scheduler: Scheduler, now_ms: int) -> Overview:
+    pods = scheduler.world.pods.by_uid
     waiting = [state for state in pods.values() if not state.node and not state.leaving]
-    keys = nsmallest(_MOST_ROWS, roster.gangs, key=lambda key: (key not in roster.reserving, key))
+    keys = nsmallest(
+        _MOST_ROWS,
+        scheduler.workloads.gangs,
+        key=lambda key: (phase_of(scheduler.workloads.gangs[key]) != RESERVING, key),
+    )
     return Overview(
         pods=len(pods),
         pending_pods=len(waiting),
-        nodes=_nodes(roster.world),
-        pending=_reasons(roster, waiting, now_ms),
-        queues=queue_uses(roster),
-        gangs=[status for key in keys if (status := gang_status(roster, roster.apps[key], now_ms))],
-        gang_count=len(roster.gangs),
+        nodes=_nodes(scheduler.world),
+        pending=_reasons(scheduler, waiting, now_ms),
+        queues=queue_uses(scheduler),
+        gangs=[
+            status
+            for key in keys
+            if (status := gang_status(scheduler, scheduler.workloads.by_key[key], now_ms))
+        ],
+        gang_count=len(scheduler.workloads.gangs),
     )
 
 
@@ -135,18 +145,24 @@ def _trouble(world: World, node: Node) -> str:
     return "tainted" if any(taint.effect in HARD_EFFECTS for taint in node.taints) else ""
 
 
-def _reasons(roster: Roster, waiting: list[PodState], now_ms: int) -> list[Reason]:
+def _reasons(scheduler: Scheduler, waiting: list[PodState], now_ms: int) -> list[Reason]:
     """Messages that differ only in their numbers are one reason."""
     alike: dict[Hashable, list[PodState]] = {}
     for state in waiting:
-        pod, app = state.pod, roster.app_of.get(state.pod.uid)
+        pod, workload = state.pod, scheduler.workloads.of_pod.get(state.pod.uid)
         # Pods that agree in all of this stand alike, so only one of them is looked at.
-        scope = app if app and (app.gang or app.queue) else (app is None and is_ignored(pod))
+        scope = (
+            workload
+            if workload and (workload.gang or workload.queue)
+            else (workload is None and is_ignored(pod))
+        )
         told = (state.reported_reason, state.reported_message, state.held_node, state.retry_ms)
-        alike.setdefault((scope, pod.spec, told, bool(app and pod.uid in app.members)), []).append(state)
+        alike.setdefault((scope, pod.spec, told, bool(workload and pod.uid in workload.members)), []).append(
+            state
+        )
     groups: dict[tuple[str, Hashable], tuple[str, list[PodState]]] = {}
     for states in alike.values():
-        kind, message = stands.standing(roster, states[0], now_ms)
+        kind, message = stands.standing(scheduler, states[0], now_ms)
         if kind == stands.HELD:
             message = "Room is held, and other pods are leaving it."
         shape = causes_in(message) if kind in (stands.NO_NODE, stands.NEW) else message

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 
 from berth.explain.answers import Answer
-from berth.scheduler.ledger import Amounts, add_to, demand_of
-from berth.scheduler.roster import Roster
+from berth.planner.quota import Amounts, add_to, demand_of
+from berth.scheduler.decider import Scheduler
 
 
 class QueueUse(Answer, frozen=True):
@@ -20,21 +20,21 @@ class QueueUse(Answer, frozen=True):
     max_applications: int
 
 
-def queue_uses(roster: Roster) -> list[QueueUse]:
+def queue_uses(scheduler: Scheduler) -> list[QueueUse]:
     """Parents come before their children. Configured queues are there even when idle."""
-    tree, live = roster.ledger.tree, roster.ledger.queues
+    tree, live = scheduler.ledger.tree, scheduler.ledger.queues
     if tree is None:
         return []
     demands: defaultdict[str, Amounts] = defaultdict(dict)
     counts: Counter[str] = Counter()
-    pods = roster.world.pods.by_uid
-    for app in roster.apps.values():
-        if app.queue is None or not app.unplaced:
+    pods = scheduler.world.pods.by_uid
+    for workload in scheduler.workloads.by_key.values():
+        if workload.queue is None or not workload.unplaced:
             continue
-        waiting = [pods[uid] for uid in app.unplaced if not pods[uid].leaving]
+        waiting = [pods[uid] for uid in workload.unplaced if not pods[uid].leaving]
         # Room that is held counts as used already.
         demand = demand_of(state for state in waiting if not state.held_node)
-        for above in app.queue.lineage:
+        for above in workload.queue.lineage:
             add_to(demands[above.spec.path], demand)
             counts[above.spec.path] += len(waiting)
     uses = []

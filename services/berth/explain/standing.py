@@ -4,24 +4,25 @@ from berth.explain.wording import duration
 from berth.model import keys
 from berth.model.commands import SCHEDULING_SKIPPED
 from berth.model.state import PodState
+from berth.planner.wording import describe_quota
 from berth.policy.ownership import is_ignored
-from berth.scheduler.gangs.members import waits_for_gang
-from berth.scheduler.holds import quota_obstacle
-from berth.scheduler.roster import Roster
+from berth.scheduler.decider import Scheduler
+from berth.scheduler.gangs.progress import waits_for_gang
+from berth.scheduler.pods import quota_obstacle
 
 IGNORED, FOREIGN, BOUND, TERMINATING = "Ignored", "OtherScheduler", "Bound", "Terminating"
 GATED, HELD, GANG, QUOTA, NO_NODE, NEW = "Gated", "RoomHeld", "Gang", "Quota", "NoNode", "New"
 
 
-def standing(roster: Roster, state: PodState, now_ms: int) -> tuple[str, str]:
-    pod, app = state.pod, roster.app_of.get(state.pod.uid)
+def standing(scheduler: Scheduler, state: PodState, now_ms: int) -> tuple[str, str]:
+    pod, workload = state.pod, scheduler.workloads.of_pod.get(state.pod.uid)
     charged = f" It is on {state.node}, where its requests are counted." if state.node else ""
     if is_ignored(pod):
         return (
             IGNORED,
             f"It is ignored: its annotation {keys.IGNORE} is true, so Berth leaves it alone.{charged}",
         )
-    if app is None:
+    if workload is None:
         return (
             FOREIGN,
             f"It names the scheduler {pod.spec.scheduler_name}, so Berth leaves it alone.{charged}",
@@ -35,13 +36,16 @@ def standing(roster: Roster, state: PodState, now_ms: int) -> tuple[str, str]:
         return GATED, f"Waiting for its scheduling gates to be removed: {', '.join(pod.spec.gates)}."
     if state.held_node:
         return HELD, f"Room is held for it on {state.held_node}."
-    if pod.uid in app.members and waits_for_gang(roster, app, state):
-        message = app.gang.message if app.gang else ""
-        return GANG, f"Waiting for its gang {app.key}: {message or 'not all placeholders have a node yet'}."
+    if pod.uid in workload.members and waits_for_gang(workload, state, scheduler.world):
+        message = workload.gang.message if workload.gang else ""
+        return (
+            GANG,
+            f"Waiting for its gang {workload.name}: {message or 'not all placeholders have a node yet'}.",
+        )
     if state.retry_ms > now_ms:
         return NEW, f"Its last bind failed, and it is tried again in {duration(state.retry_ms - now_ms)}."
-    if obstacle := quota_obstacle(app, [state]):
-        return QUOTA, f"Waiting for quota: {obstacle}."
+    if obstacle := quota_obstacle(workload, state):
+        return QUOTA, f"Waiting for quota: {describe_quota(obstacle)}."
     if state.reported_reason == SCHEDULING_SKIPPED:
         return QUOTA, f"Waiting for quota: counting the pods ahead of it, {state.reported_message}."
     if state.reported_reason:

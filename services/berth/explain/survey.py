@@ -80,7 +80,7 @@ class Survey(Witness):
     def _measure(self, at_ms: int, old: Pod | None, new: Pod | None, counts: bool = True) -> None:
         ours = new is not None and (not is_ignored(new) if self._shadow else is_ours(new, self.world.config))
         self.meter.pod(at_ms, old, new, ours and counts)
-        if new is not None and self.roster.ledger.tree is not None and new.uid in self.meter.waits:
+        if new is not None and self.ledger.tree is not None and new.uid in self.meter.waits:
             self._unqueued[new.uid] = None
 
     def _note_queues(self, record: Record | None = None) -> None:
@@ -88,10 +88,10 @@ class Survey(Witness):
         if record is not None and isinstance(record, Decision):
             return
         for uid in list(self._unqueued):
-            app = self.roster.app_of.get(uid)
-            if app is not None and app.record is not None:
-                self.meter.waits[uid].queue = app.record.queue
-            if app is None or app.record is not None:
+            workload = self.workloads.of_pod.get(uid)
+            if workload is not None and workload.record is not None:
+                self.meter.waits[uid].queue = workload.record.queue
+            if workload is None or workload.record is not None:
                 del self._unqueued[uid]
 
     def _observe(self, fact: Fact) -> None:

@@ -18,9 +18,10 @@ from berth.model.records import Record
 from berth.model.rounds import AUTOSCALER
 from berth.model.scaling import BOUGHT, ScaleVerdict
 from berth.model.state import PodState
+from berth.planner.quota import demand_of
 from berth.policy.ownership import is_ignored, is_ours, warnings
-from berth.scheduler.ledger import demand_of
-from berth.scheduler.roster import App, Roster
+from berth.scheduler.decider import Scheduler
+from berth.scheduler.workloads import Workload
 from berth.state.producers import describe_awaited
 
 PENDING = "Pending"
@@ -38,14 +39,16 @@ def choose(known: Iterable[Story], query: str, at_ms: int) -> list[Story]:
 
 
 def explain(
-    found: list[Story], roster: Roster, choice: Choice | None, start_ms: int, at_ms: int
+    found: list[Story], scheduler: Scheduler, choice: Choice | None, start_ms: int, at_ms: int
 ) -> Explanation:
-    story, world = found[-1], roster.world
-    state, app = world.pods.by_uid.get(story.pod.uid), roster.app_of.get(story.pod.uid)
+    story, world = found[-1], scheduler.world
+    state, workload = world.pods.by_uid.get(story.pod.uid), scheduler.workloads.of_pod.get(story.pod.uid)
     pod, happened = state.pod if state else story.pod, list(story.standing(at_ms))
-    stand, summary = stands.standing(roster, state, at_ms) if state else _ending(story, happened, roster)
+    stand, summary = (
+        stands.standing(scheduler, state, at_ms) if state else _ending(story, happened, scheduler)
+    )
     waiting = state if stand in _WAITING else None
-    diagnosis = _diagnosis(roster, waiting, stand) if waiting else None
+    diagnosis = _diagnosis(scheduler, waiting, stand) if waiting else None
     if diagnosis and stand == stands.NO_NODE and not diagnosis.fits:
         summary = diagnosis.message
     eviction = _eviction(happened, pod.uid, start_ms)
@@ -60,16 +63,19 @@ def explain(
         status=PENDING if waiting else stand,
         summary=summary,
         node=state.node if state else pod.node,
-        queue=app.record.queue if app and app.record else "",
+        queue=workload.record.queue if workload and workload.record else "",
         priority=pod.spec.priority,
         requests=dict(pod.spec.requests),
         start_ms=start_ms,
         at=(at_ms - start_ms) / 1000,
-        notes=[*_notes(story, state, roster), *(_quota_notes(app, waiting) if app and waiting else ())],
+        notes=[
+            *_notes(story, state, scheduler),
+            *(_quota_notes(workload, waiting) if workload and waiting else ()),
+        ],
         diagnosis=diagnosis,
-        hold=_hold(roster, waiting) if waiting and waiting.held_node else None,
-        gang=gang_status(roster, app, at_ms) if app else None,
-        autoscaler=_autoscaler(happened, roster, stand),
+        hold=_hold(scheduler, waiting) if waiting and waiting.held_node else None,
+        gang=gang_status(scheduler, workload, at_ms) if workload else None,
+        autoscaler=_autoscaler(happened, scheduler, stand),
         choice=choice,
         eviction=eviction,
         history=[
@@ -82,7 +88,7 @@ def explain(
     )
 
 
-def _ending(story: Story, happened: list[Sighting | Record], roster: Roster) -> tuple[str, str]:
+def _ending(story: Story, happened: list[Sighting | Record], scheduler: Scheduler) -> tuple[str, str]:
     pod = story.pod
     for what in happened:
         if isinstance(what, FailPod):
@@ -93,25 +99,25 @@ def _ending(story: Story, happened: list[Sighting | Record], roster: Roster) -> 
     summary = f"It {ended} on {pod.node}." if pod.node else f"It {ended} before it had a node."
     if is_ignored(pod):
         return status, f"{summary} It was ignored, as its annotation asked."
-    if not is_ours(pod, roster.world.config):
+    if not is_ours(pod, scheduler.world.config):
         return status, f"{summary} It named the scheduler {pod.spec.scheduler_name}."
     last = next((what for what in happened if isinstance(what, Unschedulable)), None)
     return status, f"{summary} It last waited because: {last.message}" if last and not pod.node else summary
 
 
-def _diagnosis(roster: Roster, state: PodState, stand: str) -> Diagnosis | None:
+def _diagnosis(scheduler: Scheduler, state: PodState, stand: str) -> Diagnosis | None:
     if stand in (stands.GATED, stands.HELD):
         return None
     if stand != stands.GANG:
-        return diagnose(roster.world, state.pod)
-    placeholders = roster.states(roster.app_of[state.pod.uid].placeholders)
+        return diagnose(scheduler.world, state.pod)
+    placeholders = scheduler.workloads.states(scheduler.workloads.of_pod[state.pod.uid].placeholders)
     unplaced = [other.pod for other in placeholders if not (other.node or other.held_node or other.leaving)]
-    stuck = next((pod for pod in unplaced if not roster.world.fit(pod).feasible().any()), None)
-    return None if stuck is None else diagnose(roster.world, stuck)
+    stuck = next((pod for pod in unplaced if not scheduler.world.fit(pod).feasible().any()), None)
+    return None if stuck is None else diagnose(scheduler.world, stuck)
 
 
-def _hold(roster: Roster, state: PodState) -> Hold:
-    others = roster.world.pods_on(state.held_node)
+def _hold(scheduler: Scheduler, state: PodState) -> Hold:
+    others = scheduler.world.pods_on(state.held_node)
     return Hold(state.held_node, [other.pod.key for other in others if other.leaving])
 
 
@@ -129,8 +135,8 @@ def _eviction(happened: list[Sighting | Record], uid: str, start_ms: int) -> Evi
     return None
 
 
-def _autoscaler(happened: list[Sighting | Record], roster: Roster, stand: str) -> str:
-    if AUTOSCALER not in roster.world.config.deciders:
+def _autoscaler(happened: list[Sighting | Record], scheduler: Scheduler, stand: str) -> str:
+    if AUTOSCALER not in scheduler.world.config.deciders:
         return (
             "No node is bought for it: the configuration has no node groups."
             if stand == stands.NO_NODE
@@ -147,25 +153,25 @@ def _autoscaler(happened: list[Sighting | Record], roster: Roster, stand: str) -
     return "The autoscaler has not yet looked at it." if stand == stands.NO_NODE else ""
 
 
-def _notes(story: Story, state: PodState | None, roster: Roster) -> Iterator[str]:
+def _notes(story: Story, state: PodState | None, scheduler: Scheduler) -> Iterator[str]:
     yield from warnings(story.pod)
     if story.pod.disruption == BY_KUBELET:
         yield "The kubelet evicted it, and not Berth."
-    if state and state.node and roster.world.cluster.nodes.node(state.node) is None:
+    if state and state.node and scheduler.world.cluster.nodes.node(state.node) is None:
         yield f"The node {state.node} does not exist."
-    if state and not state.node and roster.world.producers.awaited:
-        awaited = describe_awaited(roster.world.producers.awaited_kinds())
+    if state and not state.node and scheduler.world.producers.awaited:
+        awaited = describe_awaited(scheduler.world.producers.awaited_kinds())
         yield f"The scheduler decides nothing until {awaited}."
     if story.left_out:
         yield f"The history leaves out {counted(story.left_out, 'line')} from its middle."
 
 
-def _quota_notes(app: App, state: PodState) -> Iterator[str]:
+def _quota_notes(workload: Workload, state: PodState) -> Iterator[str]:
     """What each limit would have to be for the pod to start now."""
-    if app.queue is None or state.held_node:
+    if workload.queue is None or state.held_node:
         return
     demand = demand_of([state])
-    for queue in app.queue.lineage:
+    for queue in workload.queue.lineage:
         path, most_running = queue.spec.path, queue.spec.max_applications
         for resource, most in queue.spec.max.items():
             used, asked = queue.used.get(resource, 0), demand.get(resource, 0)
@@ -174,5 +180,5 @@ def _quota_notes(app: App, state: PodState) -> Iterator[str]:
                     f"Queue {path} uses {quantity(resource, used)} of its {amount_of(resource, most)}. "
                     f"A maximum of {quantity(resource, used + asked)} would admit this pod."
                 )
-        if not app.running and 0 < most_running <= queue.running:
+        if workload.starts and 0 < most_running <= queue.running:
             yield f"Queue {path} runs {counted(queue.running, 'application')}, and may run {most_running}."

@@ -11,6 +11,7 @@ from berth.config.settings import Config
 from berth.explain import stories
 from berth.explain.fitting import judge_choice
 from berth.explain.stories import Sighting, Story
+from berth.model.applications import RESERVING
 from berth.model.commands import Bind, DeletePlaceholder, Evict, FailPod, PodOrder, ScaleGroup, TaintNode
 from berth.model.events import CommandDeferred, Fact, ListEnded, Outcome, PodSeen
 from berth.model.eviction import EvictionAdvice
@@ -21,7 +22,8 @@ from berth.model.shadow import Disagreement
 from berth.model.state import PodState
 from berth.placement.hosts import Occupant
 from berth.scheduler.decider import Scheduler
-from berth.scheduler.roster import App
+from berth.scheduler.gangs.progress import phase_of
+from berth.scheduler.workloads import Workload
 
 MAX_ENDED_STORIES = 50_000
 MAX_ACTIONS = 5_000
@@ -54,7 +56,7 @@ class Witness(Scheduler):
         self.has_forgotten = False
         self._interest = interest
         self._ended: OrderedDict[str, None] = OrderedDict()
-        self._verdicts: WeakKeyDictionary[App, ScaleVerdict] = WeakKeyDictionary()
+        self._verdicts: WeakKeyDictionary[Workload, ScaleVerdict] = WeakKeyDictionary()
         # The record that is being applied. None while a snapshot is restored.
         self.cause: Record | None = None
         self._eavesdrop()
@@ -104,20 +106,21 @@ class Witness(Scheduler):
 
     def _members_to_tell(self, verdict: ScaleVerdict) -> list[str]:
         """A gang's verdicts name its placeholders, and people ask about its members."""
-        app = self.roster.apps.get(verdict.application)
-        if app is None:
+        known = (self.workloads.of_pod.get(uid) for uid in verdict.uids)
+        workload = next(filter(None, known), None) if verdict.application else None
+        if workload is None:
             return []
-        self._verdicts[app] = verdict
-        return [uid for uid in app.unplaced if uid in app.members and uid not in verdict.uids]
+        self._verdicts[workload] = verdict
+        return [uid for uid in workload.unplaced if uid in workload.members and uid not in verdict.uids]
 
     def _eavesdrop(self) -> None:
-        roster = self.world.pods.observer
+        inner = self.world.pods.observer
 
         def observer(
             old: PodState | None, new: PodState | None, before: Occupant | None, after: Occupant | None
         ) -> None:
-            if roster is not None:
-                roster(old, new, before, after)
+            if inner is not None:
+                inner(old, new, before, after)
             if old is None or new is None or new.pod is not old.pod:
                 self.pod_changed(old.pod if old else None, new.pod if new else None)
 
@@ -156,9 +159,9 @@ class Witness(Scheduler):
             story.add(self._time(), Sighting(stories.ON_NODE, f"appeared, already on {pod.node}"))
         else:
             story.add(self._time(), stories.CREATED)
-            app = self.roster.app_of.get(pod.uid)
-            if app is not None and app.key in self.roster.reserving and app in self._verdicts:
-                story.add(self._time(), self._verdicts[app])
+            workload = self.workloads.of_pod.get(pod.uid)
+            if workload is not None and phase_of(workload) == RESERVING and workload in self._verdicts:
+                story.add(self._time(), self._verdicts[workload])
 
     def _changed(self, pod: Pod) -> None:
         if story := self.stories.get(pod.uid):

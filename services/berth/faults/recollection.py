@@ -1,11 +1,12 @@
 """The checks made on the whole log: replay is identical, and every snapshot equals the fold up to it."""
 
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from berth.bus import snapshots
 from berth.bus.history import LATEST, History, open_history
 from berth.bus.log import Log
 from berth.bus.machine import Machine
+from berth.bus.notes import part_notes
 from berth.faults import violation
 from berth.faults.violation import Violation
 from berth.model.records import StateRecord
@@ -47,7 +48,10 @@ async def _replay(history: History, kept: dict[int, list[list[StateRecord]]]) ->
 
 
 def _compare(folded: Machine, records: list[StateRecord], what: str) -> None:
-    for expected, found in zip_longest(folded.decider.snapshot(), records):
+    # A stored snapshot has its notes last.
+    for expected, found in zip_longest(
+        *(chain(*part_notes(r)) for r in (folded.decider.snapshot(), records))
+    ):
         if expected != found:
             where = f"{folded.round.service} round {folded.round.number}"
             raise Violation(violation.SNAPSHOT, f"at {where}, {what} has {found} and the log {expected}")

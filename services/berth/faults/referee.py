@@ -11,7 +11,16 @@ from berth.bus.records import Logged
 from berth.config.settings import Config
 from berth.faults import violation
 from berth.faults.violation import Violation
-from berth.model.commands import DRAIN_TAINT, Bind, Command, Evict, PodOrder, ScaleGroup, TaintNode
+from berth.model.commands import (
+    DRAIN_TAINT,
+    Bind,
+    Command,
+    CreatePlaceholder,
+    Evict,
+    PodOrder,
+    ScaleGroup,
+    TaintNode,
+)
 from berth.model.events import Event, NodeSeen, Outcome
 from berth.model.nodes import Node
 from berth.model.pods import Pod
@@ -48,6 +57,8 @@ class Referee:
         self._rounds: Counter[str] = Counter()
         self._nodes: dict[str, Node] = {}
         self._reserved: set[str] = set()
+        # Gangs that have had a placeholder refused, and so may start without any.
+        self.refused_gangs: set[str] = set()
         # Pods whose tolerations let them onto a node that was already being drained.
         self._forewarned: set[str] = set()
         # Pods that a restore has brought back, and the commands decided without knowing of it.
@@ -87,6 +98,8 @@ class Referee:
             self._commanded(record)
         elif isinstance(record, Outcome):
             command = self.unanswered.pop(record.command_id, None)
+            if isinstance(command, CreatePlaceholder) and not record.applied:
+                self.refused_gangs.add(command.application)
             if isinstance(command, Bind) and not record.applied:
                 self._failed[command.id] = record
                 self._check_failure(command, record)
@@ -105,8 +118,6 @@ class Referee:
         others = self.running()
         if any(bind.id in self._unaware for bind in binds):
             others = [other for other in others if self._revived.isdisjoint((pod.uid, other.uid))]
-            if not is_placeholder(pod):
-                self._reserved.add(application_key(pod))
         for resource, amount in requested([pod, *(other for other in others if other.node == node)]).items():
             if amount > (room := self._nodes[node].allocatable.get(resource, 0)):
                 message = f"with {pod.uid}, {node} holds {amount} {resource} of its {room}"
@@ -161,6 +172,13 @@ class Referee:
             message = f"{bind.id} bound {pod.uid}, and was reported failed: {outcome.message}"
             raise Violation(violation.OUTCOME, message)
 
+    def _may_start(self, key: str) -> bool:
+        """A bind that was decided before a restore became known starts its gang, whatever room is left."""
+        members = (pod for pod in self._store.pods.values() if application_key(pod) == key)
+        commands = (c for pod in members if not is_placeholder(pod) for c in self._by_uid.get(pod.uid, ()))
+        started = any(isinstance(command, Bind) and command.id in self._unaware for command in commands)
+        return started or key in self._reserved or key in self.refused_gangs
+
     def _check_gang(self, pod: Pod, others: list[Pod]) -> None:
         groups, key = parse_task_groups(task_groups_text(pod)), application_key(pod)
         if is_placeholder(pod):
@@ -168,5 +186,9 @@ class Referee:
             held = Counter(map(task_group_name, peers))
             if all(held[group.name] >= group.min_member for group in groups):
                 self._reserved.add(key)
-        elif groups and parse_parameters(parameters_text(pod)).hard and key not in self._reserved:
+        elif (
+            groups
+            and parse_parameters(parameters_text(pod)).hard
+            and key not in self._reserved | self.refused_gangs
+        ):
             raise Violation(violation.GANG, f"{pod.uid} was bound before Hard gang {key} had its room")

@@ -49,8 +49,8 @@ def check_emptied(store: Store, scheduler: WorldDecider) -> None:
     _refuse("outlived its gang", store.pods)
     _refuse("was never removed", (node.name for node in store.all(Node) if NODE_GROUP_LABEL in node.labels))
     if isinstance(scheduler, Scheduler):
-        _refuse("is still remembered", (*scheduler.roster.apps, *scheduler.roster.ledger.queues))
-        if scheduler.roster.queued_binds:
+        _refuse("is still remembered", (*scheduler.workloads.by_key, *scheduler.ledger.queues))
+        if scheduler.queued_binds:
             raise Violation(violation.LEAK, "binds still count as queued")
 
 
@@ -63,7 +63,7 @@ def check_nothing_starves(store: Store, config: Config, referee: Referee) -> Non
         cluster.set_node(node.name, node)
     for pod in running:
         cluster.place(pod, pod.node)
-    units = list(_waiting(store))
+    units = list(_waiting(store, referee.refused_gangs))
     for unit in units:
         if referee.quota_passed([*unit, *running]):
             continue
@@ -90,13 +90,16 @@ def _refuse(what: str, names: Iterable[str]) -> None:
         raise Violation(violation.LEAK, f"{name} {what}")
 
 
-def _waiting(store: Store) -> list[list[Pod]]:
+def _waiting(store: Store, without_placeholders: set[str]) -> list[list[Pod]]:
     """What must be placed together: a gang's placeholders, or else one pod."""
     pending = [pod for pod in store.pods.values() if not pod.node and not pod.finished]
     gangs: dict[str, list[Pod]] = {}
     for pod in filter(is_placeholder, pending):
         gangs.setdefault(application_key(pod), []).append(pod)
-    return [*gangs.values(), *([pod] for pod in pending if application_key(pod) not in gangs)]
+    lone = [pod for pod in pending if application_key(pod) not in gangs.keys() | without_placeholders]
+    # Placeholders go only where members can follow, which is more than this check works out.
+    picky = {application_key(pod) for pod in pending if pod.spec.node_selector}
+    return [*(pods for key, pods in gangs.items() if key not in picky), *([pod] for pod in lone)]
 
 
 def _fits(cluster: Cluster, pods: list[Pod]) -> bool:

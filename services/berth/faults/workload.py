@@ -11,9 +11,9 @@ from berth.faults.objects import APPS, NAMESPACES, random_labels, random_node, r
 from berth.model import keys
 from berth.model.base import Map
 from berth.model.events import Event, gone_event, seen_event
-from berth.model.nodes import Node
+from berth.model.nodes import HOSTNAME_LABEL, ZONE_LABEL, Node
 from berth.model.objects import Budget, Item, Namespace
-from berth.model.pods import Owner, Pod, PodSpec
+from berth.model.pods import Owner, Pod, PodSpec, PodTerm
 from berth.model.selectors import Requirement, Selector
 
 LEAVES = ("root.lab.one", "root.lab.two", "root.open")
@@ -104,23 +104,42 @@ class Workload:
             self._create(spec, labels, namespace=namespace, owner=owner)
 
     def _add_gang(self) -> None:
-        random = self._random
-        sizes = {name: (random.randint(1, 3), random.choice((1, 2))) for name in "ab"[: random.randint(1, 2)]}
+        """Some keep together or apart, go whole, or have members with rules of their own."""
+        random, name = self._random, f"gang{self._made}"
+        sizes = {
+            role: (random.randint(1, 3), random.choice((1, 2))) for role in "abc"[: random.randint(1, 3)]
+        }
+        selector = Selector((Requirement("job", "In", (name,)),))
+        rule, key = random.choice(
+            [("", "")] * 3 + [("podAffinity", ZONE_LABEL), ("podAntiAffinity", HOSTNAME_LABEL)]
+        )
+        term = {"topologyKey": key, "labelSelector": {"matchLabels": {"job": name}}}
+        rules = (
+            {"affinity": {rule: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}} if rule else {}
+        )
         groups = [
-            {"name": name, "minMember": n, "minResource": {"cpu": cpu}} for name, (n, cpu) in sizes.items()
+            {"name": role, "minMember": n, "minResource": {"cpu": cpu}, "labels": {"job": name}, **rules}
+            for role, (n, cpu) in sizes.items()
         ]
         style = f"gangSchedulingStyle={random.choice(('Hard', 'Soft'))}"
         shared = {
             keys.TASK_GROUPS: json.dumps(groups),
             keys.PARAMETERS: f"{style} placeholderTimeoutInSeconds=90",
+            keys.DISRUPTION: random.choice(("pod", "gang")),
         }
-        labels = {keys.APP_ID: f"gang{self._made}", keys.QUEUE: random.choice(LEAVES)}
-        priority = random.choice((0, 0, 10, 100))
-        for name, (members, cpu) in sizes.items():
+        labels = {keys.APP_ID: name, keys.QUEUE: random.choice(LEAVES), "job": name}
+        common = PodSpec(
+            priority=random.choice((0, 0, 10, 100)),
+            affinity=(PodTerm(key, selector),) * (rule == "podAffinity"),
+            anti_affinity=(PodTerm(key, selector),) * (rule == "podAntiAffinity"),
+            grace_seconds=5,
+        )
+        for role, (members, cpu) in sizes.items():
             for _ in range(max(1, members + random.choice((-1, 0, 0, 0, 1)))):
                 requests = Map({"cpu": cpu * 1000 + random.choice((-500, 0, 0, 0, 0, 0, 0, 500))})
-                spec = PodSpec(requests, priority=priority, grace_seconds=5)
-                self._create(spec, labels, annotations=Map({**shared, keys.TASK_GROUP_NAME: name}))
+                zone = Map({ZONE_LABEL: random.choice("ab")} if random.random() < 0.1 else {})
+                spec = replace(common, requests=requests, node_selector=zone)
+                self._create(spec, labels, annotations=Map({**shared, keys.TASK_GROUP_NAME: role}))
                 self.now_ms += random.choice((0, 0, 0, 10_000))
 
     def _end_pod(self) -> Pod | None:

@@ -44,7 +44,7 @@ async def ask_why(
         raise UnknownPodError(query, at_ms)
     judged = found[-1].choice
     choice = judged[1] if judged and judged[0] == found[-1].bind(now_ms) else None
-    answer = explain(found, witness.roster, choice, start_ms, now_ms)
+    answer = explain(found, witness, choice, start_ms, now_ms)
     notes = [f"The scheduler has yet to read {counted(unread, 'event')}, shown here."] if unread else []
     if await scheduler_name(log) == SHADOW:
         notes.append("This is a shadow log: another scheduler placed the pods, and Berth only watched.")
@@ -63,4 +63,4 @@ async def judge_again(log: Log, bind: Bind) -> Choice | None:
 async def ask_queues(log: Log, at_ms: int | None, progress: OnProgress | None = None) -> list[QueueUse]:
     async with open_playback(log, LATEST if at_ms is None else at_ms) as playback:
         await play_to(playback, at_ms, progress)
-    return queue_uses(playback.witness.roster)
+    return queue_uses(playback.witness)

@@ -7,6 +7,7 @@ RUNNING = "Running"
 RELEASED = "Released"
 FAILED = "Failed"
 INVALID = "Invalid"
+PLACEHOLDERS_REFUSED = "PlaceholdersRefused"
 
 
 class Gang(Frozen, frozen=True, kw_only=True):
@@ -31,7 +32,7 @@ class Gang(Frozen, frozen=True, kw_only=True):
     idle_ms: int | None = None
     """Since when it has had placeholders but no other pod."""
     reason: str = ""
-    """For Failed, the reason that its pods are failed with."""
+    """For Failed, the reason that its pods are failed with. PlaceholdersRefused if it does without them."""
     message: str = ""
     """Why it is Released, Failed or Invalid."""
 
@@ -56,3 +57,7 @@ class Application(Frozen, frozen=True, kw_only=True):
     """Its first pod's place in the order of appearance."""
     gang: Gang | None = None
     """Null unless a pod declared task groups."""
+
+    @property
+    def workload(self) -> str:
+        return f"{self.namespace}/{self.key}"

@@ -49,6 +49,13 @@ class VolumeBinding(Frozen, frozen=True):
     """The volume's UID."""
 
 
+class Assignment(Frozen, frozen=True):
+    """Where one pod goes, with all that it takes there."""
+
+    node: str
+    volumes: tuple[VolumeBinding, ...] = ()
+
+
 class Bind(PodOrder, frozen=True, kw_only=True):
     """Bind a pod to a node. Its room is charged from this record on."""
 

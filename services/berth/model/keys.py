@@ -1,4 +1,8 @@
-"""The labels and annotations that Berth shares with Apache YuniKorn."""
+"""The labels and annotations that Berth shares with Apache YuniKorn, and its own."""
+
+DISRUPTION = "berth/disruption"
+# On a placeholder of a gang without an id, the UID of the controller whose gang it is.
+CONTROLLER = "berth/controller"
 
 PREFIX = "yunikorn.apache.org/"
 

@@ -4,14 +4,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+import numpy as np
+
 from berth.model.base import Map
-from berth.model.commands import VolumeBinding
+from berth.model.commands import Assignment, VolumeBinding
 from berth.model.nodes import Node
 from berth.model.pods import Pod
 from berth.placement import changes
 from berth.placement.census import Census
+from berth.placement.columns import Mask
 from berth.placement.hosts import NOMINATED, Host, Occupant
+from berth.placement.marks import Mark, marks_of
 from berth.placement.nodes import NodeTable
+from berth.placement.queries import Query
 from berth.placement.storage import Storage, StorageObject
 
 
@@ -25,6 +30,7 @@ class Cluster:
         # What has happened since the backlog last looked.
         self.changes = 0
         self.freed: dict[str, None] = {}
+        self.filled: dict[str, None] = {}
         # Equal versions mean equal contents.
         self.version = 0
         self._clock = 0
@@ -68,6 +74,21 @@ class Cluster:
     def place(self, pod: Pod, node: str, volumes: tuple[VolumeBinding, ...] = ()) -> None:
         self.set_occupant(pod.uid, Occupant(pod, node, pod.spec.requests, volumes=volumes))
 
+    def assume(self, pod: Pod, assignment: Assignment) -> None:
+        self.place(pod, assignment.node, assignment.volumes)
+
+    def counted_by(self, subject: Query | Mark, among: Mask) -> Iterator[Occupant]:
+        """The occupants of these nodes that match a query or leave a mark, in no set order."""
+        for row in np.flatnonzero(among & (self.census.tally(subject).per_node() > 0)).tolist():
+            for occupant in self.nodes.at(row).occupants.values():
+                pod = occupant.pod
+                if (
+                    subject.matches(pod.namespace, pod.labels, self.census.namespaces)
+                    if isinstance(subject, Query)
+                    else subject in marks_of(pod.namespace, pod.spec)
+                ):
+                    yield occupant
+
     def remove(self, uid: str) -> None:
         self.set_occupant(uid, None)
 
@@ -94,6 +115,8 @@ class Cluster:
             host = self.nodes.host(new.node)
             self.occupants[uid] = host.occupants[uid] = new
             self._count(host, new, 1, changes.POD_PLACED)
+            if self._undo is None:
+                self.filled[new.node] = None
 
     @contextmanager
     def overlay(self) -> Iterator[None]:

@@ -4,13 +4,16 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from berth.model.commands import VolumeBinding
+from berth.model.commands import Assignment, VolumeBinding
 from berth.model.pods import CRITICAL_PRIORITY, Pod, PodSpec
 from berth.placement import changes
 from berth.placement.census import replica_controller
 from berth.placement.cluster import Cluster
 from berth.placement.columns import Mask, Numbers
+from berth.placement.hosts import Occupant
 from berth.placement.lru import Lru
+from berth.placement.plugins import NO_PLUGINS, Plugins
+from berth.placement.room_scores import NO_ROOM, RANK_BITS, RoomScores
 from berth.placement.rules.base import Rejection, Rule
 from berth.placement.rules.node_selection import NodeSelection
 from berth.placement.rules.pod_affinity import OthersAntiAffinity, PodAffinity, PodAntiAffinity
@@ -24,9 +27,8 @@ from berth.placement.rules.volume_binding import ClaimBinding
 from berth.placement.rules.volume_conflicts import VolumeConflicts
 from berth.placement.rules.volume_limits import VolumeLimits
 from berth.placement.rules.volume_zones import VolumeZones
-from berth.placement.scores.preferences import PREFERENCES
+from berth.placement.scores.preferences import PREFERENCES, DefaultSpread
 from berth.placement.scores.resources import FULL
-from berth.placement.standing import NO_ROOM, RANK_BITS, Standing
 
 # Rules that read only nodes. Their joint verdict is cached by `_node_rules_key`.
 NODE_RULES: tuple[type[Rule], ...] = (Refusals, Cordon, Taints, Pressure, NodeSelection)
@@ -46,10 +48,11 @@ OCCUPANCY_RULES: tuple[type[Rule], ...] = (
 _CACHED_SHAPES = 256
 
 
-def shape_of(pod: Pod) -> Hashable:
+def shape_of(pod: Pod, labelled: bool = True) -> Hashable:
     """Pods of one shape fit the same nodes equally well."""
     owns_claims = pod.spec.claims and any(use.ephemeral for use in pod.spec.claims)
-    return (pod.spec, pod.namespace, pod.labels, replica_controller(pod), pod.uid if owns_claims else "")
+    labels = pod.labels if labelled else None
+    return (pod.spec, pod.namespace, labels, replica_controller(pod), pod.uid if owns_claims else "")
 
 
 def _node_rules_key(spec: PodSpec) -> Hashable:
@@ -60,33 +63,41 @@ def _node_rules_key(spec: PodSpec) -> Hashable:
 class Fitter:
     """Hands out a `Fit` for any pod. All that it keeps is cache."""
 
-    def __init__(self, cluster: Cluster, strategy: str = "spread") -> None:
+    def __init__(self, cluster: Cluster, strategy: str = "spread", plugins: Plugins = NO_PLUGINS) -> None:
         self.cluster = cluster
         self.strategy = strategy
+        self.plugins = plugins
+        self.filters = (*OCCUPANCY_RULES, *plugins.filters)
+        # Spreading that no pod asked for would undo packing.
+        self.scores = (*PREFERENCES, *(() if strategy == "pack" else (DefaultSpread,)), *plugins.scores)
         self._layout = -1
         self._fits: Lru[Hashable, Fit] = Lru(_CACHED_SHAPES)
         self._suited: Lru[Hashable, Mask] = Lru(_CACHED_SHAPES)
-        self._standings: Lru[PodSpec, Standing] = Lru(_CACHED_SHAPES)
+        self._room_scores: Lru[PodSpec, RoomScores] = Lru(_CACHED_SHAPES)
 
     def __call__(self, pod: Pod) -> "Fit":
         """The result follows pods as they come and go, but ask again once a node has changed."""
         if self._layout != self.cluster.nodes.layout:
             self._layout = self.cluster.nodes.layout
-            for cache in (self._fits, self._suited, self._standings):
+            for cache in (self._fits, self._suited, self._room_scores):
                 cache.clear()
-        shape = shape_of(pod)
+        shape = self.shape_of(pod)
         fit = self._fits.get(shape)
         if fit is None:
             fit = Fit(self, pod, self._suited_to(pod))
             self._fits.put(shape, fit)
         return fit
 
-    def standing(self, spec: PodSpec, suited: Mask) -> Standing:
-        standing = self._standings.get(spec)
-        if standing is None:
-            standing = Standing(self.cluster.nodes, spec, suited, self.strategy)
-            self._standings.put(spec, standing)
-        return standing
+    def shape_of(self, pod: Pod) -> Hashable:
+        """A plugin may also read annotations."""
+        return shape_of(pod) if self.plugins is NO_PLUGINS else (shape_of(pod), pod.annotations)
+
+    def room_scores(self, spec: PodSpec, suited: Mask) -> RoomScores:
+        scores = self._room_scores.get(spec)
+        if scores is None:
+            scores = RoomScores(self.cluster.nodes, spec, suited, self.strategy)
+            self._room_scores.put(spec, scores)
+        return scores
 
     def _suited_to(self, pod: Pod) -> Mask:
         key = _node_rules_key(pod.spec)
@@ -110,10 +121,10 @@ class Fit:
         self.suited = suited
         self._fitter = fitter
         self._cluster = cluster = fitter.cluster
-        self._rules = [rule(cluster, pod) for rule in OCCUPANCY_RULES if rule.applies(cluster, pod)]
+        self._rules = [rule(cluster, pod) for rule in fitter.filters if rule.applies(cluster, pod)]
         self._beyond_resources = [rule for rule in self._rules if not isinstance(rule, Resources)]
-        self._preferences = [preference(cluster, pod) for preference in PREFERENCES]
-        self._standing: Standing | None = None
+        self._preferences = [preference(cluster, pod) for preference in fitter.scores]
+        self._scores: RoomScores | None = None
 
     @property
     def only_needs_room(self) -> bool:
@@ -141,6 +152,39 @@ class Fit:
     def roomy(self) -> Mask:
         """Suited nodes that have room now."""
         return with_room(self._cluster.nodes, self.needs, self.suited)
+
+    @property
+    def others_can_help(self) -> bool:
+        """Whether placing another pod can make room for this one, as affinity and spread allow."""
+        return any(rule.wake_on & changes.POD_PLACED for rule in self._beyond_resources)
+
+    def attainable(self) -> Mask:
+        """Suited nodes, less those refused by a rule that placing more pods cannot satisfy."""
+        attainable = self.suited.copy()
+        for rule in self._beyond_resources:
+            for rejection in () if rule.wake_on & changes.POD_PLACED else rule.rejections():
+                attainable &= ~rejection.nodes
+        return attainable
+
+    def curable(self) -> Mask:
+        """The nodes that might take the pod once others have left."""
+        curable = self.big_enough()
+        for rule in self._beyond_resources:
+            for rejection in rule.rejections():
+                if not rejection.eviction_helps:
+                    curable &= ~rejection.nodes
+        return curable
+
+    def blockers(self, row: int) -> Iterator[Occupant]:
+        """Pods that keep this one off a node, wherever they run."""
+        for rule in self._beyond_resources:
+            yield from rule.blockers(row)
+
+    def likeness(self) -> Iterator[Numbers]:
+        """Columns in which two nodes agree only if they are alike to this pod, and stay so under like use."""
+        yield self.suited
+        for rule in self._rules:
+            yield from rule.likeness()
 
     def feasible(self) -> Mask:
         refused = self._refused()
@@ -174,6 +218,10 @@ class Fit:
             for row in rows
         ]
 
+    def assignment(self, node: str) -> Assignment:
+        """What the pod takes on this feasible node."""
+        return Assignment(node, self.volumes(node))
+
     def volumes(self, node: str) -> tuple[VolumeBinding, ...]:
         """The writes that must precede a bind to this feasible node."""
         for rule in self._beyond_resources if self.pod.spec.claims else ():
@@ -190,9 +238,9 @@ class Fit:
                     yield rule, rejection._replace(nodes=nodes)
 
     def _room_keys(self) -> Numbers:
-        if self._standing is None:
-            self._standing = self._fitter.standing(self.pod.spec, self.suited)
-        return self._standing.keys()
+        if self._scores is None:
+            self._scores = self._fitter.room_scores(self.pod.spec, self.suited)
+        return self._scores.keys()
 
     def _refused(self) -> Mask | None:
         refused = None

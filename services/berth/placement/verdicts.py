@@ -1,6 +1,7 @@
 """A fit's rejections as kube-scheduler reports them: each node under the first rule that it fails."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from berth.placement.nodes import NodeTable
 from berth.placement.rules.refusals import refusal
 
 _BETWEEN_PARTS = re.compile(r"[:,.] ")
-_DIGITS = re.compile(r"\d+")
+_COUNT_OR_NAME = re.compile(r'^[0-9/]+ |"[^"]*"')
 
 
 def first_reasons(fit: Fit, nodes: NodeTable) -> dict[str, Mask]:
@@ -35,20 +36,31 @@ def reason_by_node(fit: Fit, nodes: NodeTable) -> dict[str, str]:
     return {name: ", ".join(reasons[name]) for name in sorted(reasons)}
 
 
+class Shortfall(NamedTuple):
+    """Why a pod fits nowhere."""
+
+    nodes: int
+    # Each cause with the number of nodes that it rules out, or None if it lies with the pod.
+    causes: tuple[tuple[str, int | None], ...]
+
+
+def shortfall(fit: Fit, nodes: NodeTable) -> Shortfall:
+    if fit.pod.spec.unsupported:
+        return Shortfall(nodes.count, ((refusal(fit.pod.spec.unsupported), None),))
+    of_pod = {rejection.reason for _, rejection in fit.rejections() if rejection.of_pod}
+    counts = {reason: int(np.count_nonzero(mask)) for reason, mask in first_reasons(fit, nodes).items()}
+    return Shortfall(nodes.count, tuple((why, None if why in of_pod else n) for why, n in counts.items()))
+
+
 def summary(fit: Fit, nodes: NodeTable) -> str:
     """The message of a pod that fits nowhere."""
-    opening = f"0/{nodes.count} nodes are available"
-    if fit.pod.spec.unsupported:
-        return f"{opening}: {refusal(fit.pod.spec.unsupported)}."
-    if not nodes.count:
+    count, causes = shortfall(fit, nodes)
+    if not count and not causes:
         return "no nodes available to schedule pods"
-    parts = [
-        f"{np.count_nonzero(mask)} {reason}" if reason.startswith(("node", "Insuff", "Too")) else reason
-        for reason, mask in first_reasons(fit, nodes).items()
-    ]
-    return f"{opening}: {', '.join(sorted(parts))}."
+    parts = [reason if ruled_out is None else f"{ruled_out} {reason}" for reason, ruled_out in causes]
+    return f"0/{count} nodes are available: {', '.join(sorted(parts))}."
 
 
 def causes_in(message: str) -> frozenset[str]:
-    """Equal for messages that differ only in their numbers and the order of their parts."""
-    return frozenset(part.strip(" .") for part in _BETWEEN_PARTS.split(_DIGITS.sub("", message)))
+    """For messages in the log. Equal for those that differ only in counts, quoted names and order."""
+    return frozenset(_COUNT_OR_NAME.sub("", part.strip(" .")) for part in _BETWEEN_PARTS.split(message))

@@ -48,12 +48,25 @@ def application_key(pod: Pod) -> str:
     if not identifier.endswith(_SHARED_SUFFIX) and identifier != shared_id(pod.namespace):
         return identifier
     if task_groups_text(pod) or task_group_name(pod) or is_placeholder(pod):
-        return f"{identifier}/gang"
+        controller = controller_of(pod)
+        return f"{identifier}/gang/{controller}" if controller else f"{identifier}/gang"
     queue = requested_queue(pod)
     # Queue names ignore case, so this spelling means the same queue and cannot be taken for the gang.
     key = f"{identifier}/{'Gang' if queue == 'gang' else queue}"
     # Placement rules and ACLs judge an application's first pod, so each user needs their own.
     return f"{key}/{user_of(pod).name}" if keys.USER_INFO in pod.annotations else key
+
+
+def workload_key(pod: Pod) -> str:
+    """An application key means something only within its namespace."""
+    return f"{pod.namespace}/{application_key(pod)}"
+
+
+def controller_of(pod: Pod) -> str:
+    """The UID of its controller, or for a placeholder that of its gang's."""
+    if pod.owner is not None and pod.owner.controller:
+        return pod.owner.uid or f"{pod.owner.kind}.{pod.owner.name}"
+    return pod.annotations.get(keys.CONTROLLER, "")
 
 
 def requested_queue(pod: Pod) -> str:

@@ -11,7 +11,7 @@ from berth.config.settings import Config
 from berth.model import keys
 from berth.model.names import is_label_value
 from berth.model.pods import Pod
-from berth.policy.applications import application_id, requested_queue
+from berth.policy.applications import application_id, controller_of, requested_queue
 from berth.policy.task_groups import TaskGroup
 
 _ALPHABET = string.ascii_lowercase + string.digits
@@ -19,7 +19,7 @@ _SUFFIX_LENGTH = 10
 # A dot is valid in a name only between letters or digits.
 _NOT_FOR_NAMES = re.compile(r"[^a-z0-9.-]|(?<![a-z0-9])\.|\.(?![a-z0-9])")
 # With these a group could disown its placeholders, move them or speak for another user.
-_RESERVED = (keys.IGNORE, keys.USER_INFO, keys.APP_ID, keys.QUEUE, keys.PARAMETERS)
+_RESERVED = (keys.IGNORE, keys.USER_INFO, keys.APP_ID, keys.QUEUE, keys.PARAMETERS, keys.CONTROLLER)
 
 
 def placeholder_name(
@@ -51,6 +51,8 @@ def placeholder_manifest(
             # The annotation of the same key is read next, and can hold any text.
             (labels if is_label_value(value) else annotations)[key] = value
     annotations |= {keys.PLACEHOLDER: "true", keys.TASK_GROUP_NAME: group.name, keys.TASK_GROUPS: task_groups}
+    if controller := controller_of(originator):
+        annotations[keys.CONTROLLER] = controller
     if parameters:
         annotations[keys.PARAMETERS] = parameters
     owner = {

@@ -9,7 +9,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from berth.config.hints import choices_hint
 from berth.config.values import with_cpu
+from berth.model import keys
 from berth.model.base import EMPTY, Frozen, Map
 from berth.model.errors import InputError
 from berth.model.quantities import MAX_QUANTITY, PODS, parse_resources
@@ -22,6 +24,8 @@ MAX_COPIED_TEXT = 32 * 1024 * 1024
 DEFAULT_TIMEOUT_SECONDS = 900
 MAX_TIMEOUT_SECONDS = 10**9
 
+_STYLE, _TIMEOUT = "gangSchedulingStyle", "placeholderTimeoutInSeconds"
+_MAX_WARNINGS = 10
 _SECONDS = re.compile(r"\+?[0-9]{1,19}")
 
 
@@ -123,9 +127,27 @@ def _check_totals(groups: tuple[TaskGroup, ...], text_length: int) -> None:
 def parse_parameters(text: str) -> GangParameters:
     """What is malformed or unknown leaves the default in place."""
     pairs = dict(pair.split("=") for pair in text.split() if pair.count("=") == 1)
-    timeout = pairs.get("placeholderTimeoutInSeconds", "")
+    timeout = pairs.get(_TIMEOUT, "")
     seconds = int(timeout) if _SECONDS.fullmatch(timeout) else 0
     return GangParameters(
         timeout_ms=min(seconds or DEFAULT_TIMEOUT_SECONDS, MAX_TIMEOUT_SECONDS) * 1000,
-        hard=pairs.get("gangSchedulingStyle") == "Hard",
+        hard=pairs.get(_STYLE) == "Hard",
     )
+
+
+def parameter_warnings(text: str) -> list[str]:
+    """What `parse_parameters` passes over."""
+    found = []
+    for pair in text.split()[:_MAX_WARNINGS]:
+        key, _, value = pair.partition("=")
+        if pair.count("=") != 1:
+            found.append(f"{pair[:60]!r} is not KEY=VALUE; spaces part the parameters")
+        elif key not in (_STYLE, _TIMEOUT):
+            found.append(f"{key[:60]!r} is unknown; {choices_hint(key, (_STYLE, _TIMEOUT))}")
+        elif key == _STYLE and value not in ("Hard", "Soft"):
+            found.append(f"{_STYLE} is {value[:40]!r}, neither Hard nor Soft, so the gang is Soft")
+        elif key == _TIMEOUT and not _SECONDS.fullmatch(value):
+            found.append(
+                f"{_TIMEOUT} is {value[:40]!r}, not whole seconds, so it is {DEFAULT_TIMEOUT_SECONDS}"
+            )
+    return [f"{keys.PARAMETERS}: {warning}" for warning in found]

@@ -5,31 +5,32 @@ from heapq import heapify, heappop, heapreplace
 from typing import Any
 
 from berth.model.state import PodState
-from berth.scheduler.ledger import Amounts, Queue, add_to, demand_of
-from berth.scheduler.lines import GANG, HELD, Allowance, Line
-from berth.scheduler.roster import App
+from berth.planner.blocked import QuotaReason
+from berth.planner.quota import Amounts, Queue, add_to, demand_of
+from berth.scheduler.entries import Allowance, Entry, EntryKind
+from berth.scheduler.workloads import Workload
 from berth.state.world import World
 
 
-def share_out_quota(world: World, lines: Iterable[Line]) -> dict[Line, Allowance]:
+def share_out_quota(world: World, entries: Iterable[Entry]) -> dict[Entry, Allowance]:
     """Lets waiting pods count against their queues' limits in order, as if nodes would come."""
-    heap = [(line_order(line), 0, line) for line in lines if line.kind != HELD]
+    heap = [(entry_order(entry), 0, entry) for entry in entries if entry.kind is not EntryKind.NOMINEE]
     heapify(heap)
-    allowances: dict[Line, Allowance] = {line: ({}, "") for _, _, line in heap}
+    allowances: dict[Entry, Allowance] = {entry: ({}, None) for _, _, entry in heap}
     pretence = _Pretence()
     while heap:
-        _, index, line = heap[0]
-        tickets = line.tickets if line.kind == GANG else [line.tickets[index]]
+        _, index, entry = heap[0]
+        tickets = entry.tickets if entry.kind is EntryKind.GANG else [entry.tickets[index]]
         states = [world.pods.by_uid[uid] for _, _, uid in tickets]
-        obstacle = pretence.admit(line.app, [state for state in states if not state.held_node])
+        obstacle = pretence.admit(entry.workload, [state for state in states if not state.held_node])
         if obstacle:
-            allowances[line] = (allowances[line][0], obstacle)
+            allowances[entry] = (allowances[entry][0], obstacle)
         else:
-            allowances[line][0].update(dict.fromkeys(state.pod.uid for state in states))
-        if obstacle or line.kind == GANG or index + 1 == len(line.tickets):
+            allowances[entry][0].update(dict.fromkeys(state.pod.uid for state in states))
+        if obstacle or entry.kind is EntryKind.GANG or index + 1 == len(entry.tickets):
             heappop(heap)
         else:
-            heapreplace(heap, ((*line_order(line)[:-1], line.tickets[index + 1]), index + 1, line))
+            heapreplace(heap, ((*entry_order(entry)[:-1], entry.tickets[index + 1]), index + 1, entry))
     return allowances
 
 
@@ -38,24 +39,24 @@ class _Pretence:
 
     def __init__(self) -> None:
         self._relief: dict[Queue, Amounts] = {}
-        self._started: dict[Queue, set[App]] = {}
+        self._started: dict[Queue, set[Workload]] = {}
 
-    def admit(self, app: App, states: list[PodState]) -> str:
-        if app.queue is None:
-            return ""
+    def admit(self, workload: Workload, states: list[PodState]) -> QuotaReason | None:
+        if workload.queue is None:
+            return None
         demand = demand_of(states)
-        starting = not app.running and app not in self._started.get(app.queue, ())
-        started = {queue: len(self._started.get(queue, ())) for queue in app.queue.lineage}
-        obstacle = app.queue.over_max_applications(started) if starting else ""
-        if obstacle := obstacle or app.queue.over_max(demand, self._relief):
+        starting = workload.starts and workload not in self._started.get(workload.queue, ())
+        started = {queue: len(self._started.get(queue, ())) for queue in workload.queue.lineage}
+        obstacle = workload.queue.over_max_applications(started) if starting else None
+        if obstacle := obstacle or workload.queue.over_max(demand, self._relief):
             return obstacle
-        for queue in app.queue.lineage:
+        for queue in workload.queue.lineage:
             add_to(self._relief.setdefault(queue, {}), demand, -1)
             if starting:
-                self._started.setdefault(queue, set()).add(app)
-        return ""
+                self._started.setdefault(queue, set()).add(workload)
+        return None
 
 
-def line_order(line: Line) -> tuple[Any, ...]:
-    record = line.app.record if line.app.queue else None
-    return (-line.priority, (record.created_ms, record.arrival) if record else (), line.seniority())
+def entry_order(entry: Entry) -> tuple[Any, ...]:
+    record = entry.workload.record if entry.workload.queue else None
+    return (entry.rank, (record.created_ms, record.arrival) if record else (), entry.seniority())

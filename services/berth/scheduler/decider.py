@@ -1,26 +1,42 @@
-"""The scheduler's round: tend applications, give every line its turns, then say why the rest wait."""
+"""The scheduler's round: reconcile workloads, give every entry its turns, then say why the rest wait."""
 
 from collections import Counter
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from berth.config.settings import Config
-from berth.model.applications import Application
-from berth.model.commands import Bind
+from berth.model.applications import RUNNING, Application
+from berth.model.commands import Bind, CreatePlaceholder, DeletePlaceholder, Notice
+from berth.model.events import Outcome
+from berth.model.notes import Reservation, Timer
 from berth.model.records import Record, StateRecord
 from berth.model.rounds import SCHEDULER
-from berth.model.state import PlaceholderRequest
+from berth.model.state import PlaceholderRequest, PodState
 from berth.placement import changes
-from berth.scheduler import reporter
-from berth.scheduler.attendant import Attendant
-from berth.scheduler.backlog import Backlog
-from berth.scheduler.gangs import records
-from berth.scheduler.gangs.reservation import Reservations
-from berth.scheduler.lines import GANG
+from berth.placement.hosts import Occupant
+from berth.planner.planner import Planner
+from berth.planner.quota import Ledger
+from berth.policy.ownership import warnings
+from berth.policy.queues import queue_tree
+from berth.scheduler import pods, reporter
+from berth.scheduler.admission import Admission
+from berth.scheduler.entries import Entry, EntryKind
+from berth.scheduler.gangs.controller import GangController
+from berth.scheduler.gangs.handover import Handover
+from berth.scheduler.gangs.jobs import GangJobs
+from berth.scheduler.gangs.placeholders import Placeholders
+from berth.scheduler.gangs.progress import phase_of
+from berth.scheduler.gangs.rivals import Rivals
+from berth.scheduler.gangs.turn import GangTurns
+from berth.scheduler.occupancy import Residents
 from berth.scheduler.order import Turns
-from berth.scheduler.placer import Placer
-from berth.scheduler.preemption import Preemptor
-from berth.scheduler.roster import Roster
+from berth.scheduler.queue import SchedulingQueue
+from berth.scheduler.reconciler import Reconciler
+from berth.scheduler.timers import Timers
+from berth.scheduler.workloads import Changes, Keys, Workloads, include
 from berth.state.decider import Outbox, WorldDecider
+from berth.state.reservations import ended, occupant_of
 
 QUEUED_BIND_SECONDS = 2
 # While binds are at their cap, the pods that fit nowhere are still reported this often.
@@ -37,117 +53,239 @@ class Scheduler(WorldDecider):
         self._build()
 
     def _build(self) -> None:
-        self.roster = roster = Roster(self.world)
-        self._backlog = backlog = Backlog(roster)
-        preemptor = Preemptor(roster)
-        self._attendant = Attendant(roster)
-        self._placer = Placer(roster, backlog, preemptor)
-        self._reservations = Reservations(roster, backlog, preemptor)
-        self._reporter = reporter.Reporter(roster, backlog, self._reservations)
-        self._bind_cap = max(1, int(self.world.config.sink.qps * QUEUED_BIND_SECONDS))
+        world, changed = self.world, Changes()
+        self._changes = changed
+        self.ledger = ledger = Ledger(world, queue_tree(world.config))
+        self.workloads = workloads = Workloads(world, ledger, changed)
+        self._residents = Residents(world, workloads)
+        self._planner = Planner(world, ledger, self._residents)
+        self._queue = queue = SchedulingQueue(world, workloads, changed, ledger.tree is not None)
+        jobs = GangJobs(world, workloads)
+        self._placeholders, self._handover = Placeholders(world, workloads), Handover(world, jobs)
+        self._rivals = rivals = Rivals(world, workloads)
+        self._gangs = GangTurns(world, workloads, self._planner, jobs, rivals)
+        controller = GangController(
+            world, workloads, jobs, self._placeholders, self._handover, rivals, self._gangs
+        )
+        admission = Admission(world, workloads, ledger.tree)
+        self._reconciler = Reconciler(world.cluster, workloads, changed, admission, controller, rivals, queue)
+        self._reporter = reporter.Reporter(world, workloads, queue, self._gangs)
+        self._bind_cap = max(1, int(world.config.sink.qps * QUEUED_BIND_SECONDS))
         self._next_round_ms: int | None = None
+        self._limits_version = -1
+        # When each terminating pod counts as stuck.
+        self._stuck = Timers()
+        self.assumed: Keys = {}
+        self.queued_binds = 0
+        self._unnoticed: Keys = {}
+        world.pods.observer, world.pods.on_lost = self._pod_changed, self._pod_lost
+        world.reservations.observer = self._reservation_changed
+        for state in world.pods.by_uid.values():
+            self._pod_changed(None, state, None, world.cluster.occupants.get(state.pod.uid))
+        for reservation in world.reservations:
+            self._reservation_changed(None, reservation)
+        self.timers_started(list(world.timers))
 
     def configure(self, config: Config) -> None:
-        kept = list(self.roster.records())
+        kept = list(self.workloads.records())
         super().configure(config)
         self._build()
         for record in kept:
-            self.roster.restore(record)
+            self.workloads.restore(record)
 
-    def apply(self, record: Record) -> None:
-        if type(record) is Bind:
-            self.world.pods.ordered(record)
-            return
-        super().apply(record)
-        records.apply(self.roster, record)
+    # The round.
 
     def plan(self, outbox: Outbox) -> None:
-        backlog, now_ms = self._backlog, outbox.now_ms
-        backlog.expire_timers(now_ms)
-        backlog.refresh_limits()
-        self._attendant.visit_all(outbox)
-        all_tried = False
-        if not outbox.full:
-            self._reservations.rank_rivals(outbox)
-            all_tried = self._take_turns(outbox)
+        now_ms = outbox.now_ms
+        self._pass_time(now_ms)
+        self._reconciler.reconcile(outbox)
+        all_tried = not outbox.full and self._take_turns(outbox)
         rewrite = reporter.CAUSES if self.world.nodes_changed else reporter.KEEP
         if now_ms // REWRITE_EVERY_MS != self.decided_ms // REWRITE_EVERY_MS:
             rewrite = reporter.COUNTS
         report_due = now_ms // REPORT_EVERY_MS != self.decided_ms // REPORT_EVERY_MS
         if not outbox.full and (all_tried or report_due):
             self._reporter.report(outbox, rewrite, all_tried)
-        self._attendant.warn(outbox)
-        unfinished = outbox.full or (bool(outbox.decisions) and bool(self.roster.untended))
+        for state in self.workloads.states(self._unnoticed):
+            if not outbox.full:
+                outbox.about(state.pod, Notice, reason="PodMetadata", message="; ".join(warnings(state.pod)))
+        unfinished = outbox.full or (bool(outbox.decisions) and bool(self._changes.workloads))
         self._next_round_ms = now_ms if unfinished else None
+
+    def _pass_time(self, now_ms: int) -> None:
+        stuck = [uid for uid in self._stuck.expired(now_ms) if uid in self.world.timers]
+        if self._queue.expire_timers(now_ms) or stuck:
+            self._residents.time_passed()
+            self.world.cluster.note(changes.VICTIMS)
+        if self.ledger.tree is not None and self.world.cluster.changes & changes.NAMESPACES:
+            for leaf in dict.fromkeys(each.queue for each in self.workloads.by_key.values() if each.queue):
+                self.ledger.refresh(leaf)
 
     def _take_turns(self, outbox: Outbox) -> bool:
         """Makes passes until one decides nothing. Returns False if it was cut short."""
-        backlog, cluster = self._backlog, self.world.cluster
+        queue, cluster = self._queue, self.world.cluster
         # Pods behind a gang would otherwise take its room before its placeholders could ask for it.
-        barrier = self._reservations.first_forming(outbox.now_ms)
+        barrier = self._rivals.first_forming(outbox.now_ms)
         while True:
-            backlog.refile(outbox.now_ms)
-            backlog.take_changes()
+            queue.refile(outbox.now_ms)
+            self._wake()
             if self._must_stop(outbox):
                 return False
             decided = len(outbox.decisions)
-            turns = Turns((*backlog.parking.active, *backlog.parking.watchful), self.roster.ledger)
-            while (line := turns.next()) is not None:
+            turns = Turns((*queue.wakeups.active, *queue.wakeups.watchful), self.ledger)
+            while (entry := turns.next()) is not None:
                 moved = False
-                if line.tried_at != cluster.version and not (barrier and line.is_behind(barrier)):
-                    if line.kind == GANG:
-                        self._reservations.take_turn(outbox, line)
-                    else:
-                        moved = self._placer.take_turn(outbox, line)
-                    backlog.refile(outbox.now_ms)
-                # Freed room may suit a line that this pass left out or has passed, so it starts over.
+                if entry.tried_at != cluster.version and not (barrier and entry.is_behind(barrier)):
+                    moved = self._take_turn(outbox, entry)
+                    queue.refile(outbox.now_ms)
+                # Freed room may suit an entry that this pass left out or has passed, so it starts over.
                 if cluster.changes & changes.ROOM_FREED or self._must_stop(outbox):
                     break
-                turns.finish(again=moved and bool(line.reports))
+                turns.finish(again=moved and bool(entry.reports))
             if len(outbox.decisions) == decided:
                 return barrier is None
 
+    def _take_turn(self, outbox: Outbox, entry: Entry) -> bool:
+        """Returns whether the entry moved."""
+        if not entry.reports:
+            return False
+        if entry.kind is EntryKind.GANG:
+            blocked = self._gangs.take_turn(outbox, entry.workload)
+        else:
+            state, workload = self.world.pods.by_uid[entry.head], self.workloads.of_pod[entry.head]
+            blocked = pods.take_turn(outbox, self.world, self._planner, workload, state)
+        if blocked is not None:
+            self._queue.park(entry, blocked)
+        return blocked is None
+
+    def _wake(self) -> None:
+        """Wakes the entries that what has happened since the last call could help."""
+        cluster, ledger = self.world.cluster, self.ledger
+        if self._limits_version != ledger.limits_version:
+            self._limits_version = ledger.limits_version
+            self._queue.wake_all()
+        freed = [host.free for name in cluster.freed if (host := cluster.nodes.hosts.get(name))]
+        lowest = -(2**63) + 1 if ledger.rankings else self._residents.lowest_priority()
+        self._queue.wakeups.wake(
+            cluster.changes, (*ledger.relieved, *cluster.freed, *cluster.filled), freed, lowest
+        )
+        cluster.changes, cluster.freed, cluster.filled, ledger.relieved = 0, {}, {}, {}
+
     def _must_stop(self, outbox: Outbox) -> bool:
-        return outbox.full or self.roster.queued_binds >= self._bind_cap
-
-    def cluster_went_back(self) -> None:
-        records.forget_gangs(self.roster)
-
-    def forget_caches(self) -> None:
-        self._backlog.wake_all()
-        self.roster.untended.update(dict.fromkeys(self.roster.apps))
+        return outbox.full or self.queued_binds >= self._bind_cap
 
     def next_deadline(self) -> int | None:
         if self.world.producers.awaited:
             return self.world.lists_lapse_ms()
-        timers = (self._backlog.retries, self._backlog.reclaims, self._attendant.timers)
-        times = (self._next_round_ms, *(timer.earliest() for timer in timers))
+        timers = [self._queue.backoffs, self._queue.retries, self._reconciler.timers]
+        times = (
+            self._next_round_ms,
+            *(t.earliest() for t in timers + [self._stuck] * bool(self._queue.entries)),
+        )
         return min((time for time in times if time is not None), default=None)
+
+    def forget_caches(self) -> None:
+        self._queue.wake_all()
+        self._changes.workloads.update(dict.fromkeys(self.workloads.by_key))
+
+    # The fold.
+
+    def apply(self, record: Record) -> None:
+        if type(record) is Bind:
+            self.world.pods.ordered(record)
+            return
+        assumed = self.world.pods.by_uid.get(record.target) if isinstance(record, Outcome) else None
+        super().apply(record)
+        if isinstance(record, Outcome):
+            self._placeholders.answered(record)
+            if assumed is not None and assumed.node and not self.world.pods.by_uid[record.target].node:
+                self._pod_lost(assumed)
+        elif isinstance(record, Application):
+            self._placeholders.drop_lapsed_requests(record)
+            self.workloads.restore(record)
+        elif isinstance(record, CreatePlaceholder):
+            self._placeholders.requested(record)
+        elif isinstance(record, DeletePlaceholder) and record.member_uid:
+            self._placeholders.handed_over(record)
+
+    def _pod_changed(
+        self, old: PodState | None, new: PodState | None, before: Occupant | None, after: Occupant | None
+    ) -> None:
+        if (state := new or old) is None:
+            return
+        uid = state.pod.uid
+        if old is not None:
+            self._count(old, before, -1)
+        self.workloads.pod_changed(old, new, uid, after)
+        if new is not None:
+            self._count(new, after, 1)
+        if old is None or new is None or old.pod is not new.pod or old.noticed != new.noticed:
+            suspect = (
+                new is not None and not new.noticed and uid in self.workloads.of_pod and warnings(new.pod)
+            )
+            include(self._unnoticed, uid, 1 if suspect else -1)
+        if new is None and uid in self._stuck:
+            self._stuck.set(uid, None)
+
+    def _count(self, state: PodState, occupant: Occupant | None, sign: int) -> None:
+        ours = state.pod.uid in self.workloads.of_pod
+        self._residents.count(occupant, ours, sign, not state.node)
+        if ours and state.bind_id:
+            self.queued_binds += sign * state.bind_queued
+            include(self.assumed, state.pod.uid, sign)
+
+    def _pod_lost(self, state: PodState) -> None:
+        workload = self.workloads.of_pod.get(state.pod.uid)
+        running = workload is not None and phase_of(workload) == RUNNING and state.pod.uid in workload.members
+        if workload is not None and running and state.node and not state.ending_id:
+            self._handover.keep_room_of(workload, state)
+
+    def _reservation_changed(self, old: Reservation | None, new: Reservation | None) -> None:
+        self._residents.count(occupant_of(old), True, -1)
+        self._residents.count(occupant_of(new), True, 1)
+        self.workloads.reservation_changed(old, new)
+
+    def timers_started(self, timers: list[Timer]) -> None:
+        for timer in timers:
+            if timer.key in self.world.pods.by_uid:
+                self._stuck.set(timer.key, timer.due_ms)
+
+    def cluster_went_back(self) -> None:
+        """Each gang is then read afresh from its pods and placeholders, as in a new log."""
+        for reservation in self.world.reservations:
+            self.world.reservations.put(ended(reservation))
+        for workload in list(self.workloads.gangs.values()):
+            for request in list(workload.requests.values()):
+                if request.expires_ms is not None:
+                    self.workloads.put_request(request.key, None)
+            self.workloads.put_record(workload.key, workload.record and replace(workload.record, gang=None))
 
     def snapshot(self) -> Iterator[StateRecord]:
         yield from super().snapshot()
-        yield from self.roster.records()
+        yield from self.workloads.records()
 
     def restore(self, record: StateRecord) -> None:
         if isinstance(record, Application | PlaceholderRequest):
-            self.roster.restore(record)
-        else:
-            super().restore(record)
+            self.workloads.restore(record)
+            return
+        super().restore(record)
+        if isinstance(record, Timer):
+            self.timers_started([record])
 
     def gauges(self) -> dict[tuple[str, str], float]:
-        pods, roster = self.world.pods.by_uid, self.roster
+        states = self.world.pods.by_uid
         pending = Counter(
-            "SchedulingGated" if pods[uid].pod.spec.gates else pods[uid].reported_reason or "New"
-            for app in roster.apps.values()
-            for uid in app.unplaced
-            if not pods[uid].leaving
+            "SchedulingGated" if states[uid].pod.spec.gates else states[uid].reported_reason or "New"
+            for workload in self.workloads.by_key.values()
+            for uid in workload.unplaced
+            if not states[uid].leaving
         )
-        oldest_ms = min((pods[uid].bound_ms for uid in roster.assumed), default=self.world.now_ms)
+        oldest_ms = min((states[uid].bound_ms for uid in self.assumed), default=self.world.now_ms)
         reasons = ("New", "SchedulingGated", "SchedulingSkipped", "Unschedulable")
         return {
             **{("pending_pods", reason): pending[reason] for reason in reasons},
-            ("assumed_pods", ""): len(roster.assumed),
+            ("assumed_pods", ""): len(self.assumed),
             ("oldest_assumption_seconds", ""): max(0, self.world.now_ms - oldest_ms) / 1000,
             ("nodes", ""): self.world.cluster.nodes.count,
-            ("pods", ""): len(pods),
+            ("pods", ""): len(states),
         }

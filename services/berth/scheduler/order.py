@@ -1,22 +1,26 @@
-"""Whose turn it is: by priority, then fair share between queues, then age."""
+"""Whose turn it is: daemon pods first, then by priority, fair share between queues, and age."""
 
 from collections.abc import Iterable
 from heapq import heapify, heappop, heapreplace
 from typing import Any
 
-from berth.scheduler.ledger import Ledger, Queue
-from berth.scheduler.lines import Line
-from berth.scheduler.roster import App
+from berth.planner.quota import Ledger, Queue
+from berth.scheduler.entries import Entry, EntryKind
+from berth.scheduler.workloads import Workload
 
 
 class _Branch:
-    """The lines under a queue or in an application, as a heap. Keys are unique among siblings."""
+    """The entries under a queue or in an application, as a heap. Keys are unique among siblings."""
 
-    def __init__(self, owner: Queue | App | None, leaf: Queue | None = None) -> None:
+    def __init__(self, owner: Queue | Workload | None, leaf: Queue | None = None) -> None:
         self.owner = owner
         self.leaf = leaf
-        self.children: dict[Any, _Branch | Line] = {}
-        self.heap: list[tuple[Any, _Branch | Line]] = []
+        self.children: dict[Any, _Branch | Entry] = {}
+        self.heap: list[tuple[Any, _Branch | Entry]] = []
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        return self.heap[0][1].rank
 
     @property
     def priority(self) -> int:
@@ -29,27 +33,27 @@ class _Branch:
 
 
 class Turns:
-    """One pass over lines. A turn changes shares only on its own path, so only that is sorted again."""
+    """One pass over entries. A turn changes shares only on its own path, so only that is sorted again."""
 
-    def __init__(self, lines: Iterable[Line], ledger: Ledger) -> None:
+    def __init__(self, entries: Iterable[Entry], ledger: Ledger) -> None:
         self._ledger = ledger
         self._root = _Branch(None)
         self._path: list[_Branch] = []
-        for line in lines:
+        for entry in entries:
             branch = self._root
-            if ledger.tree is not None and (leaf := line.app.queue) is not None:
-                owners: tuple[Queue | App, ...] = (*reversed(leaf.lineage), line.app)
+            if entry.kind is not EntryKind.DAEMONS and (leaf := entry.workload.queue) is not None:
+                owners: tuple[Queue | Workload, ...] = (*reversed(leaf.lineage), entry.workload)
                 for owner in owners:
                     child = branch.children.get(owner)
                     if not isinstance(child, _Branch):
                         child = branch.children[owner] = _Branch(owner, leaf)
                     branch = child
-            branch.children[line] = line
+            branch.children[entry] = entry
         self._sort(self._root)
 
-    def next(self) -> Line | None:
+    def next(self) -> Entry | None:
         self._path = []
-        node: _Branch | Line = self._root
+        node: _Branch | Entry = self._root
         while isinstance(node, _Branch):
             if not node.heap:
                 return None
@@ -58,7 +62,7 @@ class Turns:
         return node
 
     def finish(self, again: bool) -> None:
-        """Ends the turn of the line that `next` gave. It keeps a place in this pass only if `again`."""
+        """Ends the turn of the entry that `next` gave. It keeps a place in this pass only if `again`."""
         for branch in reversed(self._path):
             child = branch.heap[0][1]
             if child.heap if isinstance(child, _Branch) else again:
@@ -73,14 +77,14 @@ class Turns:
         branch.heap = [(self._key(branch, child), child) for child in branch.children.values()]
         heapify(branch.heap)
 
-    def _key(self, parent: _Branch, child: _Branch | Line) -> tuple[Any, ...]:
-        if isinstance(child, Line):
-            return (-child.priority, child.seniority())
+    def _key(self, parent: _Branch, child: _Branch | Entry) -> tuple[Any, ...]:
+        if isinstance(child, Entry):
+            return (child.kind is not EntryKind.DAEMONS, child.rank, child.seniority())
         by_priority = not isinstance(parent.owner, Queue) or parent.owner.spec.sort_by_priority
         urgency, owner = -child.priority if by_priority else 0, child.owner
         if isinstance(owner, Queue):
-            return (urgency, self._ledger.share(owner.used, owner), *owner.ages[0], owner.spec.path)
+            return (True, urgency, self._ledger.share(owner.used, owner), *owner.ages[0], owner.spec.path)
         if owner is None or owner.record is None or child.leaf is None:
-            raise LookupError("a queued line has no application")
+            raise LookupError("a queued entry has no application")
         share = self._ledger.share(owner.used, child.leaf) if child.leaf.spec.fair else 0.0
-        return (urgency, share, owner.record.created_ms, owner.record.arrival, owner.key)
+        return (urgency, child.rank[1:], share, owner.record.created_ms, owner.record.arrival, owner.key)

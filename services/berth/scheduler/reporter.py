@@ -5,56 +5,62 @@ from collections.abc import Iterator
 from berth.model.commands import SCHEDULING_SKIPPED, UNSCHEDULABLE, Unschedulable
 from berth.model.state import PodState
 from berth.placement.verdicts import causes_in, summary
-from berth.scheduler.allowances import line_order, share_out_quota
-from berth.scheduler.backlog import Backlog
-from berth.scheduler.gangs.reservation import Reservations
-from berth.scheduler.holds import quota_obstacle
-from berth.scheduler.lines import GANG, HELD, PLAIN, Line
-from berth.scheduler.roster import Roster
+from berth.planner.wording import describe_quota
+from berth.scheduler.allowances import entry_order, share_out_quota
+from berth.scheduler.entries import Entry, EntryKind
+from berth.scheduler.gangs.turn import GangTurns
+from berth.scheduler.pods import quota_obstacle
+from berth.scheduler.queue import SchedulingQueue
+from berth.scheduler.workloads import Workloads
 from berth.state.decider import Outbox
+from berth.state.world import World
 
 # Which standing messages are rewritten: none, those whose causes changed, or all that differ at all.
 KEEP, CAUSES, COUNTS = range(3)
 
 
 class Reporter:
-    def __init__(self, roster: Roster, backlog: Backlog, reservations: Reservations) -> None:
-        self._roster = roster
-        self._world = roster.world
-        self._backlog = backlog
-        self._reservations = reservations
+    def __init__(self, world: World, workloads: Workloads, queue: SchedulingQueue, gangs: GangTurns) -> None:
+        self._world = world
+        self._workloads = workloads
+        self._queue = queue
+        self._gangs = gangs
 
     def report(self, outbox: Outbox, rewrite: int, all_tried: bool) -> None:
-        backlog = self._backlog
+        waiting = self._queue
         if rewrite:
-            backlog.unreported.update(dict.fromkeys(backlog.lines.values()))
-        for queue, lines in backlog.under.items():
+            waiting.unreported.update(dict.fromkeys(waiting.entries.values()))
+        for queue, entries in waiting.under.items():
             if queue.changed and queue.capped()[-1:] == [queue]:
                 queue.changed = False
-                for line, allowance in share_out_quota(self._world, lines).items():
-                    if line.allowance != allowance:
-                        line.allowance = allowance
-                        backlog.unreported[line] = None
-        for line in sorted(backlog.unreported, key=line_order):
-            if not all_tried and (line.kind != PLAIN or self._could_bind(line)):
+                for entry, allowance in share_out_quota(self._world, entries).items():
+                    if entry.allowance != allowance:
+                        entry.allowance = allowance
+                        waiting.unreported[entry] = None
+        for entry in sorted(waiting.unreported, key=entry_order):
+            if not all_tried and (
+                entry.kind in (EntryKind.NOMINEE, EntryKind.GANG) or self._could_bind(entry)
+            ):
                 continue
-            for state, reason, message in list(self._corrections(line, rewrite)):
+            for state, reason, message in list(self._corrections(entry, rewrite, outbox.now_ms)):
                 if outbox.full:
                     return
                 outbox.about(state.pod, Unschedulable, reason=reason, message=message)
-            backlog.refile(outbox.now_ms)
-            backlog.unreported.pop(line, None)
+            waiting.refile(outbox.now_ms)
+            waiting.unreported.pop(entry, None)
 
-    def _could_bind(self, line: Line) -> bool:
-        state = self._world.pods.by_uid[line.head]
-        return not quota_obstacle(line.app, [state]) and bool(self._world.fit(state.pod).feasible().any())
+    def _could_bind(self, entry: Entry) -> bool:
+        state = self._world.pods.by_uid[entry.head]
+        return not quota_obstacle(entry.workload, state) and bool(self._world.fit(state.pod).feasible().any())
 
-    def _corrections(self, line: Line, rewrite: int) -> Iterator[tuple[PodState, str, str]]:
-        if line.kind == HELD or (line.kind == GANG and self._reservations.is_forming(line.app)):
+    def _corrections(self, entry: Entry, rewrite: int, now_ms: int) -> Iterator[tuple[PodState, str, str]]:
+        if entry.kind is EntryKind.NOMINEE or (
+            entry.kind is EntryKind.GANG and self._gangs.is_forming(entry.workload)
+        ):
             return
-        allowed, obstacle = line.allowance if line.queue and line.queue.capped() else (None, "")
+        allowed, obstacle = entry.allowance if entry.queue and entry.queue.capped() else (None, None)
         suspects: dict[str, None] = {}
-        for (reason, _), uids in line.reports.items():
+        for (reason, _), uids in entry.reports.items():
             if rewrite or not reason:
                 suspects.update(uids)
             elif allowed is None:
@@ -64,22 +70,22 @@ class Reporter:
             else:
                 suspects.update({uid: None for uid in allowed if uid in uids})
         messages: dict[object, str] = {}
-        for state in self._roster.states(suspects):
+        for state in self._workloads.states(suspects):
             if state.held_node:
                 continue
-            if allowed is not None and state.pod.uid not in allowed:
-                reason, message = SCHEDULING_SKIPPED, obstacle
+            if allowed is not None and obstacle and state.pod.uid not in allowed:
+                reason, message = SCHEDULING_SKIPPED, describe_quota(obstacle)
             else:
                 if state.pod.spec not in messages:
-                    messages[state.pod.spec] = self._explain(line, state)
+                    messages[state.pod.spec] = self._explain(entry, state, now_ms)
                 reason, message = UNSCHEDULABLE, messages[state.pod.spec]
             if reason != state.reported_reason or _differs(state.reported_message, message, rewrite):
                 yield state, reason, message
 
-    def _explain(self, line: Line, state: PodState) -> str:
+    def _explain(self, entry: Entry, state: PodState, now_ms: int) -> str:
         fit = self._world.fit(state.pod)
-        if line.kind == GANG and fit.feasible().any():
-            return self._reservations.why_not_held(line.app)
+        if entry.kind is EntryKind.GANG and fit.feasible().any():
+            return self._gangs.why_waiting(entry.workload, now_ms)
         return summary(fit, self._world.cluster.nodes)
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from berth.config.settings import Config
 from berth.model.events import Fact, NodeSeen, ObjectGone, ObjectSeen, PodSeen
+from berth.model.notes import Reservation
 from berth.model.objects import TYPES, Item, key_of, object_key
 from berth.model.pods import Pod
 from berth.model.records import Record, StateRecord
@@ -41,6 +42,8 @@ class Shadow(WorldDecider):
 
     def __init__(self, config: Config) -> None:
         super().__init__(_observing(config))
+        # The scheduler under judgement may put a higher priority over its own nomination.
+        self.world.pods.heeds_foreign_nominations = False
         self.totals = ShadowTotals()
         self._recent_past = RecentPast(self.world)
         self._suspects: Table[SuspectPlacement] = Table(self.world.journal)
@@ -193,6 +196,8 @@ class Shadow(WorldDecider):
             case PodState(pod=pod):
                 # A shadow that starts from a scheduler's snapshot leaves that scheduler's plans behind.
                 super().restore(replace(record, node=pod.node, held_node="", partner_uid="", volumes=()))
+            case Reservation():
+                pass
             case _:
                 super().restore(record)
 

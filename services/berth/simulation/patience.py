@@ -32,9 +32,9 @@ class Patience:
 
     def note_decision(self, service: str, decision: Decision) -> None:
         if isinstance(decision, Application):
-            self._gang_deadlines.pop(decision.key, None)
+            self._gang_deadlines.pop(decision.workload, None)
             if decision.gang is not None and decision.gang.deadline_ms is not None:
-                self._gang_deadlines[decision.key] = decision.gang.deadline_ms
+                self._gang_deadlines[decision.workload] = decision.gang.deadline_ms
         elif isinstance(decision, Command):
             self._note_command(service, decision)
 

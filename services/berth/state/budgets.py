@@ -15,6 +15,9 @@ class Budgets:
         # Changes when a budget appears, goes or covers other pods.
         self.coverage = 0
 
+    def __bool__(self) -> bool:
+        return bool(self._by_namespace)
+
     def covering(self, pod: Pod) -> list[Budget]:
         budgets = self._by_namespace.get(pod.namespace)
         if not budgets:

@@ -6,8 +6,8 @@ from typing import Any, TypeVar, cast
 from msgspec.structs import replace
 
 from berth.config.settings import Config
-from berth.model.commands import Order, PodOrder
-from berth.model.notes import FIRST_RELEASE, Note
+from berth.model.commands import Assignment, Bind, Order, PodOrder
+from berth.model.notes import FIRST_RELEASE, Note, Timer
 from berth.model.pods import Pod
 from berth.model.records import Decision, Record, StateRecord
 from berth.model.rounds import Round
@@ -46,6 +46,9 @@ class Outbox:
         self.add(command)
         return cast(C, self.decisions[-1])
 
+    def bind(self, pod: Pod, assignment: Assignment, reason: str) -> None:
+        self.about(pod, Bind, node=assignment.node, volumes=assignment.volumes, reason=reason)
+
     def about(self, pod: Pod, kind: type[P], **fields: Any) -> P:
         return self.command(kind, uid=pod.uid, namespace=pod.namespace, name=pod.name, **fields)
 
@@ -74,6 +77,9 @@ class WorldDecider:
     def forget_caches(self) -> None:
         """Called when a round was taken back, and anything concluded in it may no longer hold."""
 
+    def timers_started(self, timers: list[Timer]) -> None:
+        """Called at the end of a round, with the times at which pods that began to terminate are stuck."""
+
     def cluster_went_back(self) -> None:
         """Called after a restore of etcd, once the world is as the new lists say.
 
@@ -93,6 +99,8 @@ class WorldDecider:
         if record.service == self.service:
             self.round = record.number
             self.world.round_ended(record.now_ms, bool(record.limit))
+            if record.version != FIRST_RELEASE:
+                self.timers_started(self.world.end_round())
             if record.limit:
                 self.decided_ms, self.world.nodes_changed = record.now_ms, False
 

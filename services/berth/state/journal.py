@@ -1,6 +1,6 @@
 """Lets a decider take back a round, so that replay can go on from what was recorded instead."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, KeysView
 from typing import Any, Generic, TypeVar
 
 V = TypeVar("V")
@@ -41,6 +41,9 @@ class Table(Generic[V]):
 
     def __iter__(self) -> Iterator[V]:
         return iter([self._records[key] for key in sorted(self._records)])
+
+    def keys(self) -> KeysView[str]:
+        return self._records.keys()
 
     def get(self, key: str) -> V | None:
         return self._records.get(key)

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 from berth.model import events
 from berth.model.commands import Bind, DeletePlaceholder, Evict, FailPod, Notice, PodOrder, Unschedulable
 from berth.model.events import CommandDeferred, Outcome
+from berth.model.notes import Timer
 from berth.model.pods import Pod
 from berth.model.state import Origin, PodState, Tombstone
 from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.placement.hosts import NOMINATED, SETTLED, TERMINATING, Occupant
 from berth.state.budgets import Budgets
-from berth.state.journal import Journal
+from berth.state.journal import Journal, Table
 from berth.state.unconfirmed import OpenBind, Unconfirmed
 
 # Told of each change: the old and new state, then the old and new occupant.
@@ -27,11 +28,17 @@ _MAX_DOUBLINGS = 6
 
 
 class Pods:
-    def __init__(self, cluster: Cluster, budgets: Budgets, journal: Journal) -> None:
+    def __init__(self, cluster: Cluster, budgets: Budgets, timers: Table[Timer], journal: Journal) -> None:
         # In order of arrival.
         self.by_uid: dict[str, PodState] = {}
         self.arrivals = 0
         self.observer: Observer | None = None
+        # Told of a pod that has been deleted or has failed, just before it is forgotten.
+        self.on_lost: Callable[[PodState], None] | None = None
+        # The UIDs of those that still take room on a node, and have been told to go.
+        self.leaving: dict[str, None] = {}
+        self.heeds_foreign_nominations = True
+        self._timers = timers
         self.unconfirmed = Unconfirmed()
         self._uid_by_key: dict[str, str] = {}
         self._tombstones: OrderedDict[str, int] = OrderedDict()
@@ -105,7 +112,7 @@ class Pods:
             self.remove(namesake.pod.uid)
         if not pod.finished:
             self.arrivals += 1
-            waiting = ours and not pod.node and not pod.terminating
+            waiting = (ours or self.heeds_foreign_nominations) and not pod.node and not pod.terminating
             self.restore(
                 PodState(
                     origin=origin,
@@ -120,7 +127,7 @@ class Pods:
     def _seen_again(self, state: PodState, pod: Pod, origin: Origin, at_ms: int, ours: bool) -> None:
         old = state.pod
         if pod.finished:
-            self.remove(pod.uid)
+            self.remove(pod.uid, lost=pod.phase == "Failed")
             return
         # Neither a binding nor a deletion can be taken back, and a UID keeps its address.
         node, terminating = pod.node or old.node, pod.terminating or old.terminating
@@ -133,6 +140,9 @@ class Pods:
             pod = replace(pod, node=node, terminating=terminating, name=old.name, namespace=old.namespace)
         if not state.node and (node or terminating or not ours):
             state = self._without_hold(state)
+            if self.heeds_foreign_nominations and not (node or terminating):
+                # Another scheduler's nomination is the room that it has cleared.
+                state = replace(state, held_node=pod.nominated_node)
         if terminating and state.ending_id:
             self.unconfirmed.forget(pod.uid, state.ending_id)
         if node and not old.node:
@@ -145,10 +155,12 @@ class Pods:
             self._cluster.note(changes.VICTIMS)
         self._put(pod.uid, replace(state, pod=pod, origin=origin, node=node or state.node))
 
-    def remove(self, uid: str) -> None:
+    def remove(self, uid: str, lost: bool = True) -> None:
         state = self.by_uid.get(uid)
         if state is None:
             return
+        if lost and self.on_lost is not None:
+            self.on_lost(state)
         if not state.node:
             self._without_hold(state)
         self._end_assumption(state)
@@ -274,6 +286,11 @@ class Pods:
             del self.by_uid[uid]
         else:
             self.by_uid[uid] = new
+        if new is not None and new.node and new.leaving:
+            self.leaving[uid] = None
+        elif uid in self.leaving:
+            del self.leaving[uid]
+            self._timers.put(uid, None)
         self._charge(uid, old, new)
         partner_uid = (new and new.partner_uid) or (old and old.partner_uid)
         if partner_uid and (partner := self.by_uid.get(partner_uid)) is not None:

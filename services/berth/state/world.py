@@ -23,9 +23,10 @@ from berth.model.events import (
     UsageSampled,
 )
 from berth.model.nodes import Node
-from berth.model.notes import Note, Timer
-from berth.model.objects import KINDS, Budget, Namespace, Object, key_of, object_key
+from berth.model.notes import Note, Reservation, Timer
+from berth.model.objects import KINDS, Budget, Namespace, NodeGroup, Object, key_of, object_key
 from berth.model.pods import Pod
+from berth.model.quantities import MAX_QUANTITY
 from berth.model.records import Record, StateRecord
 from berth.model.rounds import AUTOSCALER
 from berth.model.state import (
@@ -42,6 +43,7 @@ from berth.model.usage import Usage
 from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.placement.fit import Fit, Fitter
+from berth.placement.plugins import load_plugins
 from berth.placement.storage import StorageObject
 from berth.policy.ownership import is_ours
 from berth.policy.queues import queue_tree
@@ -50,10 +52,13 @@ from berth.state.budgets import Budgets
 from berth.state.journal import Journal, Table
 from berth.state.pods import Pods
 from berth.state.producers import LAPSE_MS, Producers
+from berth.state.reservations import Reservations, ended
 from berth.state.unconfirmed import is_unconfirmed
 
 T = TypeVar("T", bound=Node | Object)
 _POD, _NODE = KINDS[Pod], KINDS[Node]
+# A pod that is still there this long after its grace period is stuck, and nobody counts on its room.
+STUCK_AFTER_MS = 60_000
 
 
 class World:
@@ -61,10 +66,11 @@ class World:
         self.journal = Journal()
         self.cluster = Cluster()
         self.budgets = Budgets(self.journal)
-        self.pods = Pods(self.cluster, self.budgets, self.journal)
+        self.timers: Table[Timer] = Table(self.journal)
+        self.pods = Pods(self.cluster, self.budgets, self.timers, self.journal)
         self.producers = Producers()
         self.pressure: Table[NodePressure] = Table(self.journal)
-        self.timers: Table[Timer] = Table(self.journal)
+        self.reservations = Reservations(self.cluster, self.journal)
         # The time of the last round. It stands in for an event's own where that is earlier or missing.
         self.now_ms = 0
         self.nodes_changed = False
@@ -76,9 +82,10 @@ class World:
     def configure(self, config: Config) -> None:
         self.config = config
         tree = queue_tree(config)
-        self.fit = Fitter(self.cluster, (tree and tree.node_strategy) or config.strategy)
-        self.packer = Fitter(self.cluster, "pack")
-        self._buys_nodes = AUTOSCALER in config.deciders
+        plugins = load_plugins(config.plugins)
+        self.fit = Fitter(self.cluster, (tree and tree.node_strategy) or config.strategy, plugins)
+        self.packer = Fitter(self.cluster, "pack", plugins)
+        self.buys_nodes = AUTOSCALER in config.deciders
         for pressure in self.pressure:
             self._set_pressure(pressure.node, pressure)
 
@@ -103,14 +110,14 @@ class World:
         with self.cluster.overlay():
             self.cluster.remove(pod.uid)
             state = self.pods.by_uid.get(pod.uid)
-            yield (self.fit if state is None else self._fitter_for(state))(pod)
+            yield (self.fit if state is None else self.fitter_for(state))(pod)
 
     def fit_for(self, state: PodState) -> Fit:
-        return self._fitter_for(state)(state.pod)
+        return self.fitter_for(state)(state.pod)
 
-    def _fitter_for(self, state: PodState) -> Fitter:
+    def fitter_for(self, state: PodState) -> Fitter:
         """Nodes are bought for waiting pods as if packed. Spread, the small ones would shut out the large."""
-        packed = self._buys_nodes and state.reported_reason == UNSCHEDULABLE
+        packed = self.buys_nodes and state.reported_reason == UNSCHEDULABLE
         return self.packer if packed else self.fit
 
     def apply(self, record: Record) -> None:
@@ -127,12 +134,27 @@ class World:
         elif isinstance(record, Fact) and not self.producers.is_stale(record):
             self.producers.heard(record.producer)
             self._observe(record)
-        elif isinstance(record, Timer):
+        elif isinstance(record, Note):
             self.restore(record)
 
     def forget_notes(self) -> None:
         for timer in self.timers:
             self.restore(Timer(timer.key))
+        for reservation in self.reservations:
+            self.restore(ended(reservation))
+
+    def end_round(self) -> list[Timer]:
+        """Starts the clock of each pod that has begun to terminate, and returns those timers."""
+        for reservation in self.reservations:
+            if 0 < reservation.until_ms <= self.now_ms:
+                self.restore(ended(reservation))
+        started = []
+        for uid in self.pods.leaving.keys() - self.timers.keys():
+            if (pod := self.pods.by_uid[uid].pod).terminating:
+                due_ms = self.now_ms + 1000 * max(0, pod.spec.grace_seconds) + STUCK_AFTER_MS
+                started.append(Timer(uid, min(due_ms, MAX_QUANTITY)))
+                self.restore(started[-1])
+        return started
 
     def lists_lapse_ms(self) -> int | None:
         """When waiting ends even if no list does, or None if it does not."""
@@ -165,6 +187,7 @@ class World:
         yield from self.budgets.records()
         yield from self.pressure
         yield from self.timers
+        yield from self.reservations
 
     def restore(self, record: StateRecord) -> None:
         match record:
@@ -182,6 +205,8 @@ class World:
                 self.budgets.restore(record)
             case Timer():
                 self.timers.put(record.key, None if record.due_ms is None else record)
+            case Reservation():
+                self.reservations.put(record)
             case NodePressure():
                 self._set_pressure(record.node, record)
 
@@ -284,6 +309,8 @@ class World:
             self.cluster.set_namespace(item.name, item.labels if present else None)
         elif isinstance(item, StorageObject):
             self.cluster.set_storage(item, present)
+        elif isinstance(item, NodeGroup):
+            self.cluster.note(changes.NODES)
         elif isinstance(item, Budget):
             if present:
                 self.budgets.put(item, self.pods.by_uid)

@@ -5,7 +5,8 @@ from typing import ClassVar, NamedTuple
 
 from berth.model.pods import Pod
 from berth.placement.cluster import Cluster
-from berth.placement.columns import Mask
+from berth.placement.columns import Mask, Numbers
+from berth.placement.hosts import Occupant
 
 
 class Rejection(NamedTuple):
@@ -16,6 +17,8 @@ class Rejection(NamedTuple):
     eviction_helps: bool = False
     # The resource that is short, if that is the reason.
     resource: str = ""
+    # Whether the fault lies with the pod, so that its reason is given without a count of nodes.
+    of_pod: bool = False
 
 
 class Rule:
@@ -35,3 +38,11 @@ class Rule:
 
     def rejections(self) -> Iterator[Rejection]:
         raise NotImplementedError
+
+    def blockers(self, row: int) -> Iterator[Occupant]:
+        """Pods on other nodes whose eviction could lift its rejection of this one."""
+        return iter(())
+
+    def likeness(self) -> Iterator[Numbers]:
+        """Columns in which nodes agree that it cannot tell apart. By default it can tell all apart."""
+        yield self.cluster.nodes.ranks()

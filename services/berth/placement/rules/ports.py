@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from berth.model.pods import Pod
 from berth.placement import changes
 from berth.placement.cluster import Cluster
+from berth.placement.columns import Numbers
 from berth.placement.marks import port_mark
 from berth.placement.rules.base import Rejection, Rule
 
@@ -26,3 +27,6 @@ class HostPorts(Rule):
                 if census.is_marked(mark := port_mark(port.protocol, port.port, ip)):
                     taken |= census.tally(mark).per_node() > 0
         yield Rejection("node(s) didn't have free ports for the requested pod ports", taken, True)
+
+    def likeness(self) -> Iterator[Numbers]:
+        return (rejection.nodes for rejection in self.rejections())

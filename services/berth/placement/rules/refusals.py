@@ -11,9 +11,11 @@ class Refusals(Rule):
     def rejections(self) -> Iterator[Rejection]:
         spec, everywhere = self.pod.spec, self.cluster.nodes.present
         if spec.unsupported:
-            yield Rejection(refusal(spec.unsupported), everywhere)
+            yield Rejection(refusal(spec.unsupported), everywhere, of_pod=True)
         elif spec.gates:
-            yield Rejection(f"pod is waiting for scheduling gates: {', '.join(spec.gates)}", everywhere)
+            yield Rejection(
+                f"pod is waiting for scheduling gates: {', '.join(spec.gates)}", everywhere, of_pod=True
+            )
 
 
 def refusal(fields: tuple[str, ...]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from berth.model.quantities import PODS
 from berth.placement import changes
-from berth.placement.columns import Mask
+from berth.placement.columns import Mask, Numbers
 from berth.placement.nodes import NodeTable
 from berth.placement.rules.base import Rejection, Rule
 
@@ -41,3 +41,6 @@ class Resources(Rule):
             too_small = nodes.allocatable(resource) < amount
             yield Rejection(reason, too_small, False, resource)
             yield Rejection(reason, (nodes.free(resource) < amount) & ~too_small, True, resource)
+
+    def likeness(self) -> Iterator[Numbers]:
+        return (self.cluster.nodes.free(resource) for resource, _ in needs_of(self.pod.spec.requests))

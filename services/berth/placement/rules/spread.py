@@ -66,6 +66,12 @@ class TopologySpread(Rule):
                 skewed |= _skewed(spread, tally.per_node(terminating=False))
             yield Rejection(_REASON, skewed.take(spread.column.codes), True)
 
+    def likeness(self) -> Iterator[Numbers]:
+        for spread in self._spreads:
+            tally = self.cluster.census.tally(spread.query)
+            yield from (spread.eligible, spread.column.likeness(), tally.per_node(terminating=False))
+            yield tally.per_node(terminating=False, nominated=False)
+
 
 def _skewed(spread: Spread, per_node: Numbers) -> Mask:
     counts = spread.column.by_domain(per_node * spread.eligible)

@@ -38,7 +38,7 @@ class ClaimBinding(Rule):
         nodes, storage = self.cluster.nodes, self.cluster.storage
         for use in self.pod.spec.claims:
             if obstacle := self._obstacle(use):
-                yield Rejection(obstacle, nodes.present)
+                yield Rejection(obstacle, nodes.present, of_pod=True)
                 return
         for claim in self._claims():
             if not claim.bound:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from berth.model.pods import Pod
 from berth.placement import changes
 from berth.placement.cluster import Cluster
+from berth.placement.hosts import Occupant
 from berth.placement.marks import claim_mark, disk_mark
 from berth.placement.rules.base import Rejection, Rule
 
@@ -33,3 +34,10 @@ class VolumeConflicts(Rule):
             single = claim is not None and "ReadWriteOncePod" in claim.access_modes
             if single and census.is_marked(claim_mark(namespace, use.name)):
                 yield Rejection(_CLAIM_IN_USE, self.cluster.nodes.present, True)
+
+    def blockers(self, row: int) -> Iterator[Occupant]:
+        cluster, namespace = self.cluster, self.pod.namespace
+        for use in self.pod.spec.claims:
+            claim, mark = cluster.storage.claim(self.pod, use), claim_mark(namespace, use.name)
+            if claim is not None and "ReadWriteOncePod" in claim.access_modes:
+                yield from cluster.counted_by(mark, cluster.nodes.present)

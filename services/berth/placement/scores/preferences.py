@@ -103,7 +103,7 @@ class PreferredPods(Preference):
 
 
 class SoftSpread(Preference):
-    """ScheduleAnyway constraints. A controller's replicas that have no constraint get default ones."""
+    """ScheduleAnyway constraints."""
 
     name = "PodTopologySpread"
     weight = 2
@@ -112,9 +112,6 @@ class SoftSpread(Preference):
         nodes, spec = self.cluster.nodes, self.pod.spec
         constraints = [constraint for constraint in spec.spread if not constraint.hard]
         self._keyed = with_keys(nodes, constraints) if constraints else nodes.present
-        if not spec.spread and (controller := replica_controller(self.pod)):
-            selector = controller_selector(controller)
-            constraints = [SpreadConstraint(key, skew, False, selector) for key, skew in _DEFAULT_SKEWS]
         self._spreads = [Spread(self.cluster, self.pod, c, self._keyed) for c in constraints]
 
     def has_say(self) -> bool:
@@ -149,6 +146,17 @@ def _share_of_largest(values: Numbers, feasible: Mask) -> Numbers:
     largest = values[feasible].max()
     shares: Numbers = values * (FULL / largest if largest else 0)
     return shares
+
+
+class DefaultSpread(SoftSpread):
+    """What a controller's replicas get when they state no constraint."""
+
+    def prepare(self) -> None:
+        self._keyed, self._spreads = self.cluster.nodes.present, []
+        if not self.pod.spec.spread and (controller := replica_controller(self.pod)):
+            selector = controller_selector(controller)
+            constraints = (SpreadConstraint(key, skew, False, selector) for key, skew in _DEFAULT_SKEWS)
+            self._spreads = [Spread(self.cluster, self.pod, c, self._keyed) for c in constraints]
 
 
 PREFERENCES = (SoftTaints, PreferredNodes, SoftSpread, PreferredPods)

@@ -1,1 +1,1 @@
-"""Gangs: their placeholders from creation to replacement."""
+"""Gangs: their phases, the room that they hold, and their turns."""

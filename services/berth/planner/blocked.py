@@ -1,0 +1,71 @@
+"""Why a job has no plan, and what could change that."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from berth.model.base import Frozen
+from berth.model.pods import Pod
+from berth.placement.rules.resources import Needs
+
+if TYPE_CHECKING:
+    from berth.planner.quota import Queue
+
+
+class NoNode(Frozen, frozen=True):
+    """No node takes this pod, even alone."""
+
+    pod: Pod
+
+
+class NoRoom(Frozen, frozen=True):
+    """Each kind of pod has a node, but not all of the job's pods at once."""
+
+    pods: int
+    # False if the search ran out of steps, so that an arrangement may yet exist.
+    proven: bool = True
+
+
+class NeverFits(Frozen, frozen=True):
+    """The job is too large for its nodes emptied, with every node group at its maximum."""
+
+    pods: int
+
+
+class OverQuota(Frozen, frozen=True):
+    queue: str
+    resource: str
+    limit: int
+
+
+class TooManyApplications(Frozen, frozen=True):
+    queue: str
+    limit: int
+
+
+class UnreadableLimit(Frozen, frozen=True):
+    problem: str
+
+
+class AwaitingVictims(Frozen, frozen=True):
+    """The room held for the job will be enough once the pods that are leaving have gone."""
+
+
+QuotaReason = OverQuota | TooManyApplications | UnreadableLimit
+Reason = NoNode | NoRoom | NeverFits | QuotaReason | AwaitingVictims
+
+
+class Blocked(NamedTuple):
+    """Any one of the conditions merits another try. Without one, a try would end the same way."""
+
+    reason: Reason
+    # Kinds of change, from `changes`.
+    wake_on: int
+    # Room is freed on a node, which then has this much.
+    needs: Needs = ()
+    # Room is freed anywhere while some pod has a priority below this, and so might be a victim.
+    priority: int | None = None
+    # The use of one of these queues falls.
+    queues: tuple["Queue", ...] = ()
+    # A pod comes to one of these nodes, or leaves it.
+    nodes: tuple[str, ...] = ()
+    # This time comes.
+    retry_ms: int | None = None

@@ -1,0 +1,125 @@
+"""Whom one job may take as victims, and on which resources their queues' guarantees are judged."""
+
+from functools import cached_property
+
+from berth.model.pods import CRITICAL_PRIORITY
+from berth.placement.fit import Fit
+from berth.planner.guarantees import apart_from, may_reach, owed, shown_priority
+from berth.planner.jobs import Job
+from berth.planner.quota import Amounts, Ledger, Limit, Queue, Relief, with_pod_slot
+from berth.planner.residents import Kind, Occupancy, Resident
+from berth.state.world import World
+
+
+class Eligibility:
+    """Make it before any victim is taken off the cluster: it keeps the room that was free then."""
+
+    def __init__(
+        self,
+        job: Job,
+        fits: list[Fit],
+        world: World,
+        ledger: Ledger,
+        occupancy: Occupancy,
+        own_use: Relief,
+        reclaiming: bool,
+        now_ms: int,
+    ) -> None:
+        self.job = job
+        self.demand = job.demand()
+        self.own_use = own_use
+        self.reclaiming = reclaiming
+        self.guaranteed = bool(ledger.guarantees)
+        self.ranked = bool(ledger.rankings)
+        self.passed = list(job.queue.passed_limits(self.demand, own_use)) if job.queue else []
+        self._fits = fits
+        self._daemon = job.daemon
+        self._nodes = world.cluster.nodes
+        self._occupancy = occupancy
+        self._now_ms = now_ms
+        self._free = {name: self._nodes.free(name).copy() for name in self.demand} if self.guaranteed else {}
+        self._residents: dict[str, Resident | None] = {}
+        self._judged: dict[str, list[Limit]] = {}
+
+    def resident(self, uid: str) -> Resident | None:
+        if uid not in self._residents:
+            self._residents[uid] = self._occupancy.resident(uid, self._now_ms)
+        return self._residents[uid]
+
+    def candidate(self, uid: str) -> Resident | None:
+        """The resident, if the job may take it."""
+        resident = self.resident(uid)
+        if resident is None or not self.within_reach(resident):
+            return None
+        return resident if self.outranks(resident) or self._reclaims(resident) else None
+
+    def within_reach(self, resident: Resident) -> bool:
+        job = self.job
+        if job.gang and resident.workload == job.gang:
+            return False
+        if resident.kind in (Kind.NOMINEE, Kind.RESERVATION):
+            return True
+        unfenced = job.queue is resident.queue is None or may_reach(job.queue, resident.queue)
+        return job.may_evict and unfenced
+
+    def outranks(self, resident: Resident) -> bool:
+        """A daemon pod can run nowhere else, so pods that can make way for it at equal priority too."""
+        return self.relative_priority(resident) < (self._daemon and not resident.pod.daemon)
+
+    def relative_priority(self, resident: Resident) -> int:
+        """Its priority less the job's, as both count in the lowest queue that they share."""
+        job, priority = self.job, resident.pod.spec.priority
+        if not self.ranked:
+            return priority - job.priority
+        theirs, own = apart_from(resident.queue, job.queue), apart_from(job.queue, resident.queue)
+        return shown_priority(priority, theirs) - shown_priority(job.priority, own)
+
+    def judged(self, resident: Resident) -> list[Limit]:
+        """The guarantees that its queues must still have without it."""
+        if not self.guaranteed or resident.kind is Kind.LEAVING:
+            return []
+        uid = resident.pod.uid
+        if uid not in self._judged:
+            queues, short = apart_from(resident.queue, self.job.queue), self._short(resident)
+            self._judged[uid] = [limit for queue in queues for limit in _judged_in(queue, resident, short)]
+        return self._judged[uid]
+
+    def _reclaims(self, resident: Resident) -> bool:
+        """Reclaimers would take a hold from each other for ever, and a daemon would come straight back."""
+        pod = resident.pod
+        if not (self.reclaiming and resident.kind.is_bound and resident.queue):
+            return False
+        if pod.daemon or pod.spec.priority >= CRITICAL_PRIORITY:
+            return False
+        within = owed(apart_from(self.job.queue, resident.queue), self._more)
+        verdicts = [within[resource] for resource in self._short(resident) or within if resource in within]
+        return bool(verdicts) and all(verdicts)
+
+    @cached_property
+    def _more(self) -> Amounts:
+        """What the job asks for beyond the room that it is charged for already."""
+        own = self.own_use.get(self.job.queue, {}) if self.job.queue else {}
+        return {resource: amount - own.get(resource, 0) for resource, amount in self.demand.items()}
+
+    def _short(self, resident: Resident) -> set[str]:
+        """The resources that it takes and that the job lacks: in a queue, or for one more pod on its node."""
+        lineage = resident.queue.lineage if resident.queue else ()
+        short = {resource for queue, resource in self.passed if queue in lineage}
+        row = self._nodes.hosts[resident.occupant.node].row
+        for fit, pod_set in zip(self._fits, self.job.pod_sets, strict=True):
+            if fit.suited[row]:
+                times = {name: max(0, self._free[name].item(row)) // amount for name, amount in fit.needs}
+                if (fewest := min(times.values())) < len(pod_set.pods):
+                    short.update(name for name, count in times.items() if count == fewest)
+        taken = with_pod_slot(resident.occupant.requests)
+        return {resource for resource in short if taken.get(resource)}
+
+
+def _judged_in(queue: Queue, resident: Resident, short: set[str]) -> list[Limit]:
+    taken, guaranteed = with_pod_slot(resident.occupant.requests), queue.spec.guaranteed
+    if short:
+        return [(queue, resource) for resource in guaranteed if resource in short]
+    # It is in the way of another rule. Any one resource that its queue has borrowed makes it a borrower.
+    used = [resource for resource in guaranteed if taken.get(resource)]
+    borrowed = [name for name in used if queue.staying(name) - taken[name] >= guaranteed[name]]
+    return [(queue, resource) for resource in borrowed[:1] or used]

@@ -1,0 +1,46 @@
+"""What queues' priorities, fences and guarantees say about who may preempt whom."""
+
+from collections.abc import Iterable, Mapping
+
+from berth.model.pods import CRITICAL_PRIORITY
+from berth.planner.quota import Queue
+
+
+def apart_from(own: Queue | None, other: Queue | None) -> tuple[Queue, ...]:
+    """The queues above `own`, itself included, that `other` is not under. Every pod is under the root."""
+    shared = other.lineage if other else ()
+    return tuple(queue for queue in own.lineage[:-1] if queue not in shared) if own else ()
+
+
+def shown_priority(priority: int, through: Iterable[Queue]) -> int:
+    """A pod's priority as it counts above these queues, from its leaf upwards."""
+    if priority >= CRITICAL_PRIORITY:
+        return priority
+    for queue in through:
+        priority = queue.spec.priority_offset + (0 if queue.spec.priority_fence else priority)
+    return priority
+
+
+def may_reach(asker: Queue | None, victim: Queue | None) -> bool:
+    fenced = any(queue.spec.preemption_fence for queue in apart_from(asker, victim))
+    return not fenced and not (victim and any(queue.spec.preemption_disabled for queue in victim.lineage))
+
+
+def owed(queues: Iterable[Queue], demand: Mapping[str, int]) -> dict[str, bool]:
+    """For each resource of the demand that these queues guarantee, whether they all stay within that."""
+    within: dict[str, bool] = {}
+    for queue in queues:
+        for resource, amount in queue.spec.guaranteed.items():
+            if demand.get(resource):
+                fits = queue.used.get(resource, 0) + demand[resource] <= amount
+                within[resource] = within.get(resource, True) and fits
+    return within
+
+
+def reclaim_at(queue: Queue | None, demand: Mapping[str, int], created_ms: int) -> int | None:
+    """When a demand may start to win back a guarantee, or None if its queues are owed none of it."""
+    if queue is None:
+        return None
+    below_root = range(1, len(queue.lineage))
+    entitled = any(any(owed(queue.lineage[:depth], demand).values()) for depth in below_root)
+    return created_ms + queue.spec.preemption_delay_ms if entitled else None

@@ -1,0 +1,111 @@
+"""What the planner is asked, and what it answers. None of it knows how a gang was declared."""
+
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from berth.model.commands import Assignment
+from berth.model.pods import Pod
+from berth.placement.columns import Mask
+from berth.placement.fit import Fitter, shape_of
+from berth.placement.plugins import NO_PLUGINS
+from berth.placement.queries import term_query
+from berth.planner.quota import Amounts, Queue, add_to, with_pod_slot
+from berth.planner.residents import Resident
+
+
+class PodSet(NamedTuple):
+    """Pods that fit the same nodes equally well."""
+
+    pods: tuple[Pod, ...]
+    role: str = ""
+    # The only nodes that they may go to.
+    within: Mask | None = None
+
+
+class Held(NamedTuple):
+    """Room that is the job's already: a nomination, a placeholder or a reservation."""
+
+    # The occupant that takes the room meanwhile.
+    uid: str
+    role: str
+    node: str
+
+
+class Job(NamedTuple):
+    """Pods that are placed together or not at all. A lone pod is a job of one."""
+
+    key: str
+    pod_sets: tuple[PodSet, ...]
+    priority: int = 0
+    created_ms: int = 0
+    queue: Queue | None = None
+    # Whether it would be one more running application in its queue.
+    starts: bool = False
+    may_evict: bool = True
+    # The key of its gang, whose pods it never takes as victims.
+    gang: str = ""
+    held: tuple[Held, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return sum(len(pod_set.pods) for pod_set in self.pod_sets)
+
+    @property
+    def daemon(self) -> bool:
+        return not self.gang and self.pod_sets[0].pods[0].daemon
+
+    def demand(self) -> Amounts:
+        total: Amounts = {}
+        for pod_set in self.pod_sets:
+            add_to(total, with_pod_slot(pod_set.pods[0].spec.requests), len(pod_set.pods))
+        return total
+
+
+class Means(NamedTuple):
+    """What a plan may do."""
+
+    now_ms: int
+    # Says which of the nodes that fit is best.
+    fitter: Fitter
+    preempt: bool = True
+    # Whether to search when placing pod by pod fails.
+    search: bool = True
+
+
+Placed = tuple[Pod, Assignment]
+
+
+class Plan(NamedTuple):
+    """Checked whole by the fit function, in this order, with the victims gone."""
+
+    assignments: list[Placed]
+    victims: tuple[Resident, ...] = ()
+
+    @property
+    def waits(self) -> bool:
+        """Whether it can start only when pods have left their nodes."""
+        return any(victim.kind.is_bound for victim in self.victims)
+
+
+def pod_sets(pods: Iterable[Pod], fitter: Fitter, role: str = "", peers: Iterable[Pod] = ()) -> list[PodSet]:
+    """Labels that no rule looks at, such as a rank, do not part pods. `peers` are the job's other pods."""
+    pods = list(pods)
+    census = fitter.cluster.census
+    specs = {(pod.namespace, pod.spec) for pod in (*pods, *peers)}
+    terms = {(namespace, t) for namespace, spec in specs for t in (*spec.affinity, *spec.anti_affinity)}
+    queries = [term_query(namespace, term) for namespace, term in terms]
+    selectors = {
+        constraint.selector for _, spec in specs for constraint in spec.spread if constraint.selector
+    }
+
+    def likeness(pod: Pod) -> Hashable:
+        if fitter.plugins is not NO_PLUGINS:
+            return fitter.shape_of(pod)
+        seen_as = [query.matches(pod.namespace, pod.labels, census.namespaces) for query in queries]
+        seen_as += [selector.matches(pod.labels) for selector in selectors]
+        return shape_of(pod, labelled=False), frozenset(census.terms_about(pod)), *seen_as
+
+    alike: dict[Hashable, list[Pod]] = {}
+    for pod in pods:
+        alike.setdefault(likeness(pod), []).append(pod)
+    return [PodSet(tuple(group), role) for group in alike.values()]

@@ -1,0 +1,204 @@
+"""The planner's questions, in order: does the job fit now, will it soon, would victims make it fit?"""
+
+from berth.placement import changes
+from berth.placement.fit import Fit
+from berth.placement.rules.resources import Needs
+from berth.planner import counting
+from berth.planner.assigning import assign
+from berth.planner.blocked import (
+    AwaitingVictims,
+    Blocked,
+    NeverFits,
+    NoNode,
+    NoRoom,
+    OverQuota,
+    QuotaReason,
+    Reason,
+)
+from berth.planner.ceiling import could_ever_run
+from berth.planner.eligibility import Eligibility
+from berth.planner.guarantees import reclaim_at
+from berth.planner.jobs import Job, Means, Plan
+from berth.planner.preemption import Preemption
+from berth.planner.quota import Amounts, Ledger, Queue, Relief, add_to, with_pod_slot
+from berth.planner.residents import Occupancy, Resident
+from berth.planner.steps import SEARCH_STEPS, OutOfSteps, Steps
+from berth.planner.survey import NOBODY, Survey
+from berth.state.world import World
+
+_RESIDENTS_CHANGE = changes.ROOM_FREED | changes.VICTIMS | changes.BUDGETS
+
+
+class Planner:
+    def __init__(self, world: World, ledger: Ledger, occupancy: Occupancy) -> None:
+        self._world = world
+        self._cluster = world.cluster
+        self._ledger = ledger
+        self._occupancy = occupancy
+        self._survey = Survey(world.cluster.nodes, occupancy)
+
+    def plan(self, job: Job, means: Means) -> Plan | Blocked:
+        """It changes nothing."""
+        cluster = self._cluster
+        # As in kube-scheduler, a nomination holds only against lower and equal priorities.
+        outranked = [
+            o.pod.uid for o in self._occupancy.foreign_nominees() if o.pod.spec.priority < job.priority
+        ]
+        if not job.held and not outranked:
+            return self._plan(job, means, {})
+        own_use = self._use_of(job) if job.queue else {}
+        with cluster.overlay():
+            for uid in (*outranked, *(room.uid for room in job.held)):
+                cluster.remove(uid)
+            return self._plan(job, means, own_use)
+
+    def why_no_room(self, job: Job) -> Reason:
+        """For a job that is blocked for want of nodes, as they are now."""
+        with self._cluster.overlay():
+            for room in job.held:
+                self._cluster.remove(room.uid)
+            fits = [self._world.fit(pod_set.pods[0]) for pod_set in job.pod_sets]
+            return self._reason(job, fits, NoRoom(job.size))
+
+    def _plan(self, job: Job, means: Means, own_use: Relief) -> Plan | Blocked:
+        steps = Steps(SEARCH_STEPS if means.search else 0)
+        over = job.queue.obstacle(job.demand(), job.starts, own_use) if job.queue else None
+        proven = True
+        try:
+            if not over and (placed := assign(means.fitter, job.pod_sets, job.held, steps)) is not None:
+                return Plan(placed)
+        except OutOfSteps:
+            proven = False
+        fits = [means.fitter(pod_set.pods[0]) for pod_set in job.pod_sets]
+        if len(job.held) >= job.size and self._will_fit(job, means, own_use, fits):
+            return self._awaiting(job, fits)
+        if job.size > 1 and not could_ever_run(job, self._world):
+            # Partners outside the job could still let it spread over more domains.
+            hopeful = any(fit.pod.spec.affinity for fit in fits)
+            if not hopeful:
+                return Blocked(self._reason(job, fits, NeverFits(job.size)), changes.NODES)
+        reclaim_ms = self._reclaim_at(job, own_use)
+        reclaiming = reclaim_ms is not None and reclaim_ms <= means.now_ms
+        wake_on = 0
+        if means.preempt and self._may_preempt(job, over, reclaiming, own_use):
+            rules = Eligibility(
+                job, fits, self._world, self._ledger, self._occupancy, own_use, reclaiming, means.now_ms
+            )
+            steps = Steps(SEARCH_STEPS if means.search else 0)
+            preemption = Preemption(rules, means.fitter, self._world, self._occupancy, self._survey, steps)
+            try:
+                if (plan := preemption.plan()) is not None:
+                    return plan
+            except OutOfSteps:
+                proven = False
+            # Who may be taken depends on what other queues use, and on others' victims.
+            wake_on = _RESIDENTS_CHANGE if preemption.conclusive and not rules.guaranteed else changes.ANY
+        reason = over or self._reason(job, fits, NoRoom(job.size, proven))
+        blocked = self._blocked(job, fits, reason, wake_on if proven else changes.ANY)
+        return blocked._replace(retry_ms=None if reclaiming else reclaim_ms)
+
+    def _use_of(self, job: Job) -> dict[Queue, Amounts]:
+        """What the job's queues are charged for the room that it holds."""
+        use: Amounts = {}
+        for room in job.held:
+            add_to(use, with_pod_slot(self._cluster.occupants[room.uid].requests))
+        return dict.fromkeys(job.queue.lineage if job.queue else (), use)
+
+    def _will_fit(self, job: Job, means: Means, own_use: Relief, fits: list[Fit]) -> bool:
+        """Whether the room that it holds will do, once the pods that are leaving have gone."""
+        cluster, leaving = self._cluster, self._world.pods.leaving
+        over = job.queue is not None and job.queue.over_max(job.demand(), own_use)
+        if all(fit.only_needs_room for fit in fits) and not over:
+            hosts = filter(None, map(cluster.nodes.hosts.get, {room.node for room in job.held}))
+            uids = [uid for host in hosts for uid in host.occupants if uid in leaving]
+        else:
+            uids = list(leaving)
+        going = [r for uid in uids if (r := self._occupancy.resident(uid, means.now_ms))]
+        if over and job.queue is not None and job.queue.over_max(job.demand(), _relief(own_use, going)):
+            return False
+        # Affinity can rest on a pod that is leaving, so those go only if they must.
+        strangers = [r for r in going if not any(counting.attracts(cluster, r.pod, fit.pod) for fit in fits)]
+        attempts = [[r.pod.uid for r in gone] for gone in (strangers, going)][len(strangers) == len(going) :]
+        # A later nominee can skew a spread. Taking its room now would only have it nominated again.
+        if going and any(fit.pod.spec.must_spread for fit in fits):
+            attempts += [[*gone, *self._occupancy.nominees()] for gone in attempts]
+        for gone in attempts:
+            with cluster.overlay():
+                for uid in gone:
+                    cluster.remove(uid)
+                try:
+                    if assign(means.fitter, job.pod_sets, job.held, Steps(), only_held=True) is not None:
+                        return True
+                except OutOfSteps:
+                    return False
+        return False
+
+    def _awaiting(self, job: Job, fits: list[Fit]) -> Blocked:
+        if job.size > 1 or not fits[0].only_needs_room or (job.queue and job.queue.capped()):
+            return Blocked(AwaitingVictims(), changes.ANY)
+        wake_on = changes.NODES | changes.VICTIMS
+        return Blocked(AwaitingVictims(), wake_on, fits[0].needs, nodes=tuple(room.node for room in job.held))
+
+    def _reclaim_at(self, job: Job, own_use: Relief) -> int | None:
+        if job.queue is None or not self._ledger.guarantees:
+            return None
+        more = job.demand()
+        add_to(more, own_use.get(job.queue, {}), -1)
+        return reclaim_at(job.queue, more, job.created_ms)
+
+    def _may_preempt(self, job: Job, over: QuotaReason | None, reclaiming: bool, own_use: Relief) -> bool:
+        """False if a look at the priorities alone shows that there is nobody to take."""
+        tree = self._ledger.tree
+        if not self._world.config.preemption.enabled or (tree is not None and not tree.preemption_enabled):
+            return False
+        if over is not None and not isinstance(over, OverQuota):
+            return False
+        if reclaiming or self._ledger.rankings:
+            return True
+        full = (queue for queue, _ in job.queue.passed_limits(job.demand(), own_use)) if job.queue else ()
+        lowest = [
+            self._occupancy.lowest_priority(),
+            *(min(queue.priorities, default=NOBODY) for queue in full),
+        ]
+        return max(lowest) < job.priority + job.daemon
+
+    def _reason(self, job: Job, fits: list[Fit], otherwise: Reason) -> Reason:
+        if job.size == 1 and job.pod_sets[0].within is None:
+            return NoNode(job.pod_sets[0].pods[0])
+        homeless = (fit for fit in fits if not fit.others_can_help and not fit.feasible().any())
+        unproven = isinstance(otherwise, NoRoom) and not otherwise.proven
+        return otherwise if unproven else next((NoNode(fit.pod) for fit in homeless), otherwise)
+
+    def _blocked(self, job: Job, fits: list[Fit], reason: Reason, wake_on: int) -> Blocked:
+        """`wake_on` is what a search for victims has asked for, if there was one."""
+        lineage = job.queue.lineage if job.queue else ()
+        rules = changes.NODES
+        for fit in fits:
+            rules |= fit.wake_on
+        # A fall in a guaranteed queue's use can entitle the job to reclaim.
+        queues = [queue for queue in lineage if queue.spec.guaranteed]
+        if job.queue is not None and (job.size > 1 or isinstance(reason, QuotaReason)):
+            queues += job.queue.capped()
+        if job.size == 1 and rules == changes.NODES:
+            return Blocked(reason, rules)
+        if wake_on or job.held or (job.size > 1 and isinstance(reason, QuotaReason)):
+            return Blocked(reason, wake_on | rules | changes.VICTIMS, queues=tuple(queues))
+        if isinstance(reason, QuotaReason):
+            return Blocked(reason, 0, queues=tuple(queues))
+        if any(fit.roomy().any() for fit in fits):
+            return Blocked(reason, rules | changes.VICTIMS, queues=tuple(queues))
+        return Blocked(reason, changes.NODES, _least(fits), job.priority + job.daemon, tuple(queues))
+
+
+def _least(fits: list[Fit]) -> Needs:
+    """What a node must have free to take any of these pods."""
+    needs = [dict(fit.needs) for fit in fits]
+    return tuple((name, min(need.get(name, 0) for need in needs)) for name in needs[0])
+
+
+def _relief(own_use: Relief, going: list[Resident]) -> Relief:
+    relief = {queue: dict(amounts) for queue, amounts in own_use.items()}
+    for resident in going:
+        for queue in resident.queue.lineage if resident.queue else ():
+            add_to(relief.setdefault(queue, {}), with_pod_slot(resident.occupant.requests))
+    return relief

@@ -1,0 +1,311 @@
+"""Finds the victims that cost least: node by node, and where that fails among all of them at once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from heapq import heappop, heappush
+from itertools import combinations, islice
+
+import numpy as np
+
+from berth.model.pods import Pod
+from berth.placement.fit import Fit, Fitter
+from berth.planner import counting
+from berth.planner.assigning import assign, scopes
+from berth.planner.clearing import Clearing, affordable, clear
+from berth.planner.draft import Draft, slots_of
+from berth.planner.eligibility import Eligibility
+from berth.planner.jobs import Placed, Plan, PodSet
+from berth.planner.residents import Occupancy, Resident, RunningGang
+from berth.planner.sparing import Sparing
+from berth.planner.steps import OutOfSteps, Steps
+from berth.planner.survey import NOBODY, Known, Survey
+from berth.planner.victims import Cost, Victims
+from berth.state.world import World
+
+# Nodes are searched until this many more than are needed offer room that harms no budget, gang or daemon.
+ENOUGH_NODES = 100
+# With up to so many candidates a second way of choosing is compared, and with so few every set is tried.
+_SOME_CANDIDATES = 64
+_FEW_CANDIDATES = 10
+_SCOPES_COMPARED = 16
+
+
+class Preemption:
+    """One search for one job. The room that the job holds must be vacant."""
+
+    def __init__(
+        self,
+        rules: Eligibility,
+        fitter: Fitter,
+        world: World,
+        occupancy: Occupancy,
+        survey: Survey,
+        steps: Steps,
+    ) -> None:
+        # Whether a failure is sure to be repeated until room is freed or a resident changes.
+        self.conclusive = True
+        self._rules = rules
+        self._job = job = rules.job
+        self._fitter = fitter
+        self._world = world
+        self._cluster = world.cluster
+        self._occupancy = occupancy
+        self._survey = survey
+        self._steps = steps
+        self._fits = [fitter(pod_set.pods[0]) for pod_set in job.pod_sets]
+        self._lone = job.size == 1
+        self._constrained = rules.guaranteed or bool(world.budgets)
+        self._below = NOBODY if rules.reclaiming or rules.ranked else min(NOBODY, job.priority + job.daemon)
+
+    def plan(self) -> Plan | None:
+        """Raises OutOfSteps only if it has found nothing by then."""
+        for fit in self._fits:
+            partnered = not self._lone and counting.attracted_by(self._cluster, fit.pod, self._job.pod_sets)
+            if not partnered and not fit.curable().any():
+                return None
+        if not self._lone and not self._enough_room_with_all_gone():
+            return None
+        plans: list[Plan] = []
+        try:
+            plans += islice(self._node_by_node(), _SCOPES_COMPARED)
+        except OutOfSteps:
+            if not plans:
+                raise
+        only_room = all(fit.only_needs_room for fit in self._fits)
+        if plans or not (self._lone and only_room and not self._constrained and not self._rules.passed):
+            self._think_again(plans)
+        return plans[0] if len(plans) == 1 else min(plans, key=self._cost, default=None)
+
+    def _think_again(self, plans: list[Plan]) -> None:
+        """Adds the plans that choosing node by node can miss."""
+        if plans and self._lone and not self._rules.passed:
+            return
+        self.conclusive = False
+        candidates = self._candidates(_SOME_CANDIDATES if plans or self._lone else None)
+        if not candidates or (self._lone and not plans and not self._enough_room_with_all_gone()):
+            return
+        try:
+            plans += self._all_at_once(candidates)
+            if not plans:
+                plans += islice(self._every_set(candidates), 1)
+        except OutOfSteps:
+            if not plans:
+                raise
+
+    def _cost(self, plan: Plan) -> Cost:
+        return Victims(self._rules, self._world).cost_of(plan.victims)
+
+    def _candidates(self, most: int | None) -> list[Resident]:
+        """All that the job may take, least important first, or none if they are more than `most`."""
+        nodes = self._cluster.nodes
+        uids = (
+            uid for row in self._survey.rows(nodes.present, self._below) for uid in nodes.at(row).occupants
+        )
+        found = list(
+            islice(filter(None, map(self._rules.candidate, uids)), None if most is None else most + 1)
+        )
+        victims = Victims(self._rules, self._world)
+        return [] if most is not None and len(found) > most else sorted(found, key=victims.importance)
+
+    def _enough_room_with_all_gone(self) -> bool:
+        nodes = self._cluster.nodes
+        room = {resource: nodes.free(resource).astype(object) for resource in self._rules.demand}
+        suited = np.logical_or.reduce([fit.suited for fit in self._fits])
+        for row in self._survey.rows(suited, self._below):
+            for resident in filter(None, map(self._rules.resident, nodes.at(row).occupants)):
+                if resident.gang or self._rules.candidate(resident.pod.uid):
+                    for resource, amount in (*resident.occupant.requests.items(), ("pods", 1)):
+                        if resource in room:
+                            room[resource][row] += amount
+        return all(
+            counting.capacity(
+                self._cluster,
+                fit.pod,
+                counting.places(fit, fit.suited, room.__getitem__, count).astype(np.int64),
+            )
+            >= count
+            for fit, count in zip(self._fits, (len(s.pods) for s in self._job.pod_sets), strict=True)
+        )
+
+    def _node_by_node(self) -> Iterator[Plan]:
+        blank = Draft(self._fitter, self._job.pod_sets)
+        for attempt, sets in enumerate([blank.sets] if self._lone else scopes(blank)):
+            self._steps.spend(self._job.size * blank.effort if attempt else 0)
+            plan = self._greedy(sets, None)
+            if plan is not None:
+                yield plan
+                # Small gangs are broken first, but one large gang may do in place of several.
+                if not self._lone and (cost := self._cost(plan)).broken_gangs > 1:
+                    yield from filter(None, [self._greedy(sets, self._largest_gang(cost))])
+
+    def _largest_gang(self, cost: Cost) -> RunningGang | None:
+        rules = self._rules
+        cheap = (r for r in self._candidates(None) if rules.relative_priority(r) <= cost.top_priority)
+        sizes: dict[RunningGang, int] = {}
+        for resident in cheap:
+            if resident.gang is not None:
+                share = (resident.occupant.requests.get(name, 0) / n for name, n in rules.demand.items() if n)
+                sizes[resident.gang] = sizes.get(resident.gang, 0) + int(10**6 * sum(share))
+        return max(sizes, key=lambda gang: (sizes[gang], gang.key), default=None)
+
+    def _greedy(self, sets: Sequence[PodSet], doomed: RunningGang | None) -> Plan | None:
+        """Frees quota, then gives each pod the node that is cheapest to clear. `doomed` goes first, whole."""
+        cluster, victims, held = self._cluster, Victims(self._rules, self._world), self._job.held
+        with cluster.overlay():
+            self._evict(victims, filter(None, map(self._rules.candidate, doomed.members if doomed else ())))
+            if not self._free_quota(victims):
+                return None
+            draft = Draft(self._fitter, sets)
+            order = draft.hardest_first()
+            if held:
+                draft.slots = dict(slots_of(held, cluster.nodes, (pod_set.role for pod_set in sets)))
+                draft.fill(order)
+                draft.slots = None
+            while not draft.fill(order):
+                before = len(draft.placed)
+                for index in order:
+                    self._clear_nodes(draft, index, victims)
+                if len(draft.placed) == before:
+                    return None
+            placed = list(draft.placed)
+            if self._lone and not self._rules.passed and not any(r.gang for r in victims.chosen.values()):
+                return Plan(placed, tuple(victims.chosen.values()))
+            while draft.placed:
+                draft.take_back()
+            return self._spared(victims, placed)
+
+    def _spared(self, victims: Victims, placed: list[Placed]) -> Plan:
+        placed = Sparing(self._fitter, victims, placed, Steps()).run()
+        return Plan(placed, tuple(victims.chosen.values()))
+
+    def _evict(self, victims: Victims, residents: Iterable[Resident]) -> list[Resident] | None:
+        added = victims.take(residents)
+        for resident in added or ():
+            self._cluster.remove(resident.pod.uid)
+        return added
+
+    def _free_quota(self, victims: Victims) -> bool:
+        rules, queue = self._rules, self._job.queue
+        if not rules.passed or queue is None:
+            return True
+        found = (rules.candidate(uid) for uid in self._occupancy.charged_to(rules.passed[-1][0]))
+        candidates = sorted(filter(None, found), key=victims.importance)
+        for resident in (*affordable(candidates, victims, True), *candidates):
+            limits = list(queue.passed_limits(rules.demand, victims.relief))
+            if not limits:
+                return True
+            lineage, requests = resident.queue.lineage if resident.queue else (), resident.occupant.requests
+            if any(above in lineage and (name == "pods" or requests.get(name)) for above, name in limits):
+                self._evict(victims, (resident,))
+        return victims.within_quota()
+
+    def _clear_nodes(self, draft: Draft, index: int, victims: Victims) -> None:
+        """Places what it can of one set. A choice changes the cost of few nodes, and those are redone."""
+        fit, nodes, within = draft.fits[index], self._cluster.nodes, draft.sets[index].within
+        if not draft.left[index]:
+            return
+        curable = fit.curable() if within is None else fit.curable() & within
+        # A victim on another node can free one that holds nobody to take.
+        rows = iter(self._survey.rows(curable, self._below))
+        if not fit.only_needs_room:
+            rest = curable & fit.roomy()
+            rows = iter(dict.fromkeys([*rows, *(nodes.hosts[name].row for name in nodes.names(rest))]))
+        known = self._known(fit, victims)
+        offers: list[tuple[Cost, str]] = []
+
+        def offer(row: int) -> Clearing | None:
+            clearing = self._clearing(row, fit, victims, known) if curable[row] else None
+            if clearing is not None:
+                heappush(offers, clearing[:2])
+            return clearing
+
+        while draft.left[index]:
+            wanted = 0 if offers else ENOUGH_NODES + draft.left[index] - 1
+            while wanted and (row := next(rows, None)) is not None:
+                wanted -= (clearing := offer(row)) is not None and clearing.cost.harmless
+            if not offers:
+                return
+            cost, node = heappop(offers)
+            clearing = self._clearing(nodes.hosts[node].row, fit, victims, known)
+            if clearing is not None and offers and clearing[:2] > max(offers[0], (cost, node)):
+                heappush(offers, clearing[:2])
+                continue
+            intact = (
+                {r.gang for r in clearing.victims if r.gang and not victims.has_broken(r.gang)}
+                if clearing
+                else ()
+            )
+            if clearing is None or self._evict(victims, clearing.victims) is None:
+                continue
+            victims.settle(clearing.cost)
+            known = None
+            if fit.admits(node):
+                draft.put(index, node)
+            draft.fill([index])
+            members = (uid for gang in intact if victims.has_broken(gang) for uid in gang.members)
+            cheaper = {occupant.node for uid in members if (occupant := self._cluster.occupants.get(uid))}
+            for name in cheaper | {node} if draft.left[index] else ():
+                offer(nodes.hosts[name].row)
+
+    def _known(self, fit: Fit, victims: Victims) -> Known | None:
+        """What nodes offered to like jobs, where that depends on nothing but their own occupants."""
+        job, rules = self._job, self._rules
+        if not self._lone or victims.chosen or rules.guaranteed or rules.ranked or not fit.only_needs_room:
+            return None
+        return self._survey.known((fit.needs, job.priority, job.may_evict, job.daemon, job.queue, job.gang))
+
+    def _clearing(self, row: int, fit: Fit, victims: Victims, known: Known | None) -> Clearing | None:
+        host = self._cluster.nodes.at(row)
+        if known is not None and (found := known.get(row)) and found[0] == host.stamp:
+            return found[1]
+        clearing = clear(self._cluster, host, fit, victims, self._constrained)
+        if known is not None or self._lone:
+            residents = filter(None, map(self._rules.resident, host.occupants))
+            if any(r.gang or self._world.budgets.covering(r.pod) for r in residents):
+                self.conclusive = False
+            elif known is not None:
+                known[row] = host.stamp, clearing
+        return clearing
+
+    def _all_at_once(self, candidates: list[Resident]) -> Iterator[Plan]:
+        """Takes away all that may go, but for those that the job must be near, and spares what it can."""
+        cluster, fits = self._cluster, self._fits
+        strangers = [r for r in candidates if not any(counting.attracts(cluster, r.pod, f.pod) for f in fits)]
+        for pool in (candidates, strangers) if len(strangers) < len(candidates) else (candidates,):
+            victims = Victims(self._rules, self._world)
+            with self._cluster.overlay():
+                for resident in (*affordable(pool, victims, True), *pool) if self._constrained else pool:
+                    self._evict(victims, (resident,))
+                plan = self._plan_with(victims)
+            if plan is not None:
+                yield plan
+
+    def _every_set(self, candidates: list[Resident]) -> Iterator[Plan]:
+        """Guarantees, budgets, affinity and spread can make fewer victims work where all of them do not."""
+        if len(candidates) > _SOME_CANDIDATES:
+            return
+        candidates = [r for r in candidates if Victims(self._rules, self._world).take((r,)) is not None]
+        limited = Victims(self._rules, self._world).take(candidates) is None
+        doubtful = [
+            r for r in candidates if limited or any(self._may_need(fit.pod, r.pod) for fit in self._fits)
+        ]
+        certain = [resident for resident in candidates if resident not in doubtful]
+        for size in range(len(doubtful) if len(doubtful) <= _FEW_CANDIDATES else 0):
+            for chosen in combinations(doubtful, size):
+                self._steps.spend(30 * (size + len(certain)))
+                victims = Victims(self._rules, self._world)
+                with self._cluster.overlay():
+                    plan = self._plan_with(victims) if self._evict(victims, (*certain, *chosen)) else None
+                if plan is not None:
+                    yield plan
+
+    def _may_need(self, pod: Pod, other: Pod) -> bool:
+        """Whether the other's going could keep this pod from a node."""
+        spread = (constraint.selector for constraint in pod.spec.spread if constraint.hard)
+        counted = any(selector is not None and selector.matches(other.labels) for selector in spread)
+        return counted or counting.attracts(self._cluster, other, pod)
+
+    def _plan_with(self, victims: Victims) -> Plan | None:
+        if not victims.chosen or not victims.within_quota():
+            return None
+        placed = assign(self._fitter, self._job.pod_sets, self._job.held, self._steps)
+        return None if placed is None else self._spared(victims, placed)

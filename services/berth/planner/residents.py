@@ -1,0 +1,73 @@
+"""What takes room on the nodes, as preemption sees it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+from berth.model.pods import Pod
+from berth.placement.hosts import Occupant
+from berth.planner.quota import Queue
+
+
+class Kind(IntEnum):
+    """In the order in which they give way."""
+
+    LEAVING = 0
+    NOMINEE = 1
+    RESERVATION = 2
+    PLACEHOLDER = 3
+    WORKING = 4
+
+    @property
+    def is_bound(self) -> bool:
+        return self not in (Kind.NOMINEE, Kind.RESERVATION)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class RunningGang:
+    key: str
+    # The UIDs of its running members.
+    members: tuple[str, ...]
+    # For each role, how many members it has beyond its minimum.
+    surplus: Mapping[str, int]
+    # Whether it is evicted whole rather than left below its minimum.
+    whole: bool
+
+
+class Resident(NamedTuple):
+    pod: Pod
+    occupant: Occupant
+    kind: Kind
+    queue: Queue | None = None
+    # The key of the workload that it belongs to.
+    workload: str = ""
+    gang: RunningGang | None = None
+    role: str = ""
+    started_ms: int = 0
+    arrival: int = 0
+
+
+class Occupancy(Protocol):
+    """The planner's view of who is in the cluster."""
+
+    @property
+    def epoch(self) -> object:
+        """While it stays equal, a node with an equal stamp has equal residents, but for gangs' members."""
+
+    def resident(self, uid: str, now_ms: int) -> Resident | None:
+        """None for an occupant that nobody may remove or wait for."""
+
+    def lowest_priority(self) -> int:
+        """No resident has a lower one."""
+
+    def idle_nodes(self) -> Iterable[str]:
+        """Where there are placeholders, reservations or gangs with surplus members."""
+
+    def charged_to(self, queue: Queue) -> Iterable[str]:
+        """The UIDs of the occupants under a queue."""
+
+    def nominees(self) -> Iterable[str]:
+        """The UIDs of the pods that have room held for them."""
+
+    def foreign_nominees(self) -> Iterable[Occupant]: ...

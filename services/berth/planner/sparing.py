@@ -1,0 +1,148 @@
+"""Gives back every victim that a plan can do without."""
+
+from contextlib import suppress
+
+from berth.placement.fit import Fitter
+from berth.planner import counting
+from berth.planner.assigning import assign
+from berth.planner.jobs import Held, Placed
+from berth.planner.quota import Amounts, add_to, with_pod_slot
+from berth.planner.residents import Resident
+from berth.planner.steps import OutOfSteps, Steps
+from berth.planner.victims import Victims
+
+
+class Sparing:
+    """Works inside an overlay in which the victims have gone and the job's pods are not placed."""
+
+    def __init__(self, fitter: Fitter, victims: Victims, placed: list[Placed], steps: Steps) -> None:
+        self._fitter = fitter
+        self._cluster = fitter.cluster
+        self._victims = victims
+        self._job = victims.rules.job
+        self._fits = [fitter(pod_set.pods[0]) for pod_set in self._job.pod_sets]
+        self._steps = steps
+        self._placed = placed
+
+    def run(self) -> list[Placed]:
+        """Returns the assignments, which it may have changed."""
+        self._spare_where_room_is_left()
+        with suppress(OutOfSteps):
+            while self._spare_by_moving():
+                pass
+        return self._placed
+
+    def _units(self) -> list[list[Resident]]:
+        """The most important first. A gang that goes whole comes back whole."""
+        victims = self._victims
+        units: dict[object, list[Resident]] = {}
+        for resident in sorted(victims.chosen.values(), key=self._importance, reverse=True):
+            gang = resident.gang
+            whole = gang is not None and gang.whole and victims.has_broken(gang)
+            units.setdefault(gang if whole else resident.pod.uid, []).append(resident)
+        return list(units.values())
+
+    def _importance(self, resident: Resident) -> tuple[object, ...]:
+        """As it was before it was chosen. Budgets that are broken are mended first."""
+        victims = self._victims
+        broke = not victims.within_budgets
+        victims.drop((resident,))
+        key = (broke and victims.cost_of((resident,)).broken_budgets, *victims.importance(resident))
+        victims.add((resident,))
+        return key
+
+    def _spare_where_room_is_left(self) -> None:
+        """With every pod where it is. Arithmetic decides, and the fit function checks the result once."""
+        asked: dict[str, Amounts] = {}
+        for pod, assignment in self._placed:
+            add_to(asked.setdefault(assignment.node, {}), with_pod_slot(pod.spec.requests))
+        hosts, spared = self._cluster.nodes.hosts, []
+        for unit in self._units():
+            if all(
+                hosts[node].free.get(resource, 0) - amount >= asked[node][resource]
+                for node, amounts in _by_node(unit).items()
+                for resource, amount in amounts.items()
+                if asked.get(node, {}).get(resource)
+            ) and self._put_back(unit):
+                spared += unit
+        if spared and not self._still_fits():
+            self._take_again(spared)
+
+    def _spare_by_moving(self) -> bool:
+        """Plans the job afresh without each victim. Returns whether it spared any."""
+        job, before, slack = self._job, len(self._victims.chosen), self._slack()
+        for unit in self._units():
+            if any(lost > spare for lost, spare in zip(self._places_lost(unit), slack, strict=True)):
+                continue
+            self._steps.spend(job.size * 60)
+            if not self._put_back(unit):
+                continue
+            placed = None
+            try:
+                placed = assign(self._fitter, job.pod_sets, self._as_held(), self._steps)
+            finally:
+                if placed is None:
+                    self._take_again(unit)
+            if placed is not None:
+                self._placed, slack = placed, self._slack()
+        return len(self._victims.chosen) < before
+
+    def _slack(self) -> list[int]:
+        """For each pod set, how many more places the nodes have than it needs."""
+        free, sets = self._cluster.nodes.free, self._job.pod_sets
+        return [
+            int(counting.places(fit, fit.suited, free, len(pod_set.pods)).sum()) - len(pod_set.pods)
+            for fit, pod_set in zip(self._fits, sets, strict=True)
+        ]
+
+    def _places_lost(self, unit: list[Resident]) -> list[int]:
+        lost = [0] * len(self._fits)
+        for node, amounts in _by_node(unit).items():
+            host = self._cluster.nodes.hosts.get(node)
+            for index, fit in enumerate(self._fits):
+                if host is not None and fit.suited[host.row]:
+                    most = 1 if fit.pod.spec.host_ports else len(self._job.pod_sets[index].pods)
+                    now = min(most, *(host.free.get(name, 0) // n for name, n in fit.needs))
+                    then = min(
+                        most, *((host.free.get(name, 0) - amounts.get(name, 0)) // n for name, n in fit.needs)
+                    )
+                    lost[index] += max(0, now) - max(0, then)
+        return lost
+
+    def _as_held(self) -> list[Held]:
+        roles = {pod.uid: pod_set.role for pod_set in self._job.pod_sets for pod in pod_set.pods}
+        return [Held(pod.uid, roles[pod.uid], assignment.node) for pod, assignment in self._placed]
+
+    def _still_fits(self) -> bool:
+        with self._cluster.overlay():
+            fit_of = {
+                pod.uid: fit for fit, s in zip(self._fits, self._job.pod_sets, strict=True) for pod in s.pods
+            }
+            for pod, assignment in self._placed:
+                fit = fit_of[pod.uid]
+                if not fit.admits(assignment.node) or fit.assignment(assignment.node) != assignment:
+                    return False
+                self._cluster.assume(pod, assignment)
+        return True
+
+    def _put_back(self, unit: list[Resident]) -> bool:
+        """Does nothing if the job's queues need what the unit frees."""
+        self._victims.drop(unit)
+        if not self._victims.within_quota():
+            self._victims.add(unit)
+            return False
+        for resident in unit:
+            self._cluster.set_occupant(resident.pod.uid, resident.occupant)
+        return True
+
+    def _take_again(self, residents: list[Resident]) -> None:
+        self._victims.add(residents)
+        for resident in residents:
+            self._cluster.remove(resident.pod.uid)
+
+
+def _by_node(unit: list[Resident]) -> dict[str, Amounts]:
+    amounts: dict[str, Amounts] = {}
+    for resident in unit:
+        add_to(amounts.setdefault(resident.occupant.node, {}), with_pod_slot(resident.occupant.requests))
+    return amounts

@@ -1,0 +1,93 @@
+"""An entry of the scheduling queue: waiting pods for which one try speaks."""
+
+from collections.abc import Hashable
+from enum import Enum
+
+from sortedcontainers import SortedList
+
+from berth.model.state import PodState
+from berth.planner.blocked import QuotaReason
+from berth.scheduler.workloads import Workload
+
+Ticket = tuple[int, int, str]
+# What the queue orders say of a job, the first being its priority.
+Rank = tuple[int, ...]
+# A job's rank, creation time and place in the order of appearance.
+Position = tuple[Rank, int, int]
+Report = tuple[str, str]
+# For an entry under a limit: the pods that it leaves room for, and what stops the next one.
+Allowance = tuple[dict[str, None], QuotaReason | None]
+
+
+class EntryKind(Enum):
+    PODS = "pods of one shape, each a job of its own"
+    DAEMONS = "the same for daemon pods, which can run nowhere else and so go first"
+    NOMINEE = "one pod that has room held for it"
+    GANG = "a gang's pods, which are one job"
+
+
+def ticket_of(state: PodState) -> Ticket:
+    return (state.pod.created_ms, state.arrival, state.pod.uid)
+
+
+class Entry:
+    __slots__ = (
+        "allowance",
+        "first",
+        "key",
+        "kind",
+        "queue",
+        "rank",
+        "reports",
+        "tickets",
+        "tried_at",
+        "workload",
+    )
+
+    def __init__(self, key: Hashable, kind: EntryKind, workload: Workload, rank: Rank) -> None:
+        self.key = key
+        self.kind = kind
+        # Without queues an entry of lone pods spans workloads, and this is merely one of them.
+        self.workload = workload
+        self.queue = workload.queue
+        self.rank = rank
+        self.tickets: SortedList[Ticket] = SortedList()
+        self.first: Ticket = (0, 0, "")
+        # Its pods by the reason and message that they last got.
+        self.reports: dict[Report, dict[str, None]] = {}
+        self.allowance: Allowance = ({}, None)
+        # The cluster's version when it was last blocked, if that is still to be trusted.
+        self.tried_at = -1
+
+    @property
+    def head(self) -> str:
+        return self.first[2]
+
+    @property
+    def priority(self) -> int:
+        return -self.rank[0]
+
+    def seniority(self) -> Ticket:
+        """A gang stands where its first pod does, however late its placeholders were made."""
+        if self.kind is EntryKind.GANG and (record := self.workload.record) is not None:
+            return (record.created_ms, record.arrival, "")
+        return self.first
+
+    def is_behind(self, position: Position) -> bool:
+        """Room that is already held takes nothing from anyone, and a daemon pod waits for nobody."""
+        waits = self.kind in (EntryKind.PODS, EntryKind.GANG)
+        return waits and (self.rank, *self.seniority()[:2]) > position
+
+    def add(self, ticket: Ticket, report: Report) -> None:
+        if not self.reports or ticket < self.first:
+            self.first = ticket
+        self.tickets.add(ticket)
+        self.reports.setdefault(report, {})[ticket[2]] = None
+
+    def remove(self, ticket: Ticket, report: Report) -> None:
+        self.tickets.remove(ticket)
+        del self.reports[report][ticket[2]]
+        if not self.reports[report]:
+            del self.reports[report]
+        if self.reports and ticket == self.first:
+            self.first = self.tickets[0]

@@ -1,0 +1,136 @@
+"""A waiting gang as a job for the planner."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import zip_longest
+
+from msgspec.structs import replace
+
+from berth.model.base import Map
+from berth.model.pods import Pod, PodSpec
+from berth.model.state import PodState
+from berth.planner.jobs import Held, Job, PodSet, pod_sets
+from berth.policy.applications import task_group_name
+from berth.policy.gangs import Role
+from berth.scheduler.gangs.progress import plans_members
+from berth.scheduler.workloads import Workload, Workloads
+from berth.state.world import World
+
+ByRole = dict[str, list[PodState]]
+
+
+def by_role(states: Iterable[PodState]) -> ByRole:
+    roles: ByRole = {}
+    for state in states:
+        roles.setdefault(task_group_name(state.pod), []).append(state)
+    return roles
+
+
+def is_larger(member: Pod, placeholder: Pod) -> bool:
+    reserved = placeholder.spec.requests
+    return any(amount > reserved.get(resource, 0) for resource, amount in member.spec.requests.items())
+
+
+class GangJobs:
+    def __init__(self, world: World, workloads: Workloads) -> None:
+        self._world = world
+        self._workloads = workloads
+
+    def waiting_members(self, workload: Workload, now_ms: int | None = None) -> ByRole:
+        """Those that have room held come first. With a time given, those that back off are left out."""
+        states = (
+            state for state in self._workloads.live(workload.unplaced) if state.pod.uid in workload.members
+        )
+        ready = (
+            state
+            for state in states
+            if not (state.partner_uid or state.pod.spec.gates)
+            and (now_ms is None or state.retry_ms <= now_ms)
+        )
+        return by_role(sorted(ready, key=lambda state: not state.held_node))
+
+    def outline(self, workload: Workload) -> Job:
+        """The whole gang, with one pod for all that have its spec. It is for counting, not for placing."""
+        members, sets = self.waiting_members(workload), []
+        for role in workload.spec.roles:
+            alike: dict[PodSpec | None, list[Pod]] = {}
+            for state in members.get(role.name, [])[: role.minimum]:
+                alike.setdefault(state.pod.spec, []).append(state.pod)
+            if missing := role.minimum - sum(map(len, alike.values())):
+                sets.append(PodSet((role.template,) * missing, role.name))
+            for pods in alike.values():
+                pod = pods[0] if plans_members(workload) else _in_place_of(role.template, pods[0])
+                within = None if plans_members(workload) else self._world.fit(role.template).suited
+                sets.append(PodSet((pod,) * len(pods), role.name, within))
+        return self._job(workload, sets, [])
+
+    def of_placeholders(self, workload: Workload, placeholders: ByRole) -> Job:
+        """A placeholder goes where a member that is waiting could follow it."""
+        members, pods = self.waiting_members(workload), {}
+        for role, states in placeholders.items():
+            pairs = zip_longest(states, members.get(role, [])[: len(states)])
+            pods[role] = [
+                _in_place_of(state.pod, member.pod) if member else state.pod for state, member in pairs
+            ]
+        sets = [
+            pod_set._replace(within=self._world.fit(placeholders[pod_set.role][0].pod).suited)
+            for pod_set in self.pod_sets(pods)
+        ]
+        return self._job(workload, sets, [state for states in placeholders.values() for state in states])
+
+    def of_members(self, workload: Workload, now_ms: int) -> Job:
+        """A member that does not exist yet is planned as its role's template."""
+        members, pods = self.waiting_members(workload, now_ms), {}
+        for role in workload.spec.roles:
+            real = [state.pod for state in members.get(role.name, [])[: role.minimum]]
+            pods[role.name] = [*real, *_absent(workload, role, role.minimum - len(real))]
+        return self._job(workload, self.pod_sets(pods), self._workloads.live(workload.unplaced))
+
+    def pod_sets(self, pods: dict[str, list[Pod]]) -> list[PodSet]:
+        peers = {pod.spec: pod for role in pods.values() for pod in role}.values()
+        return [one for role in pods for one in pod_sets(pods[role], self._world.fit, role, peers)]
+
+    def _job(self, workload: Workload, sets: list[PodSet], holders: list[PodState]) -> Job:
+        record, gang = workload.record, workload.gang
+        if record is None or gang is None:
+            raise LookupError(f"{workload.key} has no gang")
+        held = [
+            Held(state.pod.uid, task_group_name(state.pod), node)
+            for state in holders
+            if (node := state.node or state.held_node)
+        ]
+        held += [Held(uid, room.role, room.node) for uid, room in sorted(workload.reservations.items())]
+        originator = self._world.pods.by_uid.get(gang.originator_uid)
+        pods = [*(pod_set.pods[0] for pod_set in sets), *([originator.pod] if originator else [])]
+        return Job(
+            workload.key,
+            tuple(sets),
+            gang.priority,
+            record.created_ms,
+            workload.queue,
+            workload.starts,
+            all(pod.spec.may_preempt for pod in pods),
+            workload.key,
+            tuple(held),
+        )
+
+
+def _absent(workload: Workload, role: Role, number: int) -> Iterator[Pod]:
+    for index in range(number):
+        name = f"{role.name}-{index}"
+        yield replace(role.template, uid=f"absent/{workload.key}/{name}", name=name)
+
+
+def _in_place_of(placeholder: Pod, member: Pod) -> Pod:
+    """The member at its placeholder's size, under the rules of both. One that is larger gets no place."""
+    if is_larger(member, placeholder):
+        return placeholder
+    labels = Map(placeholder.labels | member.labels)
+    return replace(member, labels=labels, spec=_merged(placeholder.spec, member.spec))
+
+
+@lru_cache(maxsize=1024)
+def _merged(placeholder: PodSpec, member: PodSpec) -> PodSpec:
+    rules = ("affinity", "anti_affinity", "spread", "preferred_pods", "preferred_nodes")
+    both = {rule: tuple(dict.fromkeys(getattr(placeholder, rule) + getattr(member, rule))) for rule in rules}
+    return replace(member, requests=placeholder.requests, unrequested=placeholder.unrequested, **both)

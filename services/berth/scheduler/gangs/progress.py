@@ -1,0 +1,74 @@
+"""How far a gang has come: what it still wants, and which of its pods must wait for it."""
+
+from msgspec.structs import replace
+
+from berth.model.applications import FAILED, INVALID, PLACEHOLDERS_REFUSED, RESERVING, Gang
+from berth.model.base import Map
+from berth.model.state import PodState
+from berth.policy.applications import task_group_name
+from berth.scheduler.gangs.lifecycle import Trigger, after
+from berth.scheduler.workloads import Workload
+from berth.state.decider import Outbox
+from berth.state.reservations import ended
+from berth.state.world import World
+
+
+def phase_of(workload: Workload) -> str:
+    return workload.gang.phase if workload.gang else ""
+
+
+def plans_members(workload: Workload) -> bool:
+    """Whether it waits without placeholders, so that its members are planned and bound together."""
+    gang = workload.gang
+    return gang is not None and gang.phase == RESERVING and gang.reason == PLACEHOLDERS_REFUSED
+
+
+def places_left(workload: Workload) -> dict[str, int]:
+    """For each role, how many placeholders it wants."""
+    if workload.gang is None or plans_members(workload):
+        return {}
+    taken = workload.gang.taken
+    return {role.name: max(0, role.minimum - taken.get(role.name, 0)) for role in workload.spec.roles}
+
+
+def every_place(workload: Workload) -> Map[int]:
+    return Map({role.name: role.minimum for role in workload.spec.roles})
+
+
+def waits_for_gang(workload: Workload, state: PodState, world: World) -> bool:
+    """Whether a member may not yet be scheduled as an ordinary pod."""
+    gang = workload.gang
+    if gang is None:
+        return bool(workload.declarers) and state.pod.uid in workload.declarers
+    if gang.phase in (RESERVING, FAILED, INVALID):
+        return True
+    if state.partner_uid:
+        return False
+    role = task_group_name(state.pod)
+    if places_left(workload).get(role):
+        return not any(request.error for request in workload.requests.values())
+    # Room that its own gang is giving up is about to be free, and no node should be bought meanwhile.
+    placeholders = (world.pods.by_uid[uid] for uid in workload.placeholders)
+    return any(
+        p.node
+        and p.ending_id
+        and not p.partner_uid
+        and not p.pod.terminating
+        and task_group_name(p.pod) == role
+        for p in placeholders
+    )
+
+
+def update(outbox: Outbox, workload: Workload, trigger: Trigger | None = None, **changes: object) -> None:
+    """Logs the gang as the trigger and the changes leave it, unless that is as it was."""
+    record = workload.record
+    if record is None or record.gang is None:
+        raise LookupError(f"{workload.key} has no gang")
+    gang: Gang | None = after(record.gang, trigger, **changes) if trigger else replace(record.gang, **changes)
+    if gang != record.gang:
+        outbox.add(replace(record, gang=gang))
+
+
+def end_reservations(outbox: Outbox, workload: Workload) -> None:
+    for _, reservation in sorted(workload.reservations.items()):
+        outbox.add(ended(reservation))

@@ -1,0 +1,217 @@
+"""A gang's turn: all its room if there is a plan, and part of it only if no rival is ahead."""
+
+from collections import Counter, deque
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from berth.model.applications import RESERVING
+from berth.model.commands import GANG_PLAN, Assignment, Bind, DeletePlaceholder
+from berth.model.notes import Reservation, Timer
+from berth.model.pods import Pod
+from berth.model.state import PodState
+from berth.placement import changes
+from berth.planner.assigning import assign_some
+from berth.planner.blocked import AwaitingVictims, Blocked, NeverFits, NoRoom
+from berth.planner.jobs import Job, Means, Plan
+from berth.planner.planner import Planner
+from berth.planner.wording import describe
+from berth.scheduler.actions import clear_way, end_nomination, nominate
+from berth.scheduler.gangs.jobs import ByRole, GangJobs, by_role
+from berth.scheduler.gangs.lifecycle import Trigger
+from berth.scheduler.gangs.progress import (
+    end_reservations,
+    every_place,
+    phase_of,
+    places_left,
+    plans_members,
+    update,
+)
+from berth.scheduler.gangs.rivals import Rivals
+from berth.scheduler.pods import quota_obstacle
+from berth.scheduler.workloads import Workload, Workloads
+from berth.state.decider import Outbox
+from berth.state.world import World
+
+# A search that ran out of steps is not repeated sooner, so that one odd gang cannot slow every round.
+SEARCH_PAUSE_MS = 30_000
+
+
+class Seat(NamedTuple):
+    """One place in a plan, with the pod that takes it if that exists."""
+
+    state: PodState | None
+    like: Pod
+    role: str
+    assignment: Assignment
+
+
+class GangTurns:
+    def __init__(
+        self, world: World, workloads: Workloads, planner: Planner, jobs: GangJobs, rivals: Rivals
+    ) -> None:
+        self._world = world
+        self._workloads = workloads
+        self._planner = planner
+        self._jobs = jobs
+        self._rivals = rivals
+
+    def take_turn(self, outbox: Outbox, workload: Workload) -> Blocked | None:
+        """None if it has decided something, and so is worth another turn."""
+        decided, placeholders = len(outbox.decisions), by_role(self._workloads.live(workload.placeholders))
+        job = self._job(workload, placeholders, outbox.now_ms)
+        if job is None:
+            # Its own pods wake it as they change.
+            blocked = Blocked(NoRoom(0), 0)
+        elif isinstance(plan := self._plan(outbox, job), Plan):
+            self._carry_out(outbox, workload, job, plan, placeholders)
+            blocked = Blocked(AwaitingVictims(), changes.ANY)
+        else:
+            blocked = plan
+            if not isinstance(plan.reason, AwaitingVictims):
+                self._give_up_plan(outbox, workload)
+        if (job is not None or phase_of(workload) != RESERVING) and not isinstance(
+            blocked.reason, AwaitingVictims
+        ):
+            blocked = self._hold_part(outbox, workload, blocked)
+        return blocked if len(outbox.decisions) == decided else None
+
+    def fits_now(self, workload: Workload, now_ms: int) -> bool:
+        job = self._job(workload, by_role(self._workloads.live(workload.placeholders)), now_ms)
+        means = Means(now_ms, self._world.fit, preempt=False)
+        return job is not None and isinstance(self._planner.plan(job, means), Plan)
+
+    def is_forming(self, workload: Workload) -> bool:
+        """Whether placeholders are still to come, so that it is too early to say that it does not fit."""
+        return len(self._workloads.live(workload.placeholders)) < sum(places_left(workload).values())
+
+    def why_waiting(self, workload: Workload, now_ms: int) -> str:
+        """For a pod of the gang that would fit alone."""
+        fitter, name = self._world.fit, workload.name
+        if phase_of(workload) == RESERVING and workload.key not in self._rivals.contenders:
+            return describe(NeverFits(sum(every_place(workload).values())), fitter, name)
+        if workload.key in self._rivals.outranked and not plans_members(workload):
+            return f"gang {name} does not fit as a whole, and a gang ahead of it has first claim on the room."
+        job = self._job(workload, by_role(self._workloads.live(workload.placeholders)), now_ms)
+        if job is None:
+            return f"gang {name} is waiting for its other placeholders."
+        return describe(self._planner.why_no_room(job), fitter, name)
+
+    def _job(self, workload: Workload, placeholders: ByRole, now_ms: int) -> Job | None:
+        """None while it is not all there, or a command about a placeholder has just failed."""
+        if plans_members(workload):
+            return self._jobs.of_members(workload, now_ms)
+        counts = Counter({role: len(states) for role, states in placeholders.items()})
+        if not counts or counts != Counter(places_left(workload)):
+            return None
+        if any(state.retry_ms > now_ms for states in placeholders.values() for state in states):
+            return None
+        return self._jobs.of_placeholders(workload, placeholders)
+
+    def _plan(self, outbox: Outbox, job: Job) -> Plan | Blocked:
+        timer = self._world.timers.get(job.key)
+        paused_until = timer.due_ms if timer is not None and (timer.due_ms or 0) > outbox.now_ms else None
+        plan = self._planner.plan(job, Means(outbox.now_ms, self._world.fit, search=paused_until is None))
+        if isinstance(plan, Plan) or not isinstance(plan.reason, NoRoom) or plan.reason.proven:
+            return plan
+        if paused_until is None:
+            outbox.add(Timer(job.key, paused_until := outbox.now_ms + SEARCH_PAUSE_MS))
+        return plan._replace(retry_ms=min(paused_until, plan.retry_ms or paused_until))
+
+    def _carry_out(
+        self, outbox: Outbox, workload: Workload, job: Job, plan: Plan, placeholders: ByRole
+    ) -> None:
+        roles = {pod.uid: pod_set.role for pod_set in job.pod_sets for pod in pod_set.pods}
+        pods = self._world.pods.by_uid
+        seats = [
+            Seat(pods.get(pod.uid), pod, roles[pod.uid], assignment) for pod, assignment in plan.assignments
+        ]
+        in_the_way: list[PodState] = []
+        if not plans_members(workload):
+            seats, in_the_way = _seat_placeholders(seats, placeholders)
+        first = next((seat.state.pod for seat in seats if seat.state), seats[0].like)
+        preemptors = {"": first} | {seat.assignment.node: seat.state.pod for seat in seats if seat.state}
+        clear_way(outbox, self._world, plan.victims, preemptors)
+        for placeholder in in_the_way:
+            outbox.about(placeholder.pod, DeletePlaceholder, reason="Displaced")
+        self._give_up_plan(outbox, workload, keeping={seat.state.pod.uid for seat in seats if seat.state})
+        waits = plan.waits or bool(in_the_way)
+        for index, (state, like, role, assignment) in enumerate(seats):
+            if state is None:
+                pod = replace(like, uid=f"absent/{workload.key}/{index}")
+                until_ms = outbox.now_ms + workload.spec.timeout_ms
+                outbox.add(
+                    Reservation(
+                        pod=pod, workload=workload.key, role=role, node=assignment.node, until_ms=until_ms
+                    )
+                )
+            elif state.node or (waits and state.held_node == assignment.node):
+                continue
+            elif waits:
+                nominate(outbox, state.pod, assignment.node, f"gang {workload.name} does not fit as a whole.")
+            elif plans_members(workload):
+                outbox.bind(state.pod, assignment, GANG_PLAN)
+            else:
+                _bind_placeholder(outbox, workload, state.pod, assignment.node)
+        if plans_members(workload) and not waits:
+            update(outbox, workload, Trigger.RESERVED, taken=every_place(workload), deadline_ms=None)
+
+    def _give_up_plan(self, outbox: Outbox, workload: Workload, keeping: set[str] | None = None) -> None:
+        """Ends the nominations and reservations of an earlier plan."""
+        for state in self._workloads.live(workload.unplaced):
+            planned = state.pod.uid in workload.placeholders or plans_members(workload)
+            if planned and state.held_node and state.pod.uid not in (keeping or ()):
+                end_nomination(
+                    outbox, state.pod, f"the room held for gang {workload.name} no longer suits it"
+                )
+        if phase_of(workload) == RESERVING:
+            end_reservations(outbox, workload)
+
+    def _hold_part(self, outbox: Outbox, workload: Workload, blocked: Blocked) -> Blocked:
+        """Binds the placeholders that fit. Returns what is worth waiting for, with the rest in mind."""
+        reserving, rivals = phase_of(workload) == RESERVING, self._rivals
+        if reserving and (workload.key not in rivals.contenders or workload.key in rivals.outranked):
+            return blocked
+        waiting = [
+            state
+            for state in self._workloads.live(workload.unplaced)
+            if state.pod.uid in workload.placeholders
+            and not state.held_node
+            and state.retry_ms <= outbox.now_ms
+        ]
+        if not waiting or plans_members(workload):
+            return blocked
+        pods = {role: [state.pod for state in states] for role, states in by_role(waiting).items()}
+        placed = assign_some(self._world.fit, self._jobs.pod_sets(pods))
+        # Its last placeholder would start the gang while a member has no node. That helps only to buy one.
+        if reserving and len(placed) == len(waiting) and not self._world.buys_nodes:
+            placed.pop()
+        for pod, assignment in placed:
+            if quota_obstacle(workload, self._world.pods.by_uid[pod.uid]):
+                break
+            _bind_placeholder(outbox, workload, pod, assignment.node)
+        return blocked._replace(wake_on=changes.ANY)
+
+
+def _seat_placeholders(seats: list[Seat], placeholders: ByRole) -> tuple[list[Seat], list[PodState]]:
+    """Gives each place a placeholder, if possible one that is there. Also returns those bound elsewhere."""
+    there: dict[tuple[str, str], deque[PodState]] = {}
+    for role, states in placeholders.items():
+        for state in sorted(states, key=lambda state: not state.node):
+            there.setdefault((role, state.node or state.held_node), deque()).append(state)
+    found = [there.get((seat.role, seat.assignment.node)) or None for seat in seats]
+    staying = [waiting.popleft() if waiting else None for waiting in found]
+    unbound: dict[str, deque[PodState]] = {role: deque() for role in placeholders}
+    for (role, _), rest in there.items():
+        unbound[role].extend(state for state in rest if not state.node)
+    seated = [
+        seat._replace(state=state or (unbound[seat.role].popleft() if unbound[seat.role] else None))
+        for seat, state in zip(seats, staying, strict=True)
+    ]
+    return seated, [state for rest in there.values() for state in rest if state.node]
+
+
+def _bind_placeholder(outbox: Outbox, workload: Workload, pod: Pod, node: str) -> None:
+    if workload.gang is not None and workload.gang.deadline_ms is None:
+        update(outbox, workload, deadline_ms=outbox.now_ms + workload.spec.timeout_ms)
+    outbox.about(pod, Bind, node=node, placeholder=True, reason=GANG_PLAN)

@@ -1,0 +1,140 @@
+"""The scheduler's pods and reservations as the planner's residents."""
+
+from collections.abc import Iterable, Iterator
+
+from berth.model.state import PodState
+from berth.placement.hosts import Occupant
+from berth.planner.quota import Queue, tally
+from berth.planner.residents import Kind, Resident, RunningGang
+from berth.planner.survey import NOBODY
+from berth.policy.applications import task_group_name
+from berth.policy.gangs import goes_whole
+from berth.policy.ownership import is_ignored
+from berth.scheduler.workloads import Keys, Workload, Workloads, include
+from berth.state.world import World
+
+
+class Residents:
+    """Implements `Occupancy`."""
+
+    def __init__(self, world: World, workloads: Workloads) -> None:
+        self._world = world
+        self._workloads = workloads
+        self._foreign_pods = world.config.preemption.foreign_pods
+        self._priorities: dict[int, int] = {}
+        self._nominees: Keys = {}
+        self._foreign_nominees: dict[str, Occupant] = {}
+        self._expiries = 0
+        self._gangs: dict[str, RunningGang] = {}
+        self._idle_nodes: set[str] | None = None
+        self._gangs_version = -1
+
+    def count(self, occupant: Occupant | None, ours: bool, sign: int, nominee: bool = False) -> None:
+        if occupant is None:
+            return
+        if ours or self._foreign_pods:
+            tally(self._priorities, occupant.pod.spec.priority, sign)
+        if nominee:
+            include(self._nominees, occupant.pod.uid, sign)
+        if nominee and not ours and sign > 0:
+            self._foreign_nominees[occupant.pod.uid] = occupant
+        elif nominee and not ours:
+            del self._foreign_nominees[occupant.pod.uid]
+
+    def time_passed(self) -> None:
+        """A pod has become stuck, or may be tried as a victim again."""
+        self._expiries += 1
+
+    @property
+    def epoch(self) -> object:
+        return self._expiries, self._world.budgets.coverage, self._workloads.records_version
+
+    def resident(self, uid: str, now_ms: int) -> Resident | None:
+        world, workload = self._world, self._workloads.of_pod.get(uid)
+        state, occupant = world.pods.by_uid.get(uid), world.cluster.occupants.get(uid)
+        if occupant is None:
+            return None
+        if state is None:
+            if (reservation := world.reservations.get(uid)) is None:
+                return None
+            queue = self._workloads.by_key[reservation.workload].queue
+            return Resident(occupant.pod, occupant, Kind.RESERVATION, queue, reservation.workload)
+        if (kind := self._kind(state, workload, now_ms)) is None:
+            return None
+        pod = state.pod
+        # A pod that is only assumed is the youngest of all.
+        started_ms = pod.started_ms or (state.bound_ms if pod.node else 2**62)
+        if workload is None:
+            return Resident(pod, occupant, kind, started_ms=started_ms, arrival=state.arrival)
+        gang, role = None, task_group_name(pod)
+        if workload.spec.roles and kind is Kind.WORKING and role in (found := self._gang(workload)).surplus:
+            gang = found
+        return Resident(
+            pod, occupant, kind, workload.queue, workload.key, gang, role, started_ms, state.arrival
+        )
+
+    def lowest_priority(self) -> int:
+        return min(self._priorities, default=NOBODY)
+
+    def idle_nodes(self) -> Iterable[str]:
+        self._follow_gangs()
+        if self._idle_nodes is None:
+            self._idle_nodes = set(self._idle())
+        return self._idle_nodes
+
+    def charged_to(self, queue: Queue) -> Iterator[str]:
+        for workload in self._workloads.by_key.values():
+            if workload.queue is not None and queue in workload.queue.lineage:
+                yield from workload.charges
+
+    def nominees(self) -> Iterable[str]:
+        return self._nominees
+
+    def foreign_nominees(self) -> Iterable[Occupant]:
+        return self._foreign_nominees.values()
+
+    def _kind(self, state: PodState, workload: Workload | None, now_ms: int) -> Kind | None:
+        pod = state.pod
+        if workload is None and not (self._foreign_pods and state.node and not is_ignored(pod)):
+            return None
+        # A member that is taking its placeholder's place keeps it, whatever the priorities.
+        if state.partner_uid and not pod.node:
+            return None
+        if not state.node:
+            return Kind.NOMINEE
+        if state.leaving:
+            timer = self._world.timers.get(pod.uid)
+            return None if timer is not None and (timer.due_ms or 0) <= now_ms else Kind.LEAVING
+        if (
+            pod.static
+            or pod.namespace in self._world.config.sink.protected_namespaces
+            or state.retry_ms > now_ms
+        ):
+            return None
+        return Kind.PLACEHOLDER if workload is not None and pod.uid in workload.placeholders else Kind.WORKING
+
+    def _follow_gangs(self) -> None:
+        if self._gangs_version != self._workloads.gangs_version:
+            self._gangs_version, self._gangs, self._idle_nodes = self._workloads.gangs_version, {}, None
+
+    def _gang(self, workload: Workload) -> RunningGang:
+        self._follow_gangs()
+        if workload.key not in self._gangs:
+            running = {role: workload.running.get(role.name, {}) for role in workload.spec.roles}
+            members = self._workloads.states(uid for uids in running.values() for uid in uids)
+            self._gangs[workload.key] = RunningGang(
+                workload.key,
+                tuple(state.pod.uid for state in members),
+                {role.name: max(0, len(uids) - role.minimum) for role, uids in running.items()},
+                any(goes_whole(state.pod) for state in members),
+            )
+        return self._gangs[workload.key]
+
+    def _idle(self) -> Iterator[str]:
+        pods = self._world.pods.by_uid
+        for workload in self._workloads.gangs.values():
+            yield from (pods[uid].node or pods[uid].held_node for uid in workload.placeholders)
+            yield from (reservation.node for reservation in workload.reservations.values())
+            for role in workload.spec.roles:
+                if len(running := workload.running.get(role.name, ())) > role.minimum:
+                    yield from (pods[uid].node for uid in running)

@@ -1,0 +1,69 @@
+"""A lone pod's turn: it is a job of one, which is bound, nominated or blocked."""
+
+from berth.model.commands import BEST_SCORE, NOMINATED, REPLACES_PLACEHOLDER
+from berth.model.state import PodState
+from berth.placement import changes
+from berth.placement.verdicts import summary
+from berth.planner.blocked import AwaitingVictims, Blocked, QuotaReason
+from berth.planner.jobs import Held, Job, Means, PodSet
+from berth.planner.planner import Planner
+from berth.planner.quota import demand_of
+from berth.planner.residents import Kind
+from berth.planner.wording import describe_quota
+from berth.scheduler.actions import clear_way, end_nomination, nominate
+from berth.scheduler.workloads import Workload
+from berth.state.decider import Outbox
+from berth.state.world import World
+
+
+def take_turn(
+    outbox: Outbox, world: World, planner: Planner, workload: Workload, state: PodState
+) -> Blocked | None:
+    """None if the pod has moved on."""
+    pod, held_node = state.pod, state.held_node
+    # A member that takes its placeholder's place takes its quota too, and nothing else.
+    replaces = bool(state.partner_uid)
+    job = Job(
+        pod.uid,
+        (PodSet((pod,)),),
+        pod.spec.priority,
+        pod.created_ms,
+        None if replaces else workload.queue,
+        workload.starts,
+        pod.spec.may_preempt,
+        workload.key if workload.gang else "",
+        (Held(pod.uid, "", held_node),) if held_node else (),
+    )
+    plan = planner.plan(job, Means(outbox.now_ms, world.fitter_for(state), not replaces))
+    if isinstance(plan, Blocked):
+        if not held_node or isinstance(plan.reason, AwaitingVictims):
+            return plan
+        end_nomination(outbox, pod, f"the room held on {held_node} no longer suits the pod")
+        return None
+    assignment = plan.assignments[0][1]
+    if plan.victims:
+        if assignment.node == held_node and all(victim.kind is Kind.LEAVING for victim in plan.victims):
+            return Blocked(AwaitingVictims(), changes.ANY)
+        why = _why_not_now(world, workload, state)
+        clear_way(outbox, world, plan.victims, {assignment.node: pod})
+        if plan.waits:
+            nominate(outbox, pod, assignment.node, why)
+            return None
+    reason = BEST_SCORE if assignment.node != held_node else REPLACES_PLACEHOLDER if replaces else NOMINATED
+    outbox.bind(pod, assignment, reason)
+    return None
+
+
+def quota_obstacle(workload: Workload, state: PodState) -> QuotaReason | None:
+    """Which limit keeps the pod from being bound now. Room that is held for it does not count twice."""
+    if workload.queue is None:
+        return None
+    demand = demand_of((state,))
+    relief = dict.fromkeys(workload.queue.lineage, demand) if state.held_node else None
+    return workload.queue.obstacle(demand, workload.starts, relief)
+
+
+def _why_not_now(world: World, workload: Workload, state: PodState) -> str:
+    if obstacle := quota_obstacle(workload, state):
+        return f"{describe_quota(obstacle)}."
+    return summary(world.fit(state.pod), world.cluster.nodes)

@@ -1,0 +1,146 @@
+"""The scheduling queue: every pod that is ready to be tried, filed under its entry."""
+
+from collections.abc import Hashable
+
+from berth.model.state import PodState
+from berth.planner.blocked import Blocked
+from berth.planner.quota import Queue
+from berth.scheduler.entries import Entry, EntryKind, Rank, Report, Ticket, ticket_of
+from berth.scheduler.gangs.progress import plans_members, waits_for_gang
+from berth.scheduler.timers import Timers
+from berth.scheduler.wakeups import Wakeups
+from berth.scheduler.workloads import Changes, Workload, Workloads
+from berth.state.world import World
+
+Filing = tuple[Hashable, EntryKind, Rank]
+
+
+class SchedulingQueue:
+    def __init__(self, world: World, workloads: Workloads, changes: Changes, queued: bool) -> None:
+        """`queued` says that there are queues, so that a workload must be given one first."""
+        self.entries: dict[Hashable, Entry] = {}
+        self.under: dict[Queue, dict[Entry, None]] = {}
+        self.wakeups = Wakeups()
+        # By UID: when a pod's back-off ends, and when the entry that it heads is worth another try.
+        self.backoffs = Timers()
+        self.retries = Timers()
+        # Entries that may have pods whose report is missing or wrong.
+        self.unreported: dict[Entry, None] = {}
+        self._filed: dict[str, tuple[Entry, Ticket, Report]] = {}
+        self._gangs: dict[Workload, Entry] = {}
+        self._world = world
+        self._workloads = workloads
+        self._changes = changes
+        self._queued = queued
+
+    def expire_timers(self, now_ms: int) -> bool:
+        """Returns whether any pod's back-off has ended."""
+        for uid in self.retries.expired(now_ms):
+            if uid in self._filed:
+                self.wakeups.activate(self._filed[uid][0])
+        ended = list(self.backoffs.expired(now_ms))
+        for uid in ended:
+            self._changes.pods[uid] = None
+            if workload := self._workloads.of_pod.get(uid):
+                self._changes.workloads[workload.key] = None
+        return bool(ended)
+
+    def refile(self, now_ms: int) -> None:
+        changed, self._changes.pods = self._changes.pods, {}
+        for uid in changed:
+            state, workload = self._world.pods.by_uid.get(uid), self._workloads.of_pod.get(uid)
+            backing_off = state is not None and state.retry_ms > now_ms
+            if state is None or state.retry_ms:
+                self.backoffs.set(uid, state.retry_ms if state and backing_off else None)
+            filing = (
+                None if state is None or workload is None or backing_off else self._filing(state, workload)
+            )
+            self._move(uid, state, workload, filing)
+
+    def park(self, entry: Entry, blocked: Blocked) -> None:
+        self.wakeups.park(entry, blocked, self._world.cluster.version)
+        self.retries.set(entry.head, blocked.retry_ms)
+
+    def wake_gang(self, workload: Workload) -> None:
+        if entry := self._gangs.get(workload):
+            self.wakeups.activate(entry)
+            self.unreported[entry] = None
+
+    def wake_all(self) -> None:
+        for entry in self.entries.values():
+            self.wakeups.activate(entry)
+            self.unreported[entry] = None
+        for queue in self.under:
+            queue.changed = True
+
+    def _filing(self, state: PodState, workload: Workload) -> Filing | None:
+        pod, queue = state.pod, workload.queue
+        if state.node or state.leaving or pod.spec.gates or (queue is None and self._queued):
+            return None
+        if pod.uid in workload.placeholders or (workload.spec.roles and plans_members(workload)):
+            if not workload.spec.roles:
+                return None
+            rank = self._world.fit.plugins.rank(workload.spec.roles[0].template)
+            return (workload, queue, rank), EntryKind.GANG, rank
+        if state.partner_uid in self._world.pods.by_uid:
+            return None
+        rank = self._world.fit.plugins.rank(pod)
+        if state.held_node:
+            return (pod.uid, workload, queue, rank), EntryKind.NOMINEE, rank
+        if waits_for_gang(workload, state, self._world):
+            return None
+        kind, owner = (
+            EntryKind.DAEMONS if pod.daemon else EntryKind.PODS,
+            workload if queue or workload.gang else None,
+        )
+        return (self._world.fit.shape_of(pod), owner, queue, rank, pod.daemon), kind, rank
+
+    def _move(
+        self, uid: str, state: PodState | None, workload: Workload | None, filing: Filing | None
+    ) -> None:
+        old = self._filed.pop(uid, None)
+        entry = None
+        if old is not None:
+            old[0].remove(old[1], old[2])
+        if state is not None and workload is not None and filing is not None:
+            entry = self.entries.get(filing[0]) or self._open(Entry(*filing[:2], workload, filing[2]))
+            ticket, report = ticket_of(state), (state.reported_reason, state.reported_message)
+            entry.add(ticket, report)
+            self._filed[uid] = (entry, ticket, report)
+            self.unreported[entry] = None
+            if entry.queue is not None:
+                entry.queue.touch()
+            # A newcomer behind the head changes nothing for lone pods, nor does a report.
+            lone = entry.kind in (EntryKind.PODS, EntryKind.DAEMONS)
+            if not lone or (entry.head == uid and (old is None or old[:2] != (entry, ticket))):
+                self.wakeups.activate(entry)
+        if old is not None and old[0] is not entry:
+            self._after_departure(old[0], uid)
+
+    def _open(self, entry: Entry) -> Entry:
+        self.entries[entry.key] = entry
+        if entry.kind is EntryKind.GANG:
+            self._gangs[entry.workload] = entry
+        for queue in entry.queue.lineage if entry.queue else ():
+            self.under.setdefault(queue, {})[entry] = None
+        self.wakeups.activate(entry)
+        return entry
+
+    def _after_departure(self, entry: Entry, uid: str) -> None:
+        if had_timer := uid in self.retries:
+            self.retries.set(uid, None)
+        if entry.queue is not None:
+            entry.queue.touch()
+        if entry.reports:
+            if entry.kind is EntryKind.GANG or had_timer:
+                self.wakeups.activate(entry)
+            return
+        del self.entries[entry.key]
+        if self._gangs.get(entry.workload) is entry:
+            del self._gangs[entry.workload]
+        for queue in entry.queue.lineage if entry.queue else ():
+            del self.under[queue][entry]
+            if not self.under[queue]:
+                del self.under[queue]
+        self.wakeups.forget(entry)
+        self.unreported.pop(entry, None)

@@ -1,0 +1,65 @@
+"""Visits the workloads that need something other than a node: a queue, placeholders, a verdict."""
+
+from berth.model.applications import RUNNING
+from berth.placement import changes
+from berth.placement.cluster import Cluster
+from berth.scheduler.admission import Admission
+from berth.scheduler.gangs.controller import GangController
+from berth.scheduler.gangs.rivals import Rivals
+from berth.scheduler.queue import SchedulingQueue
+from berth.scheduler.timers import Timers
+from berth.scheduler.workloads import Changes, Workload, Workloads
+from berth.state.decider import Outbox
+
+
+class Reconciler:
+    def __init__(
+        self,
+        cluster: Cluster,
+        workloads: Workloads,
+        changed: Changes,
+        admission: Admission,
+        gangs: GangController,
+        rivals: Rivals,
+        queue: SchedulingQueue,
+    ) -> None:
+        self.timers = Timers()
+        self._cluster = cluster
+        self._workloads = workloads
+        self._changed = changed
+        self._admission = admission
+        self._gangs = gangs
+        self._rivals = rivals
+        self._queue = queue
+        # Gangs whose members wait for a place that suits, with the cluster's version at the last try.
+        self._restless: dict[str, int] = {}
+
+    def reconcile(self, outbox: Outbox) -> None:
+        due, cluster = self._changed.workloads, self._cluster
+        due.update(dict.fromkeys(self.timers.expired(outbox.now_ms)))
+        if cluster.changes & (changes.NODES | changes.NAMESPACES):
+            due.update(dict.fromkeys(self._workloads.gangs))
+        for key in sorted(due.keys() | self._restless.keys()):
+            if key not in due and self._restless[key] == cluster.version:
+                continue
+            if outbox.full:
+                return
+            for pending in (due, self._restless, self._rivals.contenders):
+                pending.pop(key, None)
+            self.timers.set(key, None)
+            if (workload := self._workloads.by_key.get(key)) is not None:
+                self._visit(outbox, workload)
+        if not outbox.full:
+            for workload in self._rivals.rank(outbox):
+                self._queue.wake_gang(workload)
+
+    def _visit(self, outbox: Outbox, workload: Workload) -> None:
+        self._admission.admit(outbox, workload)
+        if workload.gang is None and not workload.placeholders and not workload.reservations:
+            return
+        self.timers.set(workload.key, self._gangs.visit(outbox, workload))
+        self._changed.pods.update(workload.unplaced)
+        self._queue.wake_gang(workload)
+        members_wait = workload.placeholders and not workload.members.keys().isdisjoint(workload.unplaced)
+        if members_wait and workload.gang is not None and workload.gang.phase == RUNNING:
+            self._restless[workload.key] = self._cluster.version

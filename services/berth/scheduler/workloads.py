@@ -1,0 +1,277 @@
+"""Berth's pods by workload, each charged to its workload's queue. All of it follows from the state."""
+
+from collections.abc import Iterable, Iterator
+
+from berth.model.applications import Application, Gang
+from berth.model.notes import Reservation
+from berth.model.state import PlaceholderRequest, PodState
+from berth.placement.changes import VICTIMS
+from berth.placement.hosts import Occupant
+from berth.planner.quota import Amounts, Ledger, Queue, add_to, with_pod_slot
+from berth.policy.applications import reserves_room, task_group_name, task_groups_text, workload_key
+from berth.policy.gangs import GangSpec
+from berth.policy.ownership import is_ours
+from berth.policy.yunikorn import gang_spec
+from berth.state.reservations import ended, occupant_of
+from berth.state.world import World
+
+# A set whose order depends on history, and must not show.
+Keys = dict[str, None]
+_NO_GANG = GangSpec()
+
+
+class Workload:
+    """The pods of one application in one namespace, by UID."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.name = key.partition("/")[2]
+        self.record: Application | None = None
+        # It has roles only while the gang is reserving or running.
+        self.spec = _NO_GANG
+        self.queue: Queue | None = None
+        self.members: Keys = {}
+        # How many members are not leaving.
+        self.live = 0
+        # Members and placeholders that have no node.
+        self.unplaced: Keys = {}
+        # By role, the members that have a node and are not leaving.
+        self.running: dict[str, Keys] = {}
+        # The members that declare a gang.
+        self.declarers: Keys = {}
+        self.placeholders: Keys = {}
+        self.requests: dict[str, PlaceholderRequest] = {}
+        self.reservations: dict[str, Reservation] = {}
+        # Kept only when there are queues: what takes room, whether it is leaving, and the sum.
+        self.charges: dict[str, tuple[Occupant, bool]] = {}
+        self.used: Amounts = {}
+
+    @property
+    def gang(self) -> Gang | None:
+        return self.record.gang if self.record else None
+
+    @property
+    def starts(self) -> bool:
+        """Whether its next pod makes one more running application in its queue."""
+        return not self.charges
+
+
+class Changes:
+    """What has changed since those who act on it last looked."""
+
+    def __init__(self) -> None:
+        self.pods: Keys = {}
+        self.workloads: Keys = {}
+
+
+class Workloads:
+    def __init__(self, world: World, ledger: Ledger, changes: Changes) -> None:
+        self.by_key: dict[str, Workload] = {}
+        self.of_pod: dict[str, Workload] = {}
+        self.gangs: dict[str, Workload] = {}
+        # Changes with any gang, or any pod of one.
+        self.gangs_version = 0
+        # Changes when pods that take room move to another queue, or become a gang or cease to be one.
+        self.records_version = 0
+        self._world = world
+        self._ledger = ledger
+        self._changes = changes
+        self._requests: dict[str, PlaceholderRequest] = {}
+
+    def states(self, uids: Iterable[str]) -> list[PodState]:
+        """In order of creation, then of appearance."""
+        states = map(self._world.pods.by_uid.__getitem__, uids)
+        return sorted(states, key=lambda state: (state.pod.created_ms, state.arrival))
+
+    def live(self, uids: Iterable[str]) -> list[PodState]:
+        """Those of `states` that are not leaving."""
+        return [state for state in self.states(uids) if not state.leaving]
+
+    def request(self, key: str) -> PlaceholderRequest | None:
+        return self._requests.get(key)
+
+    def put_record(self, key: str, record: Application | None) -> None:
+        workload = self.by_key.get(key)
+        if workload is None:
+            return
+        old, workload.record = workload.record, record
+        self._world.journal.remember(self.put_record, key, old)
+        self._changes.workloads[key] = None
+        if _declaration(old) != _declaration(record):
+            self.gangs_version += 1
+            self.records_version += 1
+            self._world.cluster.note(VICTIMS)
+            gang = workload.gang
+            workload.spec = (
+                gang_spec(record.namespace, gang) if record and gang and gang.is_live else _NO_GANG
+            )
+            self.gangs.pop(key, None)
+            if gang is not None:
+                self.gangs[key] = workload
+            self._changes.pods.update(workload.unplaced)
+        if _membership(old) != _membership(record):
+            self._charge_queue(workload, -1)
+            if workload.queue is not None and old is not None:
+                self._ledger.leave(workload.queue, old)
+            workload.queue = self._ledger.join(record) if record else None
+            self._charge_queue(workload, 1)
+            self._changes.pods.update(workload.unplaced)
+
+    def put_request(self, key: str, request: PlaceholderRequest | None) -> None:
+        old = self._requests.pop(key, None)
+        self._world.journal.remember(self.put_request, key, old)
+        if old is not None:
+            del self.by_key[workload_of(old)].requests[key]
+            self._changes.workloads[workload_of(old)] = None
+        if request is not None and (workload := self.by_key.get(workload_of(request))):
+            self._requests[key] = workload.requests[key] = request
+            self._changes.workloads[workload.key] = None
+
+    def records(self) -> Iterator[Application | PlaceholderRequest]:
+        yield from (record for key in sorted(self.by_key) if (record := self.by_key[key].record))
+        yield from (self._requests[key] for key in sorted(self._requests))
+
+    def restore(self, record: Application | PlaceholderRequest) -> None:
+        if isinstance(record, Application):
+            self.put_record(record.workload, record)
+        else:
+            self.put_request(record.key, record)
+
+    def pod_changed(self, old: PodState | None, new: PodState | None, uid: str, now: Occupant | None) -> None:
+        workload = was = self.of_pod.get(uid)
+        if was is not None and old is not None:
+            self._count(was, old, -1)
+        if old is None or new is None or old.pod is not new.pod:
+            workload = self._enrol(uid, was, new)
+        if workload is not None and new is not None:
+            self._count(workload, new, 1)
+        if self._ledger.tree is not None:
+            if was is not None and was is not workload:
+                self._charge(was, uid, None, False)
+            if workload is not None and new is not None:
+                self._charge(workload, uid, now, new.leaving)
+        if was is not None and was is not workload and not was.members and not was.placeholders:
+            self._end_run(was)
+
+    def reservation_changed(self, old: Reservation | None, new: Reservation | None) -> None:
+        if (either := new or old) is None:
+            return
+        workload, pod = self._workload(either.workload), either.pod
+        self._changes.workloads[workload.key] = None
+        self.gangs_version += 1
+        workload.reservations.pop(pod.uid, None)
+        if new is not None:
+            workload.reservations[pod.uid] = new
+        if self._ledger.tree is not None:
+            self._charge(workload, pod.uid, occupant_of(new), False)
+        self._discard_if_empty(workload)
+
+    def _workload(self, key: str) -> Workload:
+        return self.by_key.get(key) or self.by_key.setdefault(key, Workload(key))
+
+    def _enrol(self, uid: str, was: Workload | None, state: PodState | None) -> Workload | None:
+        if was is not None:
+            del self.of_pod[uid]
+            for group in (was.members, was.declarers, was.placeholders):
+                group.pop(uid, None)
+        if state is None or not is_ours(pod := state.pod, self._world.config):
+            return None
+        workload = self.of_pod[uid] = self._workload(workload_key(pod))
+        if reserves_room(pod):
+            workload.placeholders[uid] = None
+        else:
+            workload.members[uid] = None
+            if pod.annotations and task_groups_text(pod):
+                workload.declarers[uid] = None
+            if (
+                workload.record is not None
+                and was is not workload
+                and not workload.live
+                and not state.leaving
+            ):
+                self._end_run(workload)
+                for reservation in list(workload.reservations.values()):
+                    self._world.reservations.put(ended(reservation))
+        if self._requests and pod.key in self._requests:
+            self.put_request(pod.key, None)
+        if workload.record is None and self._ledger.tree is not None:
+            self._changes.workloads[workload.key] = None
+        return workload
+
+    def _count(self, workload: Workload, state: PodState, sign: int) -> None:
+        pod = state.pod
+        if not state.node or state.retry_ms:
+            self._changes.pods[pod.uid] = None
+        if not state.node:
+            include(workload.unplaced, pod.uid, sign)
+        if not state.leaving and pod.uid in workload.members:
+            workload.live += sign
+            if state.node and pod.annotations and (role := task_group_name(pod)):
+                include(workload.running.setdefault(role, {}), pod.uid, sign)
+        if (
+            workload.placeholders
+            or workload.declarers
+            or (workload.record is not None and workload.record.gang)
+        ):
+            self._changes.workloads[workload.key] = None
+            self.gangs_version += 1
+
+    def _charge(self, workload: Workload, uid: str, occupant: Occupant | None, leaving: bool) -> None:
+        old, new = workload.charges.get(uid), None if occupant is None else (occupant, leaving)
+        if old is new or (old and new and _weight(*old) == _weight(*new)):
+            return
+        started, queue = not workload.starts, workload.queue
+        workload.charges.pop(uid, None)
+        if new is not None:
+            workload.charges[uid] = new
+        for charge, sign in ((old, -1), (new, 1)):
+            if charge is not None:
+                add_to(workload.used, with_pod_slot(charge[0].requests), sign)
+                if queue is not None:
+                    self._ledger.charge(queue, *charge, sign)
+        if queue is not None and started == workload.starts:
+            self._ledger.count_running(queue, -1 if started else 1)
+
+    def _charge_queue(self, workload: Workload, sign: int) -> None:
+        if workload.queue is not None and workload.charges:
+            for charge in workload.charges.values():
+                self._ledger.charge(workload.queue, *charge, sign)
+            self._ledger.count_running(workload.queue, sign)
+            self._ledger.limits_version += 1
+            self.records_version += 1
+
+    def _end_run(self, workload: Workload) -> None:
+        """Its next pod is placed in a queue afresh, and starts a new gang."""
+        for key in list(workload.requests):
+            self.put_request(key, None)
+        self.put_record(workload.key, None)
+        self._world.timers.put(workload.key, None)
+        self._discard_if_empty(workload)
+
+    def _discard_if_empty(self, workload: Workload) -> None:
+        if not (workload.members or workload.placeholders or workload.reservations):
+            del self.by_key[workload.key]
+
+
+def workload_of(request: PlaceholderRequest) -> str:
+    return f"{request.key.partition('/')[0]}/{request.application}"
+
+
+def include(keys: Keys, key: str, sign: int) -> None:
+    if sign > 0:
+        keys[key] = None
+    else:
+        keys.pop(key, None)
+
+
+def _weight(occupant: Occupant, leaving: bool) -> object:
+    return occupant.requests, occupant.pod.spec.priority, leaving
+
+
+def _declaration(record: Application | None) -> object:
+    gang = record and record.gang
+    return gang and (gang.phase, gang.reason, gang.task_groups, gang.parameters, gang.priority)
+
+
+def _membership(record: Application | None) -> object:
+    return record and (record.queue, record.created_ms, record.arrival)
