@@ -164,7 +164,7 @@ def test_a_gang_member_is_explained_by_the_placeholder_that_is_stuck(tmp_path):
     answer = why(record(tmp_path, *story), "m0", "--at", "1")
     assert [(group["reserved"], group["unplaced"]) for group in answer["gang"]["groups"]] == [(2, 1)]
     assert answer["diagnosis"]["pod"].startswith("default/tg-")
-    assert remedies(answer) == ["End or move default/old", "Add a node with 2 CPU free"]
+    assert remedies(answer) == ["End or move default/old: it then fits n1", "Add a node with 2 CPU free"]
 
 
 def test_the_autoscalers_verdicts(tmp_path):

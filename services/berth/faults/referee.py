@@ -186,9 +186,5 @@ class Referee:
             held = Counter(map(task_group_name, peers))
             if all(held[group.name] >= group.min_member for group in groups):
                 self._reserved.add(key)
-        elif (
-            groups
-            and parse_parameters(parameters_text(pod)).hard
-            and key not in self._reserved | self.refused_gangs
-        ):
+        elif groups and parse_parameters(parameters_text(pod)).hard and not self._may_start(key):
             raise Violation(violation.GANG, f"{pod.uid} was bound before Hard gang {key} had its room")

@@ -92,7 +92,7 @@ class Fitter:
         """A plugin may also read annotations."""
         return shape_of(pod) if self.plugins is NO_PLUGINS else (shape_of(pod), pod.annotations)
 
-    def room_scores(self, spec: PodSpec, suited: Mask) -> RoomScores:
+    def standing(self, spec: PodSpec, suited: Mask) -> RoomScores:
         scores = self._room_scores.get(spec)
         if scores is None:
             scores = RoomScores(self.cluster.nodes, spec, suited, self.strategy)
@@ -239,7 +239,7 @@ class Fit:
 
     def _room_keys(self) -> Numbers:
         if self._scores is None:
-            self._scores = self._fitter.room_scores(self.pod.spec, self.suited)
+            self._scores = self._fitter.standing(self.pod.spec, self.suited)
         return self._scores.keys()
 
     def _refused(self) -> Mask | None:

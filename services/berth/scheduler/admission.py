@@ -1,6 +1,7 @@
 """Gives a workload its queue and, if a pod declares one, its gang."""
 
 from collections import Counter
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -125,8 +126,9 @@ class Admission:
         return after(gang, Trigger.FOUND_RUNNING, taken=taken)
 
     def _has_started(self, workload: Workload) -> bool:
-        """Whether a pod of the gang itself is placed. A pod that merely shares the id proves nothing."""
-        return any(workload.running.values()) or any(s.node for s in self._workloads.live(workload.declarers))
+        """Whether a pod of the gang itself is seen bound. A pod that merely shares the id proves nothing."""
+        own = chain(workload.declarers, *workload.running.values())
+        return any(state.pod.node for state in self._workloads.live(own))
 
 
 def fail_waiting(outbox: Outbox, workloads: Workloads, workload: Workload, reason: str, message: str) -> None:
