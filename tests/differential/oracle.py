@@ -12,7 +12,8 @@ from threading import Thread
 
 from benchmarks.harness.peer import kube_scheduler
 from berth.config.settings import Config
-from berth.kube.decode.objects import DECODED_KINDS, decode_object
+from berth.kube.decode.kinds import TABLE
+from berth.kube.decode.objects import decode_object
 from berth.model.events import seen_event
 from berth.simulation.fitting import judge_unbound
 from tests.support.live_manifests import pod
@@ -79,7 +80,8 @@ def _messages(api):
 
 
 def stored_objects(api):
-    return [item | {"kind": kind} for kind in DECODED_KINDS for item in api.list(kind)]
+    kinds = [row.name for row in TABLE if not row.on_demand]
+    return [item | {"kind": kind} for kind in kinds for item in api.list(kind)]
 
 
 def berth_fits(objects):

@@ -8,6 +8,9 @@
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csinodes, csidrivers, csistoragecapacities]
   verbs: [list, watch]
+- {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [podgroups, workloads, priorityclasses], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [topologies], verbs: [list, watch]}
 {{- if has "autoscaler" (include "berth.services" . | fromJsonArray) }}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
 {{- end }}

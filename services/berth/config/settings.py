@@ -89,6 +89,13 @@ class Eviction(Section, frozen=True, kw_only=True):
     poll_via: Literal["auto", "proxy", "direct"] = "auto"
 
 
+class Topology(Section, frozen=True, kw_only=True):
+    # Node labels, widest first.
+    levels: Annotated[
+        tuple[Annotated[str, msgspec.Meta(min_length=1)], ...], msgspec.Meta(max_length=16)
+    ] = ()
+
+
 class Shadow(Section, frozen=True, kw_only=True):
     settle_seconds: Seconds = 10
     pending_seconds: Seconds = 30
@@ -109,6 +116,7 @@ class Config(Section, frozen=True, kw_only=True):
     preemption: Preemption = Preemption()
     placeholders: Placeholders = Placeholders()
     admission: Admission = Admission()
+    topology: Topology = Topology()
     queues: dict[str, Any] | None = None
     node_groups: tuple[NodeGroupSettings, ...] = ()
     autoscaler: Autoscaler = Autoscaler()

@@ -159,6 +159,8 @@ def _check_names(config: Config) -> None:
         raise InputError("topicPrefix: use up to 200 letters, digits, dots, hyphens and underscores")
     if (cluster := config.autoscaler.cluster) and not _CLUSTER.fullmatch(cluster):
         raise InputError(f"autoscaler.cluster: {cluster!a:.80} is not the namespace/name of a Cluster")
+    if len(set(config.topology.levels)) < len(config.topology.levels):
+        raise InputError("topology.levels names a label twice")
     if not config.placeholders.image.strip():
         raise InputError("placeholders.image is empty")
     for name, count in Counter(group.name for group in config.node_groups).items():

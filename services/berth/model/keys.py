@@ -28,3 +28,19 @@ NAMESPACE_QUOTA = PREFIX + "namespace.quota"
 NAMESPACE_GUARANTEED = PREFIX + "namespace.guaranteed"
 NAMESPACE_MAX_APPLICATIONS = PREFIX + "namespace.maxApps"
 NAMESPACE_PARENT_QUEUE = PREFIX + "parentqueue"
+
+GANG = "berth/gang"
+GANG_SIZE = "berth/gang-size"
+# On a Volcano group, the scheduler that admits it before it has pods.
+GROUP_SCHEDULER = "berth/scheduler-name"
+COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
+VOLCANO_GROUP = "scheduling.k8s.io/group-name"
+VOLCANO_OWN_GROUP = "scheduling.volcano.sh/group-name"
+VOLCANO_ROLE = "volcano.sh/task-spec"
+# Not in the cluster: the model keeps spec.schedulingGroup and spec.workloadRef under these annotations.
+NATIVE_GROUP = "berth/spec.schedulingGroup"
+NATIVE_WORKLOAD = "berth/spec.workloadRef"
+
+KUEUE = "kueue.x-k8s.io/"
+KUEUE_POD_SET = KUEUE + "podset-"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"

@@ -1,6 +1,14 @@
 """The cluster's objects other than pods, nodes and storage, and the name of each kind."""
 
 from berth.model.base import EMPTY, Frozen, Map
+from berth.model.groups import (
+    CoschedulingGroup,
+    NativeGroup,
+    NativeWorkload,
+    PriorityClass,
+    Topology,
+    VolcanoGroup,
+)
 from berth.model.nodes import Node
 from berth.model.pods import Pod
 from berth.model.scaling import LOCAL
@@ -89,6 +97,12 @@ Object = (
     | AttachLimits
     | StorageDriver
     | StorageCapacity
+    | CoschedulingGroup
+    | VolcanoGroup
+    | NativeGroup
+    | NativeWorkload
+    | PriorityClass
+    | Topology
 )
 Item = Pod | Node | Object
 
@@ -105,6 +119,12 @@ KINDS: dict[type, str] = {
     AttachLimits: "CSINode",
     StorageDriver: "CSIDriver",
     StorageCapacity: "CSIStorageCapacity",
+    CoschedulingGroup: "PodGroup.scheduling.x-k8s.io",
+    VolcanoGroup: "PodGroup.scheduling.volcano.sh",
+    NativeGroup: "PodGroup.scheduling.k8s.io",
+    NativeWorkload: "Workload.scheduling.k8s.io",
+    PriorityClass: "PriorityClass",
+    Topology: "Topology",
 }
 TYPES = {kind: type_ for type_, kind in KINDS.items()}
 

@@ -18,6 +18,7 @@ from berth.model.objects import Budget, Item
 from berth.model.pods import Pod
 from berth.model.selectors import Selector
 from berth.source.mirror import Mirror, address_of
+from berth.source.on_demand import Demand
 from berth.source.publisher import Publisher
 
 CONFIRM_SECONDS = 5
@@ -35,9 +36,10 @@ class _Staying(NamedTuple):
 
 
 class PodMirror(Mirror):
-    def __init__(self, publisher: Publisher, forbidden: Sequence[Kind]) -> None:
+    def __init__(self, publisher: Publisher, forbidden: Sequence[Kind], demand: Demand) -> None:
         super().__init__(PODS.kind, publisher)
         self._forbidden = forbidden
+        self._demand = demand
         # The namespaces that have a stand-in for their budgets, if they need one.
         self._guarded: set[str] | None = set() if any(kind.model is Budget for kind in forbidden) else None
         self._staying: dict[str, _Staying] = {}
@@ -47,18 +49,22 @@ class PodMirror(Mirror):
     def list_started(self) -> None:
         super().list_started()
         self._staying, self._listing = {}, True
+        self._demand.pods_listing(True)
 
     def list_ended(self) -> None:
         super().list_ended()
         self._listing = False
+        self._demand.pods_listing(False)
 
     def deleted(self, raw: bytes) -> None:
         super().deleted(raw)
-        self._staying.pop(address_of(raw).uid, None)
+        self._staying.pop(uid := address_of(raw).uid, None)
+        self._demand.pod_gone(uid)
 
     def publish(self, item: Item) -> None:
         if isinstance(item, Pod):
             self._note(item)
+            self._demand.pod_seen(item)
             for kind in self._forbidden:
                 item = kind.precaution(item, kind.name)
         super().publish(item)

@@ -17,6 +17,7 @@ from berth.model.rounds import AUTOSCALER
 from berth.source import groups
 from berth.source.coverage import Coverage
 from berth.source.mirror import Mirror
+from berth.source.on_demand import Demand, OnDemandMirror
 from berth.source.pods import PodMirror
 from berth.source.publisher import Publisher
 from berth.source.usage import Kubelets, Poller
@@ -66,9 +67,11 @@ async def _publish(
     names = [kind.name for kind in coverage.kinds] + [groups.KIND] * (AUTOSCALER in config.deciders)
     publisher = Publisher(context, names, coverage.refused)
     await publisher.claim(restored)
-    pods, drain = PodMirror(publisher, coverage.forbidden), publisher.batcher.drain
+    demand = Demand(config, publisher)
+    pods, drain = PodMirror(publisher, coverage.forbidden, demand), publisher.batcher.drain
     mirrors: dict[str, Mirror] = {PODS.kind: pods}
-    readers = [coverage.until_changed(), pods.keep_confirming(client)]
+    mirrors |= {k.name: OnDemandMirror(k.name, publisher, demand) for k in coverage.kinds if k.on_demand}
+    readers = [coverage.until_changed(), pods.keep_confirming(client), demand.adopt_unclaimed()]
     readers += groups.Groups(config, client, publisher).loops()
     if config.eviction is not None:
         mirrors[NODES.kind] = kubelets = Kubelets(publisher)
@@ -81,7 +84,8 @@ async def _publish(
                 Watch(client, resource_of(kind, found.version), mirror, drain, "", seconds).follow(wary)
             )
         else:
-            publisher.go_without(kind.name, kind.if_forbidden if found.forbidden else "")
+            # Roles from before a kind was known must not make a source unready that has no use for it.
+            publisher.go_without(kind.name, kind.if_forbidden * (found.forbidden and not kind.on_demand))
 
     async def read_until_stopped() -> None:
         await first_of(context.stop.wait(), *readers)

@@ -7,9 +7,17 @@ chart's roles to it. Two groups may use one name for a kind: each gets a row and
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from berth.kube.decode import nodes, pods, precautions, storage, workloads
+from berth.kube.decode import groups, nodes, pods, precautions, storage, workloads
 from berth.kube.decode.metadata import Manifest
 from berth.model.errors import InputError
+from berth.model.groups import (
+    CoschedulingGroup,
+    NativeGroup,
+    NativeWorkload,
+    PriorityClass,
+    Topology,
+    VolcanoGroup,
+)
 from berth.model.nodes import Node
 from berth.model.objects import KINDS, Budget, DaemonSet, Item, Namespace
 from berth.model.pods import Pod
@@ -18,9 +26,10 @@ from berth.model.storage import AttachLimits, Claim, StorageCapacity, StorageCla
 # What a configuration can turn on. Every configuration has the first.
 SCHEDULING, QUEUES, AUTOSCALING = "scheduling", "queues", "autoscaling"
 
-_STORAGE = "storage.k8s.io"
-_BUILT_IN_GROUPS = ("", "apps", "batch", "policy", _STORAGE, "scheduling.k8s.io", "node.k8s.io")
+_STORAGE, _SCHEDULING = "storage.k8s.io", "scheduling.k8s.io"
+_BUILT_IN_GROUPS = ("", "apps", "batch", "policy", _STORAGE, _SCHEDULING, "node.k8s.io")
 _VOLUMES_WAIT = "pods with claims or disks stay pending"
+_MEMBERS_WAIT = "pods that join such a group stay pending"
 
 
 class Kind(NamedTuple):
@@ -39,6 +48,8 @@ class Kind(NamedTuple):
     """Applied to every pod while the kind is forbidden. An absent kind has no objects, and needs none."""
     if_forbidden: str = ""
     """What that means for users."""
+    on_demand: bool = False
+    """An object is published only once Berth has a use for it, and a cluster may never have one."""
 
     @property
     def name(self) -> str:
@@ -135,6 +146,71 @@ TABLE = [
         storage.build_capacity,
         group=_STORAGE,
         if_forbidden="no volume is provisioned by a driver that reports its capacity",
+    ),
+    Kind(
+        CoschedulingGroup,
+        "PodGroup",
+        "podgroups",
+        groups.GroupManifest,
+        groups.build_coscheduling,
+        group="scheduling.x-k8s.io",
+        versions=("v1alpha1",),
+        if_forbidden=_MEMBERS_WAIT,
+        on_demand=True,
+    ),
+    Kind(
+        VolcanoGroup,
+        "PodGroup",
+        "podgroups",
+        groups.GroupManifest,
+        groups.build_volcano,
+        group="scheduling.volcano.sh",
+        versions=("v1beta1",),
+        if_forbidden=_MEMBERS_WAIT,
+        on_demand=True,
+    ),
+    Kind(
+        NativeGroup,
+        "PodGroup",
+        "podgroups",
+        groups.GroupManifest,
+        groups.build_native,
+        group=_SCHEDULING,
+        versions=("v1beta1", "v1alpha2"),
+        if_forbidden=_MEMBERS_WAIT,
+        on_demand=True,
+    ),
+    Kind(
+        NativeWorkload,
+        "Workload",
+        "workloads",
+        groups.GroupManifest,
+        groups.build_workload,
+        group=_SCHEDULING,
+        versions=("v1alpha1",),
+        if_forbidden=_MEMBERS_WAIT,
+        on_demand=True,
+    ),
+    Kind(
+        PriorityClass,
+        "PriorityClass",
+        "priorityclasses",
+        groups.PriorityManifest,
+        groups.build_priority_class,
+        group=_SCHEDULING,
+        if_forbidden="the pods of a group that names a priority class stay pending",
+        on_demand=True,
+    ),
+    Kind(
+        Topology,
+        "Topology",
+        "topologies",
+        groups.TopologyManifest,
+        groups.build_topology,
+        group="kueue.x-k8s.io",
+        versions=("v1beta2", "v1beta1", "v1alpha1"),
+        if_forbidden="levels come only from topology.levels",
+        on_demand=True,
     ),
 ]
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 import msgspec
 
 from berth.kube.decode.manifest import Shape
+from berth.model import keys
 from berth.model.base import EMPTY, Map
 from berth.model.pods import MIRROR_ANNOTATION, SOURCE_ANNOTATION, Owner
 
@@ -15,6 +16,11 @@ _READ_ANNOTATIONS = (
     "internal.yunikorn.apache.org/",
     "cluster-autoscaler.kubernetes.io/",
     "berth/",
+    keys.KUEUE,
+    keys.COMPLETION_INDEX,
+    keys.VOLCANO_GROUP,
+    keys.VOLCANO_OWN_GROUP,
+    keys.VOLCANO_ROLE,
     SOURCE_ANNOTATION,
     MIRROR_ANNOTATION,
 )

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from berth.kube.decode.affinity import Affinity, Spread
 from berth.kube.decode.manifest import Int32, Quantities, Shape, convert
+from berth.kube.decode.membership import unspoken_dialects
 from berth.kube.decode.metadata import DEFAULT_NAMESPACE, Condition, Manifest
 from berth.kube.decode.requests import Allocation, Demand, Resize, Resources, effective_requests
 from berth.kube.decode.selectors import decode_node_selector
@@ -103,7 +104,7 @@ def refuse(pod: Pod, *fields: str) -> Pod:
 
 def build_pod(manifest: PodManifest, offline: bool) -> Pod:
     metadata, status = manifest.metadata, manifest.status
-    return Pod(
+    pod = Pod(
         uid=metadata.uid,
         name=metadata.name,
         namespace=metadata.namespace or DEFAULT_NAMESPACE,
@@ -119,6 +120,8 @@ def build_pod(manifest: PodManifest, offline: bool) -> Pod:
         annotations=metadata.read_annotations(),
         spec=_build_spec(_encode_source(_spec_source(manifest, offline))),
     )
+    unspoken = tuple(unspoken_dialects(metadata))
+    return refuse(pod, *unspoken) if unspoken else pod
 
 
 def _disruption(status: Status) -> str:

@@ -4,22 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import field
+from msgspec.structs import replace
 
-from berth.kube.decode.manifest import Int32, Quantities, Shape, convert
+from berth.kube.decode.groups import PriorityManifest, build_priority_class
+from berth.kube.decode.manifest import Quantities, Shape, convert
 from berth.kube.decode.metadata import Manifest
 from berth.kube.decode.objects import describe
 from berth.kube.decode.storage import BETA_CLASS
 from berth.kube.decode.workloads import BUILT_IN_PRIORITIES
 from berth.model.errors import located
+from berth.model.groups import PriorityClass
 from berth.simulation.files.entries import DELETED, Entry, section
+from berth.simulation.identities import derive_uid
 
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
-
-
-class _Priority(Manifest):
-    value: Int32 = 0
-    global_default: bool = False
-    preemption_policy: str = ""
 
 
 class _Overhead(Shape):
@@ -41,7 +39,9 @@ class Classes:
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.missing: dict[str, None] = {}
-        self._priorities = {name: _Priority(value=value) for name, value in BUILT_IN_PRIORITIES.items()}
+        self._priorities = {
+            name: PriorityManifest(value=value) for name, value in BUILT_IN_PRIORITIES.items()
+        }
         self._runtimes: dict[str, _Runtime] = {}
         self._default_storage = ""
         for entry in entries:
@@ -52,13 +52,19 @@ class Classes:
     def _learn(self, entry: Entry) -> None:
         metadata = convert(entry.manifest, Manifest).metadata
         if entry.kind == "PriorityClass":
-            priority = self._priorities[metadata.name] = convert(entry.manifest, _Priority)
+            priority = self._priorities[metadata.name] = convert(entry.manifest, PriorityManifest)
             if priority.global_default:
                 self._priorities[""] = priority
         elif entry.kind == "RuntimeClass":
             self._runtimes[metadata.name] = convert(entry.manifest, _Runtime)
         elif metadata.annotations.get(_DEFAULT_CLASS) == "true":
             self._default_storage = metadata.name
+
+    def priority_class(self, name: str) -> PriorityClass | None:
+        found = self._priorities.get(name) if name else None
+        if found is None:
+            return None
+        return replace(build_priority_class(found, True), name=name, uid=derive_uid(name))
 
     def admit(self, kind: str, manifest: dict[str, Any]) -> dict[str, Any]:
         spec = section(manifest, "spec")

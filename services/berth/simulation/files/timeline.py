@@ -12,6 +12,7 @@ from berth.kube.decode.objects import decode_object, describe
 from berth.kube.decode.usage import decode_usage
 from berth.model.errors import InputError, located
 from berth.model.events import Event, UsageSampled, gone_event, seen_event
+from berth.model.groups import PodGroup
 from berth.model.nodes import Node
 from berth.model.objects import Budget, Item, key_of, object_key
 from berth.model.pods import Pod
@@ -84,6 +85,8 @@ class Timeline:
         if isinstance(item, Budget) and not _has_status(manifest):
             with located(describe(entry.kind, manifest)):
                 self.budget_rules[item.uid, at_ms] = convert(manifest, _Ruled).spec
+        if isinstance(item, PodGroup) and (named := self._classes.priority_class(item.priority_class)):
+            self.events.append(seen_event(named, at_ms))
         self.events.append(seen_event(item, at_ms))
 
     def _named(self, entry: Entry) -> dict[str, Any]:

@@ -1,0 +1,79 @@
+"""Which group a pod joins, in any dialect but YuniKorn's. It goes by the pod alone."""
+
+from typing import NamedTuple
+
+from berth.model import keys
+from berth.model.groups import CoschedulingGroup, NativeGroup, NativeWorkload, PodGroup, VolcanoGroup
+from berth.model.pods import Pod
+
+# The role of a member that names none.
+MEMBER = "member"
+
+GroupKind = type[PodGroup] | type[NativeWorkload]
+
+
+class Dialect(NamedTuple):
+    # It begins the names of the dialect's gangs.
+    name: str
+    # The object that states the minimum. None if the pods do.
+    kind: GroupKind | None
+
+
+COSCHEDULING = Dialect("podgroup", CoschedulingGroup)
+VOLCANO = Dialect("volcano", VolcanoGroup)
+NATIVE = Dialect("native", NativeGroup)
+WORKLOAD = Dialect("workload", NativeWorkload)
+BERTH = Dialect("berth", None)
+
+_BY_ANNOTATION = {
+    keys.NATIVE_GROUP: NATIVE,
+    keys.NATIVE_WORKLOAD: WORKLOAD,
+    keys.VOLCANO_GROUP: VOLCANO,
+    keys.VOLCANO_OWN_GROUP: VOLCANO,
+    keys.GANG: BERTH,
+}
+_BY_KIND = {dialect.kind: dialect for dialect in (COSCHEDULING, VOLCANO, NATIVE, WORKLOAD)}
+
+
+class GroupRef(NamedTuple):
+    dialect: Dialect
+    namespace: str
+    # For a Workload, its name, then the group's and any replica key, joined by slashes.
+    name: str
+
+    @property
+    def application(self) -> str:
+        return f"{self.dialect.name}/{self.name}"
+
+    @property
+    def workload(self) -> str:
+        return f"{self.namespace}/{self.application}"
+
+    @property
+    def object_key(self) -> str:
+        return f"{self.namespace}/{self.name.partition('/')[0] if self.dialect is WORKLOAD else self.name}"
+
+
+def groups_of(pod: Pod) -> list[GroupRef]:
+    """More than one is a mistake. A member of YuniKorn's task groups joins no other gang."""
+    annotations, label = pod.annotations, pod.labels.get(keys.COSCHEDULING_GROUP)
+    if not label and _BY_ANNOTATION.keys().isdisjoint(annotations):
+        return []
+    if annotations.get(keys.TASK_GROUPS) or annotations.get(keys.TASK_GROUP_NAME):
+        return []
+    named = [(dialect, annotations.get(key)) for key, dialect in _BY_ANNOTATION.items()]
+    named.append((COSCHEDULING, label))
+    return [GroupRef(dialect, pod.namespace, name) for dialect, name in dict.fromkeys(named) if name]
+
+
+def group_of(pod: Pod) -> GroupRef | None:
+    found = groups_of(pod)
+    return found[0] if found else None
+
+
+def reference_to(group: PodGroup | NativeWorkload) -> GroupRef:
+    return GroupRef(_BY_KIND[type(group)], group.namespace, group.name)
+
+
+def role_in_group(pod: Pod) -> str:
+    return pod.annotations.get(keys.VOLCANO_ROLE) or pod.labels.get(keys.VOLCANO_ROLE) or MEMBER
