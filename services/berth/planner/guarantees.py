@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from berth.model.pods import CRITICAL_PRIORITY
+from berth.model.quantities import PODS
 from berth.planner.quota import Queue
 
 
@@ -35,6 +36,12 @@ def owed(queues: Iterable[Queue], demand: Mapping[str, int]) -> dict[str, bool]:
                 fits = queue.used.get(resource, 0) + demand[resource] <= amount
                 within[resource] = within.get(resource, True) and fits
     return within
+
+
+def has_borrower(queue: Queue | None, demand: Mapping[str, int], queues: Iterable[Queue]) -> bool:
+    """Whether any pod is staying in a queue against which this one is owed some of the demand."""
+    apart = (other for other in queues if other.staying(PODS) and queue and other not in queue.lineage)
+    return any(any(owed(apart_from(queue, other), demand).values()) for other in apart)
 
 
 def reclaim_at(queue: Queue | None, demand: Mapping[str, int], created_ms: int) -> int | None:

@@ -17,7 +17,7 @@ from berth.planner.blocked import (
 )
 from berth.planner.ceiling import could_ever_run
 from berth.planner.eligibility import Eligibility
-from berth.planner.guarantees import reclaim_at
+from berth.planner.guarantees import has_borrower, reclaim_at
 from berth.planner.jobs import Job, Means, Plan
 from berth.planner.preemption import Preemption
 from berth.planner.quota import Amounts, Ledger, Queue, Relief, add_to, with_pod_slot
@@ -77,9 +77,11 @@ class Planner:
             hopeful = any(fit.pod.spec.affinity for fit in fits)
             if not hopeful:
                 return Blocked(self._reason(job, fits, NeverFits(job.size)), changes.NODES)
-        reclaim_ms = self._reclaim_at(job, own_use)
-        reclaiming = reclaim_ms is not None and reclaim_ms <= means.now_ms
-        wake_on = 0
+        more = _beyond(job, own_use)
+        reclaim_ms = reclaim_at(job.queue, more, job.created_ms) if self._ledger.guarantees else None
+        entitled = reclaim_ms is not None and reclaim_ms <= means.now_ms
+        reclaiming = entitled and has_borrower(job.queue, more, self._ledger.queues.values())
+        wake_on = changes.ANY if entitled else 0
         if means.preempt and self._may_preempt(job, over, reclaiming, own_use):
             rules = Eligibility(
                 job, fits, self._world, self._ledger, self._occupancy, own_use, reclaiming, means.now_ms
@@ -95,7 +97,7 @@ class Planner:
             wake_on = _RESIDENTS_CHANGE if preemption.conclusive and not rules.guaranteed else changes.ANY
         reason = over or self._reason(job, fits, NoRoom(job.size, proven))
         blocked = self._blocked(job, fits, reason, wake_on if proven else changes.ANY)
-        return blocked._replace(retry_ms=None if reclaiming else reclaim_ms)
+        return blocked._replace(retry_ms=None if entitled else reclaim_ms)
 
     def _use_of(self, job: Job) -> dict[Queue, Amounts]:
         """What the job's queues are charged for the room that it holds."""
@@ -139,13 +141,6 @@ class Planner:
         wake_on = changes.NODES | changes.VICTIMS
         return Blocked(AwaitingVictims(), wake_on, fits[0].needs, nodes=tuple(room.node for room in job.held))
 
-    def _reclaim_at(self, job: Job, own_use: Relief) -> int | None:
-        if job.queue is None or not self._ledger.guarantees:
-            return None
-        more = job.demand()
-        add_to(more, own_use.get(job.queue, {}), -1)
-        return reclaim_at(job.queue, more, job.created_ms)
-
     def _may_preempt(self, job: Job, over: QuotaReason | None, reclaiming: bool, own_use: Relief) -> bool:
         """False if a look at the priorities alone shows that there is nobody to take."""
         tree = self._ledger.tree
@@ -188,6 +183,13 @@ class Planner:
         if any(fit.roomy().any() for fit in fits):
             return Blocked(reason, rules | changes.VICTIMS, queues=tuple(queues))
         return Blocked(reason, changes.NODES, _least(fits), job.priority + job.daemon, tuple(queues))
+
+
+def _beyond(job: Job, own_use: Relief) -> Amounts:
+    """What the job asks for beyond the room that it is charged for already."""
+    more = job.demand()
+    add_to(more, own_use.get(job.queue, {}) if job.queue else {}, -1)
+    return more
 
 
 def _least(fits: list[Fit]) -> Needs:
