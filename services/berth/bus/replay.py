@@ -34,6 +34,8 @@ class Tally:
     differences: int = 0
     first_round: int = 0
     versions: set[str] = field(default_factory=set)
+    plugins: set[str] = field(default_factory=set)
+    """Each as name==version."""
 
     def count(self, step: Step) -> None:
         self.first_round = self.first_round or step.round.number
@@ -41,6 +43,7 @@ class Tally:
         self.records += len(step.inputs) + len(step.rejected) + len(step.decisions) + 1
         self.decisions += len(step.decisions)
         self.versions.add(release_of(step.round))
+        self.plugins.update(step.config.plugins)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from berth.config.loading import load_config
 from berth.config.settings import Config
 from berth.config.text import Document
 from berth.config.validation import config_warnings
+from berth.placement.plugins import require
 
 
 def configured(
@@ -25,7 +26,9 @@ def configured(
 def overridden(documents: Sequence[Document], recorded: Config) -> Config:
     """A recorded configuration with the documents' keys changed."""
     base = Document(json.loads(config_text(recorded)), "the recorded configuration", 1)
-    return load_config(None, [base, *documents])
+    config = load_config(None, [base, *documents])
+    require(plugin for plugin in config.plugins if plugin not in recorded.plugins)
+    return config
 
 
 def naming_prefix(documents: Sequence[Document]) -> Config | None:

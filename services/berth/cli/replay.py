@@ -1,6 +1,7 @@
 """`berth replay`: decides a log's rounds again."""
 
 import json
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -55,19 +56,28 @@ def replay(
     start_ms, tallies, listed = on_log(
         location, lambda log: _replay(log, location, adjust, since, until, most)
     )
-    if others := sorted(
-        {version for tally in tallies.values() for version in tally.versions} - {__version__}
-    ):
-        click.echo(
-            f"berth: the log is from version {', '.join(others)} and this is {__version__}, "
-            "so differences may come from a change in the algorithm",
-            err=True,
-        )
+    for doubt in _other_code(tallies):
+        click.echo(f"berth: {doubt}", err=True)
     click.echo(
         json.dumps(_json(start_ms, tallies, listed)) if output == "json" else _text(start_ms, tallies, listed)
     )
     if any(tally.differences for tally in tallies.values()):
         raise click.exceptions.Exit(1)
+
+
+def _other_code(tallies: dict[str, "Tally"]) -> Iterator[str]:
+    """Where the code that made the log is not the code that has decided again."""
+    from berth.placement.plugins import installed
+
+    if others := sorted({each for tally in tallies.values() for each in tally.versions} - {__version__}):
+        yield (
+            f"the log is from version {', '.join(others)} and this is {__version__}, "
+            "so differences may come from a change in the algorithm"
+        )
+    for logged in sorted({each for tally in tallies.values() for each in tally.plugins}):
+        if (here := installed([logged])[0]) != logged:
+            found = f"this is {here}" if "==" in here else "it is not installed here"
+            yield f"the log was made with the plugin {logged} and {found}, so differences may come from that"
 
 
 async def _replay(
@@ -119,6 +129,7 @@ def _json(start_ms: int, tallies: dict[str, "Tally"], listed: list["Difference"]
                 "decisions": tally.decisions,
                 "differences": tally.differences,
                 "versions": sorted(tally.versions),
+                "plugins": sorted(tally.plugins),
             }
             for name, tally in tallies.items()
         },
