@@ -70,6 +70,8 @@ class Census:
         self._cohorts_by_label: dict[tuple[str, str], dict[_Cohort, None]] = {}
         self._marks: dict[Mark, Cells] = {}
         self._terms: QueryIndex[TermMark] = QueryIndex()
+        # How many of those terms keep other pods away, and how many only score.
+        self.hard_terms = self.soft_terms = 0
         self._queries: QueryIndex[Query] = QueryIndex()
         self.drop_tallies()
 
@@ -130,18 +132,24 @@ class Census:
             cohorts = [cohort for anchor in anchors for cohort in self._cohorts_by_label.get(anchor, ())]
         return [c.cells for c in cohorts if subject.matches(c.namespace, c.labels, self.namespaces)]
 
+    def _count_term(self, mark: TermMark, sign: int) -> None:
+        self.soft_terms += sign * bool(mark.weight)
+        self.hard_terms += sign * (not mark.weight)
+
     def _count_mark(self, mark: Mark, cell: int, sign: int) -> None:
         cells = self._marks.get(mark)
         if cells is None:
             cells = self._marks[mark] = {}
             if isinstance(mark, TermMark):
                 self._terms.add(mark, mark.query)
+                self._count_term(mark, 1)
         _add(cells, cell, sign)
         self._add_to_tally(mark, cell, sign)
         if not cells:
             del self._marks[mark]
             if isinstance(mark, TermMark):
                 self._terms.remove(mark, mark.query)
+                self._count_term(mark, -1)
 
     def _add_to_tally(self, subject: Query | Mark, cell: int, sign: int) -> None:
         if (tally := self._tallies.peek(subject)) is not None:

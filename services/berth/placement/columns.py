@@ -19,6 +19,7 @@ class Column(Generic[V]):
         self.values: list[V] = []
         self._code_of: dict[V, int] = {}
         self._distinct: bool | None = None
+        self._present: Mask | None = None
 
     def set(self, row: int, value: V | None) -> None:
         code = 0 if value is None else self._code_of.get(value)
@@ -26,14 +27,17 @@ class Column(Generic[V]):
             self.values.append(value)
             code = self._code_of[value] = len(self.values)
         self.codes[row] = code
-        self._distinct = None
+        self._distinct = self._present = None
 
     @property
     def size(self) -> int:
         return len(self.values) + 1
 
     def present(self) -> Mask:
-        return self.codes > 0
+        """Do not write to the result."""
+        if self._present is None:
+            self._present = self.codes > 0
+        return self._present
 
     def among(self, values: Iterable[V]) -> Mask:
         chosen = np.zeros(self.size, np.bool_)
@@ -54,6 +58,12 @@ class Column(Generic[V]):
         if self._all_distinct():
             return per_node * self.present()
         return self.by_domain(per_node).take(self.codes)
+
+    def occupied(self, per_node: Numbers) -> Mask:
+        """The nodes in whose domain the sum is above zero."""
+        if self._all_distinct():
+            return (per_node > 0) & self.present()
+        return (self.by_domain(per_node) > 0).take(self.codes)
 
     def likeness(self) -> Numbers:
         """Equal for nodes that can trade places: those of one domain, or all where each is its own."""

@@ -123,7 +123,8 @@ class Fit:
         self._cluster = cluster = fitter.cluster
         self._rules = [rule(cluster, pod) for rule in fitter.filters if rule.applies(cluster, pod)]
         self._beyond_resources = [rule for rule in self._rules if not isinstance(rule, Resources)]
-        self._preferences = [preference(cluster, pod) for preference in fitter.scores]
+        preferences = (preference(cluster, pod) for preference in fitter.scores)
+        self._preferences = [each for each in preferences if each.follows_pods or each.has_say()]
         self._scores: RoomScores | None = None
 
     @property
@@ -220,11 +221,11 @@ class Fit:
 
     def assignment(self, node: str) -> Assignment:
         """What the pod takes on this feasible node."""
-        return Assignment(node, self.volumes(node))
+        return Assignment(node, self.volumes(node) if self.pod.spec.claims else ())
 
     def volumes(self, node: str) -> tuple[VolumeBinding, ...]:
         """The writes that must precede a bind to this feasible node."""
-        for rule in self._beyond_resources if self.pod.spec.claims else ():
+        for rule in self._beyond_resources:
             if isinstance(rule, ClaimBinding):
                 return rule.bindings(self._cluster.nodes.hosts[node].row)
         return ()
@@ -243,6 +244,8 @@ class Fit:
         return self._scores.keys()
 
     def _refused(self) -> Mask | None:
+        if len(self._beyond_resources) == 1 and not self._cluster.census.hard_terms:
+            return None
         refused = None
         for rule in self._beyond_resources:
             for rejection in rule.rejections():

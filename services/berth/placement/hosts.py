@@ -35,7 +35,17 @@ def is_accelerator(resource: str) -> bool:
 class Host:
     """Outlives its node while pods still name it, so that a node which returns inherits them."""
 
-    __slots__ = ("_accelerators", "_unrequested", "free", "name", "node", "occupants", "row", "stamp")
+    __slots__ = (
+        "_accelerators",
+        "_sizes",
+        "_unrequested",
+        "free",
+        "name",
+        "node",
+        "occupants",
+        "row",
+        "stamp",
+    )
 
     def __init__(self, name: str, row: int) -> None:
         self.name = name
@@ -48,13 +58,19 @@ class Host:
         self.stamp = 0
         self._unrequested = [0, 0]
         self._accelerators: tuple[str, ...] = ()
+        # The node's cpu, memory and accelerators, and then the share that one unit of each makes up.
+        self._sizes: tuple[float, ...] = (0,) * 6
 
     def set_node(self, node: Node | None) -> None:
         for sign, source in ((-1, self.node), (1, node)):
             for resource, amount in source.allocatable.items() if source else ():
                 self.free[resource] = self.free.get(resource, 0) + sign * amount
         self.node = node
-        self._accelerators = tuple(filter(is_accelerator, node.allocatable)) if node else ()
+        allocatable = node.allocatable if node else {}
+        self._accelerators = tuple(filter(is_accelerator, allocatable))
+        devices = sum(allocatable[resource] for resource in self._accelerators)
+        totals = (allocatable.get(CPU, 0), allocatable.get(MEMORY, 0), devices)
+        self._sizes = (*totals, *(1 / total if total else 0.0 for total in totals))
 
     def charge(self, occupant: Occupant, sign: int) -> None:
         free = self.free
@@ -67,18 +83,11 @@ class Host:
             self._unrequested[1] += sign * unrequested.get(MEMORY, 0)
 
     def load(self) -> Load:
-        if self.node is None:
-            return (0.0,) * 8
-        allocatable, free = self.node.allocatable, self.free
-        cpu, memory = allocatable.get(CPU, 0), allocatable.get(MEMORY, 0)
+        cpu, memory, devices_used, cpu_unit, memory_unit, device_unit = self._sizes
+        free = self.free
         cpu_used, memory_used = cpu - free.get(CPU, 0), memory - free.get(MEMORY, 0)
-        devices = devices_used = 0
         for resource in self._accelerators:
-            devices += allocatable[resource]
-            devices_used += allocatable[resource] - free[resource]
-        cpu_unit = 1 / cpu if cpu else 0.0
-        memory_unit = 1 / memory if memory else 0.0
-        device_unit = 1 / devices if devices else 0.0
+            devices_used -= free[resource]
         return (
             cpu_used * cpu_unit,
             memory_used * memory_unit,

@@ -14,25 +14,21 @@ ENTRY_POINTS = "berth.plugins"
 
 
 class QueueOrder:
-    """Orders waiting jobs. Each order breaks the ties that those before it leave, and age breaks the last."""
+    """Orders waiting jobs of one priority, where earlier orders leave a tie. Age breaks the rest."""
 
     def rank(self, pod: Pod) -> int:
         """Lower goes first. A gang is ranked by a pod like the members of its first role."""
         raise NotImplementedError
 
 
-class ByPriority(QueueOrder):
-    def rank(self, pod: Pod) -> int:
-        return -pod.spec.priority
-
-
 class Plugins(NamedTuple):
     filters: tuple[type[Rule], ...] = ()
     scores: tuple[type[Preference], ...] = ()
-    orders: tuple[QueueOrder, ...] = (ByPriority(),)
+    orders: tuple[QueueOrder, ...] = ()
 
     def rank(self, pod: Pod) -> tuple[int, ...]:
-        return tuple([order.rank(pod) for order in self.orders])
+        by_priority = (-pod.spec.priority,)
+        return (*by_priority, *[order.rank(pod) for order in self.orders]) if self.orders else by_priority
 
 
 NO_PLUGINS = Plugins()
@@ -60,7 +56,7 @@ def require(wanted: Iterable[str]) -> tuple[str, ...]:
 @cache
 def load_plugins(wanted: tuple[str, ...]) -> Plugins:
     """Leaves out those that are not installed, as reading a log decides nothing."""
-    filters, scores, orders = [], [], list(NO_PLUGINS.orders)
+    filters, scores, orders = [], [], []
     for name in dict.fromkeys(each.partition("==")[0] for each in wanted):
         if (entry_point := _entry_point(name)) is None:
             continue

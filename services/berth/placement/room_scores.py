@@ -37,7 +37,7 @@ class RoomScores:
             return self._keys
         for row in rows:
             host = nodes.rows[row]
-            if host is not None and self._suited[row] and has_room(self._needs, host.free):
+            if host is not None and self._suited.item(row) and has_room(self._needs, host.free):
                 score = int(self._score(host.load(), self._ask, min))
                 self._keys[row] = score << RANK_BITS | _LAST_RANK - nodes.ranks().item(row)
             else:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from berth.model.base import Frozen
 from berth.model.commands import Assignment
 from berth.model.pods import Pod
 from berth.placement.columns import Mask
@@ -31,7 +32,7 @@ class Held(NamedTuple):
     node: str
 
 
-class Job(NamedTuple):
+class Job(Frozen, frozen=True):
     """Pods that are placed together or not at all. A lone pod is a job of one."""
 
     key: str
@@ -55,13 +56,15 @@ class Job(NamedTuple):
         return not self.gang and self.pod_sets[0].pods[0].daemon
 
     def demand(self) -> Amounts:
+        if len(self.pod_sets) == 1 and len(pods := self.pod_sets[0].pods) == 1:
+            return with_pod_slot(pods[0].spec.requests)
         total: Amounts = {}
         for pod_set in self.pod_sets:
             add_to(total, with_pod_slot(pod_set.pods[0].spec.requests), len(pod_set.pods))
         return total
 
 
-class Means(NamedTuple):
+class Means(Frozen, frozen=True):
     """What a plan may do."""
 
     now_ms: int
@@ -75,7 +78,7 @@ class Means(NamedTuple):
 Placed = tuple[Pod, Assignment]
 
 
-class Plan(NamedTuple):
+class Plan(Frozen, frozen=True):
     """Checked whole by the fit function, in this order, with the victims gone."""
 
     assignments: list[Placed]

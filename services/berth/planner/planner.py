@@ -41,9 +41,8 @@ class Planner:
         """It changes nothing."""
         cluster = self._cluster
         # As in kube-scheduler, a nomination holds only against lower and equal priorities.
-        outranked = [
-            o.pod.uid for o in self._occupancy.foreign_nominees() if o.pod.spec.priority < job.priority
-        ]
+        nominees = self._occupancy.foreign_nominees()
+        outranked = [o.pod.uid for o in nominees if o.pod.spec.priority < job.priority] if nominees else ()
         if not job.held and not outranked:
             return self._plan(job, means, {})
         own_use = self._use_of(job) if job.queue else {}

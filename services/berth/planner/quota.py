@@ -178,12 +178,17 @@ class Ledger:
         """The largest fraction in use of the guarantee, or else of the nearest maximum or the cluster."""
         largest = 0.0
         for resource, amount in used.items():
-            if not amount:
-                continue
-            maxima = (above.spec.max[resource] for above in queue.lineage if resource in above.spec.max)
-            whole = queue.spec.guaranteed.get(resource) or next(maxima, 0) or self._total(resource)
-            largest = max(largest, amount / max(whole, 1))
+            if amount and (share := amount / (self._whole(queue, resource) or 1)) > largest:
+                largest = share
         return largest
+
+    def _whole(self, queue: Queue, resource: str) -> int:
+        if guaranteed := queue.spec.guaranteed.get(resource):
+            return guaranteed
+        for above in queue.lineage:
+            if resource in above.spec.max:
+                return above.spec.max[resource] or self._total(resource)
+        return self._total(resource)
 
     def _total(self, resource: str) -> int:
         nodes = self._world.cluster.nodes

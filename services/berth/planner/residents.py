@@ -1,6 +1,6 @@
 """What takes room on the nodes, as preemption sees it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Protocol
@@ -70,4 +70,4 @@ class Occupancy(Protocol):
     def nominees(self) -> Iterable[str]:
         """The UIDs of the pods that have room held for them."""
 
-    def foreign_nominees(self) -> Iterable[Occupant]: ...
+    def foreign_nominees(self) -> Collection[Occupant]: ...

@@ -214,7 +214,7 @@ class Scheduler(WorldDecider):
         if (state := new or old) is None:
             return
         uid = state.pod.uid
-        if old is not None:
+        if old is not None and (before or old.bind_id):
             self._count(old, before, -1)
         self.workloads.pod_changed(old, new, uid, after)
         if new is not None:

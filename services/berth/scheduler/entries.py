@@ -36,6 +36,7 @@ class Entry:
         "first",
         "key",
         "kind",
+        "lone",
         "queue",
         "rank",
         "reports",
@@ -47,6 +48,8 @@ class Entry:
     def __init__(self, key: Hashable, kind: EntryKind, workload: Workload, rank: Rank) -> None:
         self.key = key
         self.kind = kind
+        # Whether each pod is a job of its own that holds no room.
+        self.lone = kind in (EntryKind.PODS, EntryKind.DAEMONS)
         # Without queues an entry of lone pods spans workloads, and this is merely one of them.
         self.workload = workload
         self.queue = workload.queue
@@ -85,9 +88,13 @@ class Entry:
         self.reports.setdefault(report, {})[ticket[2]] = None
 
     def remove(self, ticket: Ticket, report: Report) -> None:
-        self.tickets.remove(ticket)
-        del self.reports[report][ticket[2]]
-        if not self.reports[report]:
+        alike = self.reports[report]
+        del alike[ticket[2]]
+        if not alike:
             del self.reports[report]
-        if self.reports and ticket == self.first:
+        if ticket != self.first:
+            self.tickets.remove(ticket)
+            return
+        self.tickets.pop(0)
+        if self.reports:
             self.first = self.tickets[0]

@@ -1,6 +1,6 @@
 """The scheduler's pods and reservations as the planner's residents."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from berth.model.state import PodState
 from berth.placement.hosts import Occupant
@@ -90,7 +90,7 @@ class Residents:
     def nominees(self) -> Iterable[str]:
         return self._nominees
 
-    def foreign_nominees(self) -> Iterable[Occupant]:
+    def foreign_nominees(self) -> Collection[Occupant]:
         return self._foreign_nominees.values()
 
     def _kind(self, state: PodState, workload: Workload | None, now_ms: int) -> Kind | None:

@@ -65,10 +65,10 @@ class Turns:
         """Ends the turn of the entry that `next` gave. It keeps a place in this pass only if `again`."""
         for branch in reversed(self._path):
             child = branch.heap[0][1]
-            if child.heap if isinstance(child, _Branch) else again:
-                heapreplace(branch.heap, (self._key(branch, child), child))
-            else:
+            if not (child.heap if isinstance(child, _Branch) else again):
                 heappop(branch.heap)
+            elif len(branch.heap) > 1:
+                heapreplace(branch.heap, (self._key(branch, child), child))
 
     def _sort(self, branch: _Branch) -> None:
         for child in branch.children.values():

@@ -87,13 +87,11 @@ class SchedulingQueue:
         rank = self._world.fit.plugins.rank(pod)
         if state.held_node:
             return (pod.uid, workload, queue, rank), EntryKind.NOMINEE, rank
-        if waits_for_gang(workload, state, self._world):
+        gang, daemon = workload.gang, pod.daemon
+        if (gang or workload.declarers) and waits_for_gang(workload, state, self._world):
             return None
-        kind, owner = (
-            EntryKind.DAEMONS if pod.daemon else EntryKind.PODS,
-            workload if queue or workload.gang else None,
-        )
-        return (self._world.fit.shape_of(pod), owner, queue, rank, pod.daemon), kind, rank
+        key = (self._world.fit.shape_of(pod), workload if queue or gang else None, queue, rank, daemon)
+        return key, EntryKind.DAEMONS if daemon else EntryKind.PODS, rank
 
     def _move(
         self, uid: str, state: PodState | None, workload: Workload | None, filing: Filing | None
@@ -111,8 +109,7 @@ class SchedulingQueue:
             if entry.queue is not None:
                 entry.queue.touch()
             # A newcomer behind the head changes nothing for lone pods, nor does a report.
-            lone = entry.kind in (EntryKind.PODS, EntryKind.DAEMONS)
-            if not lone or (entry.head == uid and (old is None or old[:2] != (entry, ticket))):
+            if not entry.lone or (entry.first is ticket and (old is None or old[:2] != (entry, ticket))):
                 self.wakeups.activate(entry)
         if old is not None and old[0] is not entry:
             self._after_departure(old[0], uid)

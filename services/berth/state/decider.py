@@ -47,7 +47,19 @@ class Outbox:
         return cast(C, self.decisions[-1])
 
     def bind(self, pod: Pod, assignment: Assignment, reason: str) -> None:
-        self.about(pod, Bind, node=assignment.node, volumes=assignment.volumes, reason=reason)
+        """`about` spelled out, as this is by far the commonest decision."""
+        bind = Bind(
+            id=f"{self._id_prefix}{len(self.decisions)}",
+            at_ms=self.now_ms,
+            uid=pod.uid,
+            namespace=pod.namespace,
+            name=pod.name,
+            node=assignment.node,
+            volumes=assignment.volumes,
+            reason=reason,
+        )
+        self.decisions.append(bind)
+        self._apply(bind)
 
     def about(self, pod: Pod, kind: type[P], **fields: Any) -> P:
         return self.command(kind, uid=pod.uid, namespace=pod.namespace, name=pod.name, **fields)

@@ -57,8 +57,8 @@ class _AntiAffinity(Rule):
 
     def rejections(self) -> Iterator[Rejection]:
         for subject, key in self.terms():
-            near = self.cluster.nodes.label(key).shared(self.cluster.census.tally(subject).per_node())
-            yield Rejection(self.reason, near > 0, True)
+            near = self.cluster.nodes.label(key).occupied(self.cluster.census.tally(subject).per_node())
+            yield Rejection(self.reason, near, True)
 
     def blockers(self, row: int) -> Iterator[Occupant]:
         for subject, key in self.terms():

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from berth.model.pods import Pod, SpreadConstraint
 from berth.placement import changes
 from berth.placement.cluster import Cluster
@@ -31,6 +33,7 @@ class Spread:
         self.counts_itself = selector is not None and selector.matches(pod.labels)
         counted = selector if selector is not None and selector.requirements else None
         self.query = Query((Scope(counted, (pod.namespace,)),))
+        self.all_eligible = np.array_equal(self.eligible, self.column.present())
         self.domains: Mask = self.column.by_domain(self.eligible) > 0
 
 
@@ -49,7 +52,7 @@ class TopologySpread(Rule):
         super().__init__(cluster, pod)
         hard = [constraint for constraint in pod.spec.spread if constraint.hard]
         keyed = with_keys(cluster.nodes, hard)
-        self._unkeyed = ~keyed
+        self._unkeyed = None if np.array_equal(keyed, cluster.nodes.present) else ~keyed
         self._spreads = [Spread(cluster, pod, constraint, keyed) for constraint in hard]
 
     @staticmethod
@@ -57,7 +60,8 @@ class TopologySpread(Rule):
         return pod.spec.must_spread
 
     def rejections(self) -> Iterator[Rejection]:
-        yield Rejection(f"{_REASON} (missing required label)", self._unkeyed)
+        if self._unkeyed is not None:
+            yield Rejection(f"{_REASON} (missing required label)", self._unkeyed)
         for spread in self._spreads:
             tally = self.cluster.census.tally(spread.query)
             skewed = _skewed(spread, tally.per_node(terminating=False, nominated=False))
@@ -74,7 +78,7 @@ class TopologySpread(Rule):
 
 
 def _skewed(spread: Spread, per_node: Numbers) -> Mask:
-    counts = spread.column.by_domain(per_node * spread.eligible)
+    counts = spread.column.by_domain(per_node if spread.all_eligible else per_node * spread.eligible)
     eligible = counts[spread.domains]
     least = eligible.min() if len(eligible) >= max(1, spread.constraint.min_domains) else 0
     skewed: Mask = counts > spread.constraint.max_skew + least - spread.counts_itself

@@ -25,6 +25,8 @@ class Preference:
 
     name: ClassVar[str]
     weight: ClassVar[int]
+    # Whether `has_say` can change as pods come and go.
+    follows_pods: ClassVar[bool] = True
 
     def __init__(self, cluster: Cluster, pod: Pod) -> None:
         self.cluster = cluster
@@ -45,6 +47,7 @@ class Preference:
 class SoftTaints(Preference):
     name = "TaintToleration"
     weight = 3
+    follows_pods = False
 
     def prepare(self) -> None:
         column = self.cluster.nodes.taints
@@ -61,6 +64,7 @@ class SoftTaints(Preference):
 class PreferredNodes(Preference):
     name = "NodeAffinity"
     weight = 2
+    follows_pods = False
 
     def prepare(self) -> None:
         nodes = self.cluster.nodes
@@ -86,7 +90,10 @@ class PreferredPods(Preference):
         self._own = [(term_query(self.pod.namespace, t), t.topology_key, t.weight) for t in terms]
 
     def has_say(self) -> bool:
-        return bool(self._own) or any(mark.weight for mark in self.cluster.census.terms_about(self.pod))
+        census = self.cluster.census
+        if self._own or not census.soft_terms:
+            return bool(self._own)
+        return any(mark.weight for mark in census.terms_about(self.pod))
 
     def scores(self, feasible: Mask) -> Numbers:
         nodes, census = self.cluster.nodes, self.cluster.census
@@ -107,6 +114,7 @@ class SoftSpread(Preference):
 
     name = "PodTopologySpread"
     weight = 2
+    follows_pods = False
 
     def prepare(self) -> None:
         nodes, spec = self.cluster.nodes, self.pod.spec
