@@ -31,12 +31,13 @@ def back_up(plane, file):
     _etcdctl(f"--endpoints={plane.etcd_url}", "snapshot", "save", file)
 
 
-def restore(plane, file, restart_api_server, revision="lower"):
+def restore(plane, file, restart_api_server, revision="lower", meanwhile=lambda: None):
     """`revision` is lower, grown (past the old one) or bumped (and compacted, as --mark-compacted does)."""
     old = _put(plane.etcd_url)
     if restart_api_server:
         plane.api_server.kill()
     plane.etcd.kill()
+    meanwhile()
     flags = {flag.partition("=")[0]: flag for flag in plane.etcd.command}
     shutil.rmtree(flags["--data-dir"].partition("=")[2])
     kept = (flags[name] for name in ("--data-dir", "--initial-cluster", "--initial-advertise-peer-urls"))

@@ -10,6 +10,7 @@ from berth.simulation.store import Store
 
 # The API server abandons a write after this long.
 _LATEST_WRITE_SECONDS = 30
+_RESTORE_MS = 3000
 _REFUSALS = (failure(403, "Forbidden"), failure(403, "Forbidden"), Reply(429, retry_after=1))
 _SILENCES = (Reply(NO_REPLY), Reply(NO_REPLY), failure(500, "InternalError"), failure(504, "Timeout"))
 
@@ -34,8 +35,9 @@ class Network:
         self._restores = 0
 
     def cut(self) -> None:
-        """No call outlives the etcd that it was sent to."""
+        """No call outlives the etcd that it was sent to, and the next is not up at once."""
         self._restores += 1
+        self._down_until_ms = max(self._down_until_ms, self._store.now_ms + _RESTORE_MS)
 
     def carry(self, call: Call, answer: Answer) -> None:
         """Once sent, a call goes its way whatever becomes of the sender."""

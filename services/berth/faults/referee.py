@@ -67,8 +67,25 @@ class Referee:
         # The events offset that a scheduler must have read to know. Infinite until the source has claimed.
         self._told_at: float = 0
         self._round_is_unaware = False
+        # The names that a sink wrote to with no cause to suspect the restore, or no answer from the source.
+        self._blind: set[str] = set()
+        # Whether the log has lost what would show a restore to the latest backup, or showed the last one.
+        self._signs_lost_since_backup = self._signs_lost = False
+        self.restores = 0
+
+    def backed_up(self) -> None:
+        self._signs_lost_since_backup = False
+
+    def signs_lost(self) -> None:
+        """The log was trimmed, or another producer took the source's name."""
+        self._signs_lost_since_backup = self._signs_lost = True
+
+    def sent_blind(self, name: str) -> None:
+        self._blind.add(name)
 
     def went_back(self, revived: set[str]) -> None:
+        self.restores += 1
+        self._signs_lost = self._signs_lost_since_backup
         self._revived |= revived
         self._unaware.update(self.unanswered)
         self._told_at = inf
@@ -116,7 +133,7 @@ class Referee:
         if pod.finished:
             return
         others = self.running()
-        if any(bind.id in self._unaware for bind in binds):
+        if any(bind.id in self._unaware for bind in binds) and (self._signs_lost or pod.name in self._blind):
             others = [other for other in others if self._revived.isdisjoint((pod.uid, other.uid))]
         for resource, amount in requested([pod, *(other for other in others if other.node == node)]).items():
             if amount > (room := self._nodes[node].allocatable.get(resource, 0)):

@@ -24,6 +24,7 @@ from berth.faults.scenario import Scenario, full_config
 from berth.faults.sinks import Sinks
 from berth.faults.source import Source
 from berth.faults.violation import Violation
+from berth.model import markers
 from berth.model.events import SOURCE_PRODUCER, Outcome, ProducerClaimed
 from berth.model.objects import Item
 from berth.simulation.store import Store
@@ -76,12 +77,12 @@ class _Run:
         self._scenario = Scenario(store, config, dice, steps)
         self._broker = broker = Broker(self._logged)
         self._source = Source(store, broker, dice, self._scenario.sample)
-        self._odd_producer = OddProducer(store, broker, dice, self._source.replace)
+        self._odd_producer = OddProducer(store, broker, dice, self._usurped)
         self._backup: list[Item] | None = None
         self._network = network = Network(
             store, ApiServer(store, config, self.referee), dice, self._scenario.recreate, self.note
         )
-        self._sinks = Sinks(store, broker, network, config, dice, self.note)
+        self._sinks = Sinks(store, broker, network, self.referee, config, dice, self.note)
         self._seats = [Seat(service, store, broker, config, dice, self.note) for service in config.deciders]
 
     def note(self, what: object) -> None:
@@ -108,6 +109,10 @@ class _Run:
     def _machines(self) -> list[Machine]:
         return [seat.leader.machine for seat in self._seats if seat.leader is not None]
 
+    def _usurped(self) -> int:
+        self.referee.signs_lost()
+        return self._source.replace()
+
     def _calm(self) -> None:
         self.note("faults stop")
         self.dice.stormy = False
@@ -118,6 +123,8 @@ class _Run:
             self.referee.logged(record)
             if isinstance(record, Outcome):
                 self._source.answered(record)
+            elif record == markers.question():
+                self._source.asked(self._broker.bounds(EVENTS).end)
             elif isinstance(record, ProducerClaimed) and record.producer == SOURCE_PRODUCER and record.kinds:
                 self.referee.claimed(self._broker.bounds(EVENTS).end)
 
@@ -163,6 +170,7 @@ class _Run:
             if self.dice.strikes(Fault.TRIM):
                 self.note("the log is trimmed")
                 self._broker.trim_all_it_may()
+                self.referee.signs_lost()
         self._source.run()
         self._sinks.run()
         for seat in self._seats:
@@ -172,6 +180,7 @@ class _Run:
         if self._backup is None and self.dice.strikes(Fault.BACKUP):
             self.note("etcd is backed up")
             self._backup = backups.back_up(self.store)
+            self.referee.backed_up()
         elif self._backup is not None and self.dice.strikes(Fault.RESTORE):
             self.note("etcd is restored")
             self.referee.went_back(backups.restore(self.store, self._backup))

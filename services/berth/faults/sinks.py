@@ -12,7 +12,8 @@ from berth.faults.broker import Broker, Connection
 from berth.faults.dice import Dice, Fault
 from berth.faults.loop import VirtualLoop
 from berth.faults.network import Network
-from berth.kube.calls import Call, Reply
+from berth.faults.referee import Referee
+from berth.kube.calls import EVENTS, NO_REPLY, Call, Reply
 from berth.model.errors import UnavailableError
 from berth.model.events import Outcome
 from berth.simulation.store import Store
@@ -53,7 +54,7 @@ class _Limiter:
 class _Process(Connection):
     """One sink with its event loop, and its ports to the log and the cluster."""
 
-    def __init__(self, store: Store, broker: Broker, network: Network, dice: Dice) -> None:
+    def __init__(self, store: Store, broker: Broker, network: Network, referee: Referee, dice: Dice) -> None:
         super().__init__(broker, dice, Fault.SINK_CRASH)
         self.loop = VirtualLoop(lambda: store.now_ms)
         self.stop = asyncio.Event()
@@ -61,12 +62,24 @@ class _Process(Connection):
         self.killed = False
         self._truth = store
         self._network = network
+        self._referee = referee
+        # How many restores there had been when it last had cause to suspect one, and last went unanswered.
+        self._warned_after, self._unvouched_after = referee.restores, -1
         self._waits: dict[str, list[tuple[int, asyncio.Future[None]]]] = {}
 
     def start(self, config: Config, term: int) -> None:
         async def serve() -> None:
             limiter = _Limiter(config.sink.qps)
-            relay = Relay(self, self, limiter, config, _Unmonitored(), lambda: self._truth.now_ms, term)
+            relay = Relay(
+                self,
+                self,
+                limiter,
+                config,
+                _Unmonitored(),
+                lambda: self._truth.now_ms,
+                term,
+                unvouched=self._unvouched,
+            )
             await relay.run(self.stop)
 
         self.task = self.loop.create_task(serve())
@@ -86,9 +99,17 @@ class _Process(Connection):
     async def send(self, call: Call) -> Reply:
         reply: asyncio.Future[Reply] = self.loop.create_future()
         if not self.killed:
+            restores = self._referee.restores
+            if call.writes and (self._warned_after < restores or self._unvouched_after == restores):
+                self._referee.sent_blind(call.name)
             self._network.carry(call, partial(self._resolve, reply))
             self.killed = self._dice.strikes(Fault.SINK_CRASH)
-        return await reply
+        if (await reply).status <= NO_REPLY and call.resource != EVENTS:
+            self._warned_after = self._referee.restores
+        return reply.result()
+
+    def _unvouched(self) -> None:
+        self._unvouched_after = self._referee.restores
 
     async def append(self, topic: str, records: Sequence[Logged]) -> int:
         first: asyncio.Future[int] = self.loop.create_future()
@@ -117,6 +138,7 @@ class Sinks:
         store: Store,
         broker: Broker,
         network: Network,
+        referee: Referee,
         config: Config,
         dice: Dice,
         note: Callable[[str], None],
@@ -125,7 +147,7 @@ class Sinks:
         self._config = config
         self._dice = dice
         self._note = note
-        self._spawn = partial(_Process, store, broker, network, dice)
+        self._spawn = partial(_Process, store, broker, network, referee, dice)
         self._processes: list[_Process] = []
         self._leader: _Process | None = None
         self._terms = 0

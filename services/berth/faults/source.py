@@ -47,7 +47,7 @@ class Source:
         self._broker = broker
         self._dice = dice
         self._sample = sample
-        self._epoch = 0
+        self._epoch = self._claims = 0
         # By kind, what is on its way to the log and when it may go. Empty while no source runs.
         self._lanes: dict[str, deque[tuple[int, Event]]] = {}
         self._starting = True
@@ -93,6 +93,11 @@ class Source:
         if self._lanes:
             self._store.after(0, partial(self._confirm, outcome))
 
+    def asked(self, offset: int) -> None:
+        """The answer follows all that is known of pods."""
+        if self._lanes:
+            self._lanes[KINDS[Pod]].append((self._store.now_ms, markers.answer(offset)))
+
     def _confirm(self, outcome: Outcome) -> None:
         pod, binds = self._store.pods.get(outcome.target), outcome.command_type == Bind.__name__
         if pod is None or pod.terminating or pod.finished or (binds and pod.node):
@@ -111,7 +116,8 @@ class Source:
 
     def _start(self) -> None:
         self._starting = False
-        self._epoch += 1
+        self._claims += 1
+        self._epoch = markers.vouching_epoch(self._claims)
         kinds = tuple(KINDS[kind] for kind in _LISTED)
         self._publish([ProducerClaimed(kinds=kinds)], self._epoch)
         if self._restored:
@@ -138,9 +144,16 @@ class Source:
         if events:
             now_ms = self._store.now_ms
             stamped = [
-                replace(event, at_ms=now_ms, producer=SOURCE_PRODUCER, epoch=epoch) for event in events
+                event
+                if _is_answer(event)
+                else replace(event, at_ms=now_ms, producer=SOURCE_PRODUCER, epoch=epoch)
+                for event in events
             ]
             self._broker.append(EVENTS, stamped)
+
+
+def _is_answer(event: Event) -> bool:
+    return isinstance(event, ListEnded) and event.kind == markers.VOUCH
 
 
 def _lane_of(event: Event) -> str:

@@ -6,16 +6,21 @@ that one was.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import msgspec
 
+from berth.hosting.racing import pause
 from berth.kube.calls import Call, Resource
 from berth.kube.client import Client, StreamError
 
 # How long a watch may deliver nothing while it owes a change.
 _DEAF_SECONDS = 3
+_LISTEN_SECONDS = 0.05
+# A watch that resumes from a compacted version is told so within this time, and a list follows.
+_RESUME_SECONDS = 0.2
 
 
 class WentBackError(Exception):
@@ -87,7 +92,26 @@ class Continuity:
         self._resource = resource
         self._namespace = namespace
         self._drain = drain
+        self._askers: list[asyncio.Event] = []
+        self._asked = asyncio.Event()
         self.forget()
+
+    async def checked(self) -> None:
+        """Returns when a check that began after the call has found nothing wrong."""
+        self._askers.append(done := asyncio.Event())
+        self._asked.set()
+        await done.wait()
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """If the body raises, those who asked wait for the next check."""
+        count = len(self._askers)
+        yield
+        for done in self._askers[:count]:
+            done.set()
+        del self._askers[:count]
+        if not self._askers:
+            self._asked.clear()
 
     def forget(self) -> None:
         # The newest version seen.
@@ -136,17 +160,22 @@ class Continuity:
 
     async def keep_checking(self, seconds: float) -> None:
         cache_checked = False
+        await asyncio.sleep(_RESUME_SECONDS)
         while True:
-            await asyncio.sleep(seconds)
+            await pause(self._asked, seconds)
             try:
                 if not cache_checked and await self.cache_is_ahead():
                     raise WentBackError(f"the API server's cache of {self._resource.plural} is ahead of etcd")
                 cache_checked = True
-                await self._check()
+                with self.checking():
+                    if self._askers:
+                        self._call_latest()
+                    await self._check()
             except StreamError as error:
                 # A busy server is no reason to give up a watch that works.
                 if error.reply.status != 429:
                     raise
+                await asyncio.sleep(max(error.reply.retry_after, _RESUME_SECONDS))
 
     async def _check(self) -> None:
         addresses, following = list(self._witnesses), self._call_latest()
@@ -184,7 +213,9 @@ class Continuity:
             # A watch that its reader holds back is not deaf.
             await self._drain()
             position = self.position
-            await asyncio.sleep(_DEAF_SECONDS)
+            for _ in range(round(_DEAF_SECONDS / _LISTEN_SECONDS)):
+                if self._witnesses[known.address] is known:
+                    await asyncio.sleep(_LISTEN_SECONDS)
 
     async def _check_still_empty(self) -> None:
         position = self.position

@@ -90,6 +90,10 @@ class Watch:
                 log.warning("listing again", cause=str(error))
                 wary = True
 
+    async def checked(self) -> None:
+        """Returns once the follower is known to have been told of any restore before the call."""
+        await self._continuity.checked()
+
     async def follow(self, wary: bool) -> None:
         """Raises WentBackError. `wary` is for when the API server's cache may date from before a restore."""
         self._version = ""
@@ -143,7 +147,8 @@ class Watch:
             self._follower.connected()
             await asyncio.sleep(max(_POLL_SECONDS, _POLL_REST * (loop.time() - started)))
             cached, started = await self._continuity.cached_version(), loop.time()
-            known = await self._poll(known)
+            with self._continuity.checking():
+                known = await self._poll(known)
 
     async def _poll(self, known: dict[str, Metadata]) -> dict[str, Metadata]:
         first, listed = await self._page(""), {}

@@ -10,14 +10,23 @@ from functools import partial
 from typing import Any, Protocol
 
 from berth.config.settings import Config
-from berth.kube.calls import NO_REPLY, Call, Cluster, Reply
+from berth.kube.calls import EVENTS, NO_REPLY, Call, Cluster, Reply
 from berth.model import commands
 from berth.model.commands import Command, Notice, PodOrder, Unschedulable, target_of
-from berth.model.events import OUT_OF_SCOPE, SINK_PRODUCER, SUPERSEDED, CommandDeferred, Outcome, outcome_of
+from berth.model.events import (
+    OUT_OF_SCOPE,
+    SINK_PRODUCER,
+    STALE,
+    SUPERSEDED,
+    CommandDeferred,
+    Outcome,
+    outcome_of,
+)
 from berth.policy.command_scope import objection
 from berth.policy.refusal import RefusalError
 from berth.sink.attempt import APPLIED, Again, Attempt, History, Result
 from berth.sink.binding import bind
+from berth.sink.clearance import Clearance, needs_clearance
 from berth.sink.dispatcher import Dispatcher, Limiter, Ticket
 from berth.sink.event_wording import wording
 from berth.sink.lanes import Flow, Lane, flow_of
@@ -33,6 +42,7 @@ from berth.sink.tainting import taint_node
 SETTLE_SECONDS = 40
 _FIRST_PAUSE_SECONDS = 0.1
 _MAX_PAUSE_SECONDS = 5
+WENT_BACK = "the cluster went back in time after this was decided"
 _OVERTAKEN = Result(SUPERSEDED, "a later command about the pod came first")
 
 _HANDLERS: dict[type, Callable[[Any, Attempt], Awaitable[None]]] = {
@@ -56,10 +66,15 @@ class Observer(Protocol):
     def event_dropped(self) -> None: ...
 
 
+class _Held(Exception):
+    """Ends an attempt before a write that has no clearance yet."""
+
+
 @dataclass(slots=True, eq=False)
 class _Job:
     command: Command
     line: str
+    basis: int
     history: History = field(default_factory=History)
     ticket: Ticket | None = None
     timer: asyncio.TimerHandle | None = None
@@ -77,12 +92,14 @@ class Executor:
     def __init__(
         self,
         cluster: Cluster,
+        clearance: Clearance,
         limiter: Limiter,
         config: Config,
         observer: Observer,
         now_ms: Callable[[], int],
         settle_seconds: float = SETTLE_SECONDS,
     ) -> None:
+        self._clearance = clearance
         self._config = config
         self._observer = observer
         self._now_ms = now_ms
@@ -115,12 +132,12 @@ class Executor:
         """Marks the takeover. An earlier sink's writes have until `settle_seconds` after it to land."""
         self._started_at = self._loop.time()
 
-    def submit(self, command: Command, inherited: bool = False) -> None:
+    def submit(self, command: Command, basis: int, inherited: bool) -> None:
         """An inherited command was in the log while an earlier sink could act, which may have tried it."""
         if cause := objection(command, self._config):
             self._report(command, Result(OUT_OF_SCOPE, cause))
             return
-        job = _Job(command, _line_of(command))
+        job = _Job(command, _line_of(command), basis)
         if inherited:
             job.history.doubtful = True
             job.settled_at = self._started_at + self._settle_seconds
@@ -179,7 +196,12 @@ class Executor:
         self._spawn(self._try(job))
 
     async def _try(self, job: _Job) -> None:
-        ending = await self._attempt(job)
+        try:
+            ending = await self._attempt(job)
+        except _Held:
+            job.running = False
+            self._clearance.wait(job.basis, partial(self._queue, job))
+            return
         job.running = False
         job.history.attempts += 1
         if job.turn is not None:
@@ -210,8 +232,14 @@ class Executor:
     async def _exchange(self, job: _Job, call: Call) -> Reply:
         lane = await self._next_turn(job) if job.turn is None else job.turn
         job.turn = None
+        if call.writes and needs_clearance(job.command) and (hindrance := self._hindrance(job)):
+            self._dispatcher.forfeit(lane)
+            raise hindrance
         sent_at = self._loop.time()
         reply = await self._dispatcher.send(lane, call)
+        # Events may be kept in an etcd of their own.
+        if call.resource != EVENTS:
+            self._clearance.note(reply)
         if reply.ok or not is_transient(reply):
             self._answers += 1
         elif call.writes and (reply.status in (NO_REPLY, 408) or reply.status >= 500):
@@ -220,6 +248,13 @@ class Executor:
         if not reply.ok:
             self._observer.call_failed(call, reply)
         return reply
+
+    def _hindrance(self, job: _Job) -> Exception | None:
+        if not self._clearance.overtaken(job.basis):
+            return None if self._clearance.cleared(job.basis) else _Held()
+        # An earlier sink may have applied it, and only a retry is sure to read before it writes.
+        unread = job.history.doubtful and not job.history.attempts
+        return Again(WENT_BACK) if unread else RefusalError(STALE, WENT_BACK)
 
     def _pause(self, job: _Job, again: Again) -> None:
         # In an outage nothing is set aside: the scheduler's cap on queued binds must then hold it back.

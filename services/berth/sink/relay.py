@@ -24,6 +24,7 @@ from berth.model.commands import Command
 from berth.model.events import (
     REFUSED,
     SINK_FORMAT,
+    STALE,
     CommandDeferred,
     Event,
     Outcome,
@@ -31,8 +32,9 @@ from berth.model.events import (
     outcome_of,
 )
 from berth.model.rounds import DECIDERS, Round
+from berth.sink.clearance import Clearance, basis_at
 from berth.sink.dispatcher import Limiter
-from berth.sink.executor import SETTLE_SECONDS, Executor
+from berth.sink.executor import SETTLE_SECONDS, WENT_BACK, Executor
 from berth.sink.lease import Lease
 from berth.sink.open_commands import OpenCommands
 
@@ -71,13 +73,18 @@ class Relay:
         now_ms: Callable[[], int],
         term: int,
         settle_seconds: float = SETTLE_SECONDS,
+        unvouched: Callable[[], None] = lambda: None,
     ) -> None:
+        """`unvouched` is called when the sink goes on without the source's word that there was no restore."""
         self._log = log
         self._monitor = monitor
         self._lease = Lease(log, cluster, term)
-        self._executor = Executor(self._lease, limiter, config, self, now_ms, settle_seconds)
+        self.clearance = Clearance(log, self._lease, unvouched)
+        self._executor = Executor(self._lease, self.clearance, limiter, config, self, now_ms, settle_seconds)
         self._batcher = Batcher(self._publish)
         self._commands = OpenCommands({}, {}, 0)
+        # For each topic, the events offset of the round that is being read.
+        self._bases: dict[str, int] = {}
         self._saved: dict[str, int] = {}
         self._save_again_at = 0.0
         self._unsaved = asyncio.Event()
@@ -96,7 +103,7 @@ class Relay:
         bounds = {topic: await self._log.bounds(topic) for topic in (*topics, EVENTS)}
         await self._log.append(EVENTS, [ProducerClaimed(producer=SINK_FORMAT, epoch=self._format)])
         self._monitor.ready()
-        loops = (self._lease.keep(), self._executor.run(), self._batcher.run())
+        loops = (self._lease.keep(), self._executor.run(), self.clearance.run(), self._batcher.run())
         await first_of(*loops, self._work_until(stop, bounds, saved))
         if self._unreadable is not None:
             topic, (offset, record) = self._unreadable
@@ -151,6 +158,9 @@ class Relay:
                         self._commands.read_up_to(topic, entry.offset)
                         self._unreadable = topic, entry
                         return
+                    if topic not in self._bases and isinstance(entry.record, Command):
+                        basis = await basis_at(self._log, topic, entry.offset)
+                        self._bases[topic] = self._inherited.offsets[EVENTS] if basis is None else basis
                     self._take(topic, entry)
                 self._commands.read_up_to(topic, reader.position)
                 self._note_progress()
@@ -161,6 +171,7 @@ class Relay:
         record = entry.record
         if isinstance(record, Round):
             self._commands.round_began(topic, record.events_offset)
+            self._bases[topic] = record.events_offset
         elif isinstance(record, Command):
             inherited = self._commands.is_inherited(topic, entry.offset)
             done = inherited and not self._inherited.includes(topic, entry.offset, record.id)
@@ -172,12 +183,13 @@ class Relay:
             ):
                 self.report(_refusal(record, announced))
             else:
-                self._executor.submit(record, self._has_forerunner and (inherited or self._lease.overlaps))
+                maybe_tried = self._has_forerunner and (inherited or self._lease.overlaps)
+                self._executor.submit(record, self._bases[topic], maybe_tried)
 
     async def _publish(self, events: Sequence[Event]) -> None:
         # A refusal is definite only if no successor tries the command. So it is announced first: a sink
         # that starts after the renewal finds the announcement, and one that started before fails it.
-        refusals = [event for event in events if isinstance(event, Outcome) and event.reason == REFUSED]
+        refusals = [event for event in events if isinstance(event, Outcome) and _is_refusal(event)]
         if refusals:
             await self._lease.held()
             await self._log.append(EVENTS, [_announcement(refusal) for refusal in refusals])
@@ -211,6 +223,11 @@ class Relay:
             self._saved, self._save_again_at = offsets, now + _SAVE_AGAIN_SECONDS
 
 
+def _is_refusal(outcome: Outcome) -> bool:
+    """A failure that a successor, trying for itself, might not meet."""
+    return outcome.reason == REFUSED or outcome.message == WENT_BACK
+
+
 def _announcement(refusal: Outcome) -> CommandDeferred:
     return CommandDeferred(
         at_ms=refusal.at_ms,
@@ -222,4 +239,5 @@ def _announcement(refusal: Outcome) -> CommandDeferred:
 
 
 def _refusal(command: Command, announcement: CommandDeferred) -> Outcome:
-    return outcome_of(command, announcement.at_ms, REFUSED, announcement.message.removeprefix(_ANNOUNCEMENT))
+    message = announcement.message.removeprefix(_ANNOUNCEMENT)
+    return outcome_of(command, announcement.at_ms, STALE if message == WENT_BACK else REFUSED, message)

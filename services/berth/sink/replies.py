@@ -12,6 +12,13 @@ def is_transient(reply: Reply) -> bool:
     ) and not budget_refuses(reply)
 
 
+def is_outage(reply: Reply) -> bool:
+    """Whether the API server or its etcd may be away. A webhook that is down gives a 500 too."""
+    if reply.status == 500 and (budget_refuses(reply) or "failed calling webhook" in reply.message):
+        return False
+    return is_transient(reply) and reply.status not in (401, 429)
+
+
 def budget_refuses(reply: Reply) -> bool:
     """Throttling answers 429 too. A pod under two budgets gets a 500 that no retry will change."""
     if reply.status == 429:

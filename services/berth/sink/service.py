@@ -30,8 +30,9 @@ async def serve(context: Context) -> None:
     async with connect(context.kubeconfig, context.kube_context) as client:
         await client.check()
         config, term = context.config, secrets.randbelow(2**62) + 1
-        relay = Relay(context.log, client, throttle(config.sink.qps), config, _Monitor(context), now_ms, term)
-        await first_of(relay.run(context.stop), _probe(client, context))
+        limiter, monitor = throttle(config.sink.qps), _Monitor(context)
+        relay = Relay(context.log, client, limiter, config, monitor, now_ms, term, unvouched=_warn_unvouched)
+        await first_of(relay.run(context.stop), relay.clearance.keep_probing(), _probe(client, context))
 
 
 def throttle(qps: float) -> Limiter:
@@ -39,6 +40,10 @@ def throttle(qps: float) -> Limiter:
     calls = math.ceil(qps * _WINDOW_SECONDS)
     limiter: Limiter = Throttler(calls, period=calls / qps, retry_interval=_RETRY_INTERVAL_SECONDS)
     return limiter
+
+
+def _warn_unvouched() -> None:
+    log.warning("the source has not said whether etcd was restored; going on without its answer")
 
 
 async def _probe(client: Client, context: Context) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
 import structlog
@@ -35,7 +35,7 @@ from berth.model.usage import Usage
 MAX_OBJECT_BYTES = 512 * 1024
 _GROUPS = KINDS[NodeGroup]
 _READ_SECONDS = 5
-_CLAIM_CHECK_SECONDS = 1
+_CLAIM_CHECK_SECONDS = 0.25
 _TROUBLES_SHOWN = 3
 
 log = structlog.get_logger()
@@ -50,8 +50,9 @@ class Publisher:
         self._log: Log = context.log
         self._kinds = tuple(kinds)
         # Random, and not the claim's offset, so that a log means the same after export and import.
-        self._epoch = secrets.randbelow(2**63 - 1) + 1
+        self._epoch = markers.vouching_epoch(secrets.randbits(39))
         self._claim_offset = 0
+        self._questions: asyncio.Queue[int] = asyncio.Queue()
         self.batcher = Batcher(self._write)
         # For each kind, a hash of what was last published of each UID. The objects are not kept.
         self._published: dict[str, dict[str, int]] = {kind: {} for kind in kinds}
@@ -80,16 +81,26 @@ class Publisher:
         reader = self._log.reader(EVENTS, self._claim_offset + 1)
         try:
             while True:
-                for _, record in await reader.read(_READ_SECONDS):
+                for offset, record in await reader.read(_READ_SECONDS):
                     if isinstance(record, Outcome):
                         answered(record)
+                    elif isinstance(record, ListEnded) and record.kind == markers.ASK:
+                        self._questions.put_nowait(offset)
                     elif isinstance(record, ProducerClaimed) and record.producer == SOURCE_PRODUCER:
                         raise UnavailableError("another source has taken over")
-                # Deciders are safe meanwhile, so this need not cost a fetch for every write.
+                # Deciders are safe meanwhile and questions are rare, so this need not fetch every write.
                 if reader.position >= reader.end:
                     await asyncio.sleep(_CLAIM_CHECK_SECONDS)
         finally:
             await reader.close()
+
+    async def keep_vouching(self, checks: Sequence[Callable[[], Awaitable[None]]]) -> None:
+        """Answers the sink's latest question, behind whatever the checks have had published."""
+        while True:
+            offset = await self._questions.get()
+            if self._questions.empty():
+                await asyncio.gather(*(check() for check in checks))
+                self.batcher.put(markers.answer(offset))
 
     def list_started(self, kind: str) -> None:
         # Deciders drop what a list leaves out, so nothing may be skipped as unchanged.

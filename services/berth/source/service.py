@@ -76,16 +76,19 @@ async def _publish(
     if config.eviction is not None:
         mirrors[NODES.kind] = kubelets = Kubelets(publisher)
         readers.append(Poller(context, config.eviction, client, kubelets, publisher).run())
+    checks = []
     for kind, found in coverage.kinds.items():
         if found.readable:
             mirror = mirrors.get(kind.name) or Mirror(kind.name, publisher)
             seconds = _POD_CHECK_SECONDS if mirror is pods else CHECK_SECONDS
-            readers.append(
-                Watch(client, resource_of(kind, found.version), mirror, drain, "", seconds).follow(wary)
-            )
+            watch = Watch(client, resource_of(kind, found.version), mirror, drain, "", seconds)
+            readers.append(watch.follow(wary))
+            if kind.name in (PODS.kind, NODES.kind):
+                checks.append(watch.checked)
         else:
             # Roles from before a kind was known must not make a source unready that has no use for it.
             publisher.go_without(kind.name, kind.if_forbidden * (found.forbidden and not kind.on_demand))
+    readers.append(publisher.keep_vouching(checks))
 
     async def read_until_stopped() -> None:
         await first_of(context.stop.wait(), *readers)
