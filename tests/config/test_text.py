@@ -37,6 +37,10 @@ def test_encodings_and_line_ends_give_the_same_documents(tmp_path, encoding, new
         ),
         ("[yes, ~, 0x10, 1.5, '1', !!str 2, y]", [[True, None, 16, 1.5, "1", "2", "y"]]),
         ("- &a {x: 1, y: 1}\n- {y: 2, <<: *a}", [[{"x": 1, "y": 1}, {"x": 1, "y": 2}]]),
+        (
+            "- '<<': 1\n- {\"<<\": {x: 1}, <<: {y: 2}}\n- !!str <<: 3",
+            [[{"<<": 1}, {"<<": {"x": 1}, "y": 2}, {"<<": 3}]],
+        ),
         ("", []),
     ],
 )

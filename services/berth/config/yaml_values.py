@@ -24,7 +24,6 @@ _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", _TAG + "str", _TAG + "binary", _TAG + "timestamp")
 _TYPED_TAGS = tuple(_TAG + name for name in ("null", "bool", "int", "float"))
 _MAX_NUMBER_LENGTH = 200
-_MERGE = "<<"
 _HINTS = {
     r"^ *\t": "indent with spaces, not tabs",
     "\u00a0": "replace the no-break space near here with a plain one",
@@ -36,6 +35,13 @@ _HINTS = {
 
 class _RefusalError(Exception):
     pass
+
+
+class _MergeKey(str):
+    """A bare <<. In quotes it is a key like any other."""
+
+
+_MERGE = _MergeKey("<<")
 
 
 class _Open:
@@ -68,7 +74,8 @@ class _Builder:
         value = event.value if is_key else _scalar(event)
         if event.anchor:
             self._anchors[event.anchor] = (value, 1 + len(event.value) // 16, 0)
-        self._add(value, 0)
+        merges = is_key and value == _MERGE and event.tag is None and event.implicit[0]
+        self._add(_MERGE if merges else value, 0)
 
     def alias(self, event: Any) -> None:
         if event.anchor not in self._anchors:
@@ -114,13 +121,13 @@ class _Builder:
         if type(top.value) is list:
             top.value.append(value)
         elif top.key is None:
-            if type(value) is not str:
+            if not isinstance(value, str):
                 raise _RefusalError("a key must be text; is this a template that has not been rendered?")
-            if value in top.value:
+            if value in top.value and value is not _MERGE:
                 raise _RefusalError(f"duplicate key {value!r:.60}")
             top.key = value
         else:
-            if top.key == _MERGE:
+            if top.key is _MERGE:
                 top.merged += value if type(value) is list else [value]
             else:
                 top.value[top.key] = value
