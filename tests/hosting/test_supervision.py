@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from berth.bus import progress
+from berth.bus.batching import Batcher
 from berth.bus.local import LocalLog
 from berth.bus.log import LogUnavailableError
 from berth.bus.memory import MemoryStore
@@ -75,6 +76,19 @@ async def test_a_wait_that_never_ends_is_cancelled_and_long_work_that_advances_i
     await supervise(context, serve)
     assert troubles == ["starting", "finished", "stuck for over 1 s in a deadlock, so it starts again"]
     assert context.progress.steps == ()
+
+
+async def test_a_write_of_events_that_never_ends_is_a_stall():
+    async def serve(context):
+        if context.trouble == "starting":
+            batcher = Batcher(lambda events: asyncio.Event().wait())
+            batcher.put(pod_seen("a"))
+            await batcher.run()
+        context.stop.set()
+
+    context = Context("sink", Config(), progress=progress.Progress(1))
+    await asyncio.wait_for(supervise(context, serve), 60)
+    assert context.trouble == "stuck for over 1 s in a write of events, so it starts again"
 
 
 class Unreliable(MemoryStore):

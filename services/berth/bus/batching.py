@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
+from berth.bus import progress
 from berth.model.events import Event
 
 _MAX_BATCH = 2000
@@ -44,7 +45,8 @@ class Batcher:
             batch = self._events[:_MAX_BATCH]
             if len(batch) == len(self._events):
                 self._pressing.clear()
-            await self._write(batch)
+            with progress.step("a write of events"):
+                await self._write(batch)
             del self._events[: len(batch)]
             self._progressed.set()
             if not self._events:
