@@ -1,7 +1,11 @@
 """Which key of which Secret each of Kafka's settings leads to."""
 
+import click
 import pytest
+from click.testing import CliRunner
 
+from berth.bus.kafka.login import Login
+from berth.cli.options import log_options
 from tests.support.chart import environment, pod_specs, render
 
 STRIMZI = {"cert": "user.crt", "key": "user.key"}
@@ -79,6 +83,28 @@ def test_the_values_lead_to_the_right_files(kafka, expected):
     specs = pod_specs(render({"kafka": kafka}))
     assert settings(specs["sink"]) == expected
     assert settings(specs["admission"]) == {}
+
+
+@pytest.mark.parametrize(
+    "source", [{}, {"tokenAudience": "kafka"}, {"tokenUrl": "https://login.invalid/token", "tokenScope": "a"}]
+)
+def test_the_oauth_values_make_a_login_that_berth_accepts(tmp_path, source):
+    (secret := tmp_path / "secret").write_text("secret")
+    rendered = environment(pod_specs(render({"kafka": {"sasl": OAUTH | source}}))["sink"])
+    env = {
+        name: str(secret) if name.endswith("_FILE") else value
+        for name, value in rendered.items()
+        if name.startswith("BERTH_KAFKA_")
+    }
+
+    @click.command()
+    @log_options
+    def command(where):
+        assert env.keys() <= {option.envvar for option in command.params}
+        assert where.security.sasl_mechanism == "OAUTHBEARER"
+        Login(where.security)
+
+    assert CliRunner().invoke(command, env=env, catch_exceptions=False).exit_code == 0
 
 
 @pytest.mark.parametrize(
