@@ -155,7 +155,7 @@ BAD_TEST = {"matchExpressions": [{"key": "a", "operator": "Like", "values": ["b"
     ("fields", "named"),
     [
         ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims"),
-        ({"schedulingGroup": {"podGroupName": "g"}}, "spec.schedulingGroup"),
+        ({"schedulingGroup": {}}, "spec.schedulingGroup"),
         ({"workloadRef": {"name": "w"}}, "spec.workloadRef"),
         (
             {"topologySpreadConstraints": [{"topologyKey": "z", "whenUnsatisfiable": "X"}]},

@@ -142,6 +142,8 @@ def test_the_manifest_has_the_documented_shape():
     pod = manifest_for(originator, groups(), parameters="gangSchedulingStyle=Hard", config=config)
     assert pod["metadata"]["labels"] == {"tier": "batch", keys.APP_ID: "app", keys.QUEUE: "root.a"}
     assert pod["metadata"]["annotations"] == {
+        "karpenter.sh/do-not-disrupt": "true",
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
         "note": "any text",
         keys.PLACEHOLDER: "true",
         keys.TASK_GROUP_NAME: "w",

@@ -35,6 +35,9 @@
 - {apiGroups: [""], resources: [pods/finalizers], verbs: [update]}
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, patch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, patch]}
+- {apiGroups: [scheduling.x-k8s.io, scheduling.k8s.io], resources: [podgroups], verbs: [get]}
+- {apiGroups: [scheduling.x-k8s.io, scheduling.k8s.io], resources: [podgroups/status], verbs: [patch]}
 {{- if has "autoscaler" (include "berth.services" . | fromJsonArray) }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
 {{- end }}

@@ -8,7 +8,7 @@ import msgspec
 
 from berth.admission import identity, reach
 from berth.admission.patch import patch_for
-from berth.admission.request import REVIEW_KIND, PodView, Request, Review, pod_at
+from berth.admission.request import REVIEW_KIND, PodView, Request, Review, gang_of_job, pod_at
 from berth.config.settings import ANY_SCHEDULER, Admission, Config
 from berth.model import keys
 from berth.model.base import EMPTY
@@ -50,6 +50,7 @@ def judge(request: Request, config: Config, surroundings: Surroundings) -> Verdi
     try:
         pod = pod_at(request.object, path)
         old = pod_at(request.old_object, path) if request.operation == "UPDATE" else None
+        gang = gang_of_job(request, pod)
     except InputError as error:
         return Verdict(
             warning=f"Berth left this {request.object_kind} unchanged, as it cannot read it: {error}"
@@ -64,7 +65,7 @@ def judge(request: Request, config: Config, surroundings: Surroundings) -> Verdi
         return Verdict(denial=denial)
     if _is_exempt(pod) or not processed:
         return Verdict()
-    annotations = identity.stamp(request, pod, old, settings)
+    annotations = identity.stamp(request, pod, old, settings) | gang
     wanted: dict[str, Any] = {}
     if request.object_kind == "Pod" and old is None:
         wanted = _for_new_pod(pod, request.namespace, config, surroundings, annotations)

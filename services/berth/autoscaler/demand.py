@@ -1,20 +1,21 @@
 """The pods that the scheduler could not place, and the gangs that are reserving or running."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from berth.autoscaler.daemons import is_per_node
 from berth.autoscaler.readiness import ANNOTATION_PREFIX
 from berth.autoscaler.verdicts import Finding
 from berth.config.values import parse_duration
-from berth.model.applications import Application
+from berth.model.applications import RESERVING, Application
 from berth.model.commands import UNSCHEDULABLE
 from berth.model.errors import InputError
 from berth.model.pods import Pod
 from berth.model.scaling import GANG_INCOMPLETE, HELD, LEFT_OUT
 from berth.model.state import PodState
 from berth.policy.applications import reserves_room, workload_key
+from berth.policy.membership import group_of
 from berth.policy.ownership import is_ours
 from berth.state.world import World
 
@@ -78,20 +79,29 @@ class Demand:
     def in_live_gang(self, pod: Pod) -> bool:
         return reserves_room(pod) or (bool(self._gangs) and workload_key(pod) in self._gangs)
 
+    def goes_together(self, pod: Pod) -> bool:
+        """Whether a node for the pod is of no use unless the rest of its gang gets nodes too."""
+        return reserves_room(pod) or (bool(self._gangs) and bool(self._minimum(workload_key(pod))))
+
+    def _minimum(self, key: str) -> int:
+        """For a gang that is waiting for room without placeholders, how many members must have some."""
+        gang = self._gangs[key].gang if key in self._gangs else None
+        return gang.quorum.minimum if gang and gang.quorum and gang.phase == RESERVING else 0
+
     def timers(self) -> Iterator[int]:
         return (_counts_from_ms(s.pod) for s in self.waiting.values() if _DELAY in s.pod.annotations)
 
     def lots(self, now_ms: int) -> tuple[list[Lot], list[tuple[Pod, Finding]]]:
         """The pods to find room for, by priority, gangs first, then age; and the others, with why not."""
         excused, pods = [], []
-        for state in sorted(self.waiting.values(), key=_precedence):
+        for state in sorted(self.waiting.values(), key=self._precedence):
             if not is_ours(state.pod, self._world.config):
                 continue
             if excuse := _excuse(state, now_ms):
                 excused.append((state.pod, excuse))
             else:
                 pods.append(state.pod)
-        lots = _in_lots(pods)
+        lots = _in_lots(pods, self.goes_together)
         split = self._split_gangs({pod.uid for pod in pods}) if any(lot.gang for lot in lots) else set()
         whole = []
         for lot in lots:
@@ -102,27 +112,29 @@ class Demand:
         return whole, excused
 
     def _split_gangs(self, counted: set[str]) -> set[str]:
-        """The gangs with a placeholder that neither has room nor is counted. Reports can span rounds."""
-        return {
-            workload_key(state.pod)
-            for uid, state in self._world.pods.by_uid.items()
-            if not (state.node or state.held_node or state.leaving or uid in counted)
-            and reserves_room(state.pod)
-            and is_ours(state.pod, self._world.config)
-        }
+        """The gangs that need a pod which neither has room nor is counted. Reports can span rounds."""
+        split, provided = set(), Counter[str]()
+        for uid, state in self._world.pods.by_uid.items():
+            if state.leaving or not is_ours(state.pod, self._world.config):
+                continue
+            provided_for = bool(state.node or state.held_node or uid in counted)
+            if reserves_room(state.pod) and not provided_for:
+                split.add(workload_key(state.pod))
+            elif provided_for and (group := group_of(state.pod)):
+                provided[group.workload] += 1
+        return split | {key for key in self._gangs if provided[key] < self._minimum(key)}
+
+    def _precedence(self, state: PodState) -> tuple[int, bool, int, int]:
+        pod = state.pod
+        return -pod.spec.priority, not self.goes_together(pod), pod.created_ms, state.arrival
 
 
-def _precedence(state: PodState) -> tuple[int, bool, int, int]:
-    pod = state.pod
-    return -pod.spec.priority, not reserves_room(pod), pod.created_ms, state.arrival
-
-
-def _in_lots(pods: list[Pod]) -> list[Lot]:
+def _in_lots(pods: list[Pod], goes_together: Callable[[Pod], bool]) -> list[Lot]:
     """Each gang is a lot, and so are the pods between two gangs."""
     lots: list[Lot] = []
     gangs: dict[str, Lot] = {}
     for pod in pods:
-        if reserves_room(pod):
+        if goes_together(pod):
             if (key := workload_key(pod)) not in gangs:
                 lots.append(gangs.setdefault(key, Lot([], True)))
             gangs[key].pods.append(pod)

@@ -13,12 +13,13 @@ from berth.autoscaler.sketch import Sketch
 from berth.autoscaler.verdicts import Finding, Verdicts
 from berth.model.pods import Pod
 from berth.model.scaling import BOUGHT, FITS_EXISTING, GANG_INCOMPLETE, NO_GROUP, UPCOMING
+from berth.policy.membership import group_of
 from berth.policy.ownership import is_placeholder
 from berth.state.world import World
 
 _GROUPS_NAMED = 8
 _MAX_DRAFTS = 6
-_GANG_SHORT = "its gang gets all its nodes or none, and a placeholder finds no room"
+_GANG_SHORT = "its gang gets all its nodes or none, and one of its pods finds no room"
 
 
 class Purchase(NamedTuple):
@@ -148,6 +149,6 @@ def _obstacle(group: Group, bought: Counter[str], pod: Pod, now_ms: int) -> str:
         return obstacle
     if group.size + bought[group.name] >= largest:
         return f"is at its maximum of {largest}"
-    if is_placeholder(pod):
+    if is_placeholder(pod) or group_of(pod):
         return f"cannot hold the whole gang within its maximum of {largest}"
     return "does not suit it beside the other waiting pods"

@@ -3,8 +3,9 @@
 from collections import Counter
 
 from berth.explain.answers import GangStatus, GroupStatus
+from berth.model.applications import Gang, Quorum
 from berth.model.errors import InputError
-from berth.policy.applications import task_group_name
+from berth.policy.applications import role_of
 from berth.policy.task_groups import parse_parameters, parse_task_groups
 from berth.scheduler.decider import Scheduler
 from berth.scheduler.workloads import Workload
@@ -13,12 +14,8 @@ from berth.scheduler.workloads import Workload
 def gang_status(scheduler: Scheduler, workload: Workload, now_ms: int) -> GangStatus | None:
     if workload.record is None or (gang := workload.gang) is None:
         return None
-    try:
-        groups = parse_task_groups(gang.task_groups)
-    except InputError:
-        groups = ()
     pods = Counter(
-        (task_group_name(state.pod), state.pod.uid in workload.placeholders, bool(state.node))
+        (role_of(state.pod), state.pod.uid in workload.placeholders, bool(state.node))
         for state in scheduler.workloads.states({**workload.members, **workload.placeholders})
         if not state.leaving
     )
@@ -29,18 +26,36 @@ def gang_status(scheduler: Scheduler, workload: Workload, now_ms: int) -> GangSt
         namespace=workload.record.namespace,
         queue=workload.record.queue,
         phase=gang.phase,
-        style="Hard" if parse_parameters(gang.parameters).hard else "Soft",
+        style=_style(workload, gang),
         message=gang.message or (f"a placeholder could not be created: {errors[0]}" if errors else ""),
         timeout_in=None if deadline_ms is None else max(0, deadline_ms - now_ms) / 1000,
         groups=[
             GroupStatus(
-                group.name,
-                group.min_member,
-                reserved=pods[group.name, True, True],
-                unplaced=pods[group.name, True, False],
-                running=pods[group.name, False, True],
-                waiting=pods[group.name, False, False],
+                role,
+                minimum,
+                reserved=pods[role, True, True],
+                unplaced=pods[role, True, False],
+                running=pods[role, False, True],
+                waiting=pods[role, False, False],
             )
-            for group in groups
+            for role, minimum in _minimums(gang, [role for role, _, _ in pods]).items()
         ],
     )
+
+
+def _style(workload: Workload, gang: Gang) -> str:
+    if workload.group is not None:
+        return f"minimum {gang.quorum.minimum}" if gang.quorum else "no minimum"
+    return "Hard" if parse_parameters(gang.parameters).hard else "Soft"
+
+
+def _minimums(gang: Gang, present: list[str]) -> dict[str, int]:
+    if gang.task_groups:
+        try:
+            return {group.name: group.min_member for group in parse_task_groups(gang.task_groups)}
+        except InputError:
+            return {}
+    quorum = gang.quorum or Quorum(minimum=0)
+    minimums = dict.fromkeys(sorted(present), 0) | quorum.role_minimums
+    # With one role, the gang's minimum is that role's.
+    return dict.fromkeys(minimums, quorum.minimum) if len(minimums) == 1 else minimums

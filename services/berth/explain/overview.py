@@ -7,7 +7,7 @@ from berth.explain import standing as stands
 from berth.explain.answers import Answer, GangStatus
 from berth.explain.gangs import gang_status
 from berth.explain.queues import QueueUse, queue_uses
-from berth.model.applications import RESERVING
+from berth.model.applications import RESERVING, WAITING
 from berth.model.nodes import Node
 from berth.model.pods import Pod
 from berth.model.quantities import CPU, MEMORY, PODS, in_usual_order
@@ -84,7 +84,7 @@ def overview(scheduler: Scheduler, now_ms: int) -> Overview:
     keys = nsmallest(
         _MOST_ROWS,
         scheduler.workloads.gangs,
-        key=lambda key: (phase_of(scheduler.workloads.gangs[key]) != RESERVING, key),
+        key=lambda key: (phase_of(scheduler.workloads.gangs[key]) not in (WAITING, RESERVING), key),
     )
     return Overview(
         pods=len(pods),

@@ -14,7 +14,7 @@ from berth.model.nodes import CORDON, HOSTNAME_LABEL, Node, Taint
 from berth.model.pods import Pod, PodSpec, Toleration
 from berth.model.quantities import PODS, in_bytes
 from berth.placement.rules.taints import HARD_EFFECTS, untolerated
-from berth.policy.applications import task_group_name, workload_key
+from berth.policy.applications import role_of, workload_key
 from berth.state.world import World
 
 # No real node can have this name.
@@ -141,7 +141,7 @@ def _cluster_changes(world: World, pod: Pod, node: Node) -> Iterator[Change]:
 
 def _may_end_for(other: Pod, pod: Pod) -> bool:
     """A daemon would come straight back, and a gang gains nothing by displacing itself."""
-    same_gang = bool(task_group_name(pod)) and workload_key(other) == workload_key(pod)
+    same_gang = bool(role_of(pod)) and workload_key(other) == workload_key(pod)
     return not (other.uid == pod.uid or other.daemon or other.static or same_gang)
 
 

@@ -1,8 +1,8 @@
 """Where a live pod stands with the scheduler, in a word and a sentence."""
 
-from berth.explain.wording import duration
+from berth.explain.wording import duration, sentence
 from berth.model import keys
-from berth.model.commands import SCHEDULING_SKIPPED
+from berth.model.commands import SCHEDULING_SKIPPED, UNSCHEDULABLE
 from berth.model.state import PodState
 from berth.planner.wording import describe_quota
 from berth.policy.ownership import is_ignored
@@ -36,6 +36,10 @@ def standing(scheduler: Scheduler, state: PodState, now_ms: int) -> tuple[str, s
         return GATED, f"Waiting for its scheduling gates to be removed: {', '.join(pod.spec.gates)}."
     if state.held_node:
         return HELD, f"Room is held for it on {state.held_node}."
+    if workload.group is not None and waits_for_gang(workload, state, scheduler.world):
+        message = (workload.gang and workload.gang.message) or state.reported_message
+        stand = NO_NODE if state.reported_reason == UNSCHEDULABLE else GANG
+        return stand, sentence(message or f"gang {workload.name} is waiting for its turn")
     if pod.uid in workload.members and waits_for_gang(workload, state, scheduler.world):
         message = workload.gang.message if workload.gang else ""
         return (

@@ -10,7 +10,14 @@ from berth.explain.gangs import gang_status
 from berth.explain.stories import Sighting, Story
 from berth.explain.witness import matches
 from berth.explain.wording import amount_of, counted, quantity, sentence, some_of
-from berth.model.commands import NODE_PRESSURE, DeletePlaceholder, Evict, FailPod, Unschedulable
+from berth.model.commands import (
+    GANG_INCOMPLETE,
+    NODE_PRESSURE,
+    DeletePlaceholder,
+    Evict,
+    FailPod,
+    Unschedulable,
+)
 from berth.model.errors import InputError
 from berth.model.eviction import EvictionAdvice
 from berth.model.pods import BY_KUBELET
@@ -27,6 +34,7 @@ from berth.state.producers import describe_awaited
 PENDING = "Pending"
 _WAITING = (stands.GATED, stands.HELD, stands.GANG, stands.QUOTA, stands.NO_NODE, stands.NEW)
 _NAMESAKES = 20
+_EVICTED_BY = {NODE_PRESSURE: "the evictor", GANG_INCOMPLETE: "the scheduler"}
 
 
 def choose(known: Iterable[Story], query: str, at_ms: int) -> list[Story]:
@@ -127,9 +135,7 @@ def _eviction(happened: list[Sighting | Record], uid: str, start_ms: int) -> Evi
             continue
         advised = isinstance(what, EvictionAdvice)
         reason = what.reason if isinstance(what, Evict) else NODE_PRESSURE
-        by = getattr(what, "preemptor", "") or (
-            "the evictor" if reason == NODE_PRESSURE else "the autoscaler"
-        )
+        by = getattr(what, "preemptor", "") or _EVICTED_BY.get(reason, "the autoscaler")
         at = (what.at_ms - start_ms) / 1000
         return Eviction(at, by, reason, what.node, what.message or reason, advised, what.signal, what.ranking)
     return None

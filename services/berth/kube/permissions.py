@@ -51,6 +51,12 @@ def _of_sink(config: Config) -> list[Permission]:
         Permission("", "persistentvolumeclaims", ("get", "patch")),
         Permission("", "persistentvolumes", ("get", "patch")),
         Permission("events.k8s.io", "events", ("create",)),
+        # Volcano's status is a part of the object.
+        Permission("scheduling.volcano.sh", "podgroups", ("get", "patch")),
+        Permission("scheduling.x-k8s.io", "podgroups", ("get",)),
+        Permission("scheduling.x-k8s.io", "podgroups/status", ("patch",)),
+        Permission("scheduling.k8s.io", "podgroups", ("get",)),
+        Permission("scheduling.k8s.io", "podgroups/status", ("patch",)),
     ]
     if AUTOSCALER in config.deciders:
         needs.append(Permission("", "nodes", ("get", "patch")))

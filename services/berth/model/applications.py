@@ -2,6 +2,7 @@
 
 from berth.model.base import EMPTY, Frozen, Map
 
+WAITING = "Waiting"
 RESERVING = "Reserving"
 RUNNING = "Running"
 RELEASED = "Released"
@@ -10,13 +11,28 @@ INVALID = "Invalid"
 PLACEHOLDERS_REFUSED = "PlaceholdersRefused"
 
 
+class Quorum(Frozen, frozen=True, kw_only=True):
+    """What the gang of a PodGroup, or of berth/gang, needs. Members that have succeeded are taken off."""
+
+    minimum: int
+    """How many members must run together."""
+    role_minimums: Map[int] = EMPTY
+    """How many of those must have each role."""
+    places: Map[int] = EMPTY
+    """For each role, how many of its present members make up the minimum. The others are surplus."""
+    whole: bool = True
+    """Whether it is evicted whole, where no member says otherwise."""
+    required_level: str = ""
+    """A node label of which all its members must share one value."""
+
+
 class Gang(Frozen, frozen=True, kw_only=True):
     """An application's reservation."""
 
     phase: str
-    """Reserving, Running, Released (its pods go one by one), Failed or Invalid."""
+    """Waiting, Reserving, Running, Released (its pods go one by one), Failed or Invalid."""
     task_groups: str
-    """The task groups annotation, as written."""
+    """The task groups annotation, as written. Empty in other dialects."""
     parameters: str = ""
     """The scheduling policy annotation, as written."""
     originator_uid: str = ""
@@ -28,18 +44,20 @@ class Gang(Frozen, frozen=True, kw_only=True):
     taken: Map[int] = EMPTY
     """For each group, how many of its places members have used or given up."""
     deadline_ms: int | None = None
-    """When its placeholders time out. Null while it holds nothing."""
+    """When its placeholders time out. Null while it holds nothing. With a quorum, when a half start ends."""
     idle_ms: int | None = None
     """Since when it has had placeholders but no other pod."""
     reason: str = ""
     """For Failed, the reason that its pods are failed with. PlaceholdersRefused if it does without them."""
     message: str = ""
-    """Why it is Released, Failed or Invalid."""
+    """Why it is Waiting, Released, Failed or Invalid."""
+    quorum: Quorum | None = None
+    """Null for task groups, and until its group has been read."""
 
     @property
     def is_live(self) -> bool:
         """Whether its pods are still scheduled as a gang."""
-        return self.phase in (RESERVING, RUNNING)
+        return self.phase in (WAITING, RESERVING, RUNNING)
 
 
 class Application(Frozen, frozen=True, kw_only=True):
@@ -56,7 +74,7 @@ class Application(Frozen, frozen=True, kw_only=True):
     arrival: int = 0
     """Its first pod's place in the order of appearance."""
     gang: Gang | None = None
-    """Null unless a pod declared task groups."""
+    """Null unless a pod declared task groups or joined a group."""
 
     @property
     def workload(self) -> str:

@@ -14,6 +14,7 @@ REPLACES_PLACEHOLDER = "ReplacesPlaceholder"
 PREEMPTION = "Preemption"
 NODE_PRESSURE = "NodePressure"
 SCALE_DOWN = "ScaleDown"
+GANG_INCOMPLETE = "GangIncomplete"
 
 
 class Order(Frozen, frozen=True, kw_only=True):
@@ -138,7 +139,7 @@ class Evict(PodOrder, frozen=True, kw_only=True):
     node: str
     """The node that it is on."""
     reason: str
-    """Preemption, NodePressure or ScaleDown."""
+    """Preemption, NodePressure, ScaleDown or GangIncomplete."""
     message: str = ""
     """The explanation for people."""
     respect_budgets: bool = True
@@ -198,6 +199,45 @@ class TaintNode(Order, frozen=True, kw_only=True):
     """The explanation for people."""
 
 
+class GroupProgress(Frozen, frozen=True):
+    """A group's status. Each dialect has a place for only some of it."""
+
+    phase: str = ""
+    """In the dialect's own words."""
+    running: int = 0
+    """How many members run."""
+    succeeded: int = 0
+    """How many have succeeded."""
+    failed: int = 0
+    """How many have failed."""
+    scheduled: bool = False
+    """Whether its minimum is bound."""
+    message: str = ""
+    """Why not, if that is known."""
+
+
+class SetGroupStatus(Order, frozen=True, kw_only=True):
+    """Write the status of a PodGroup."""
+
+    uid: str
+    """The group's UID. The write is conditional on it."""
+    namespace: str
+    """The group's namespace."""
+    name: str
+    """The group's name."""
+    kind: str
+    """PodGroup, a dot and its API group."""
+    version: str
+    """The version of that API group."""
+    workload: str
+    """Its gang's namespace and application key, joined by a slash."""
+    status: GroupProgress
+    """What to write."""
+
+
+# The first format whose sink can apply SetGroupStatus.
+GROUP_STATUS_FORMAT = 2
+
 DRAIN_TAINT = "ToBeDeletedByClusterAutoscaler"
 
 Command = (
@@ -210,6 +250,7 @@ Command = (
     | FailPod
     | ScaleGroup
     | TaintNode
+    | SetGroupStatus
 )
 
 

@@ -4,7 +4,9 @@ A release that knows no notes may lead at any time, so a decider must be able to
 """
 
 from berth.model.base import Frozen
+from berth.model.commands import GroupProgress
 from berth.model.pods import Pod
+from berth.model.state import Origin
 
 # It logs no notes, and its snapshots hold none.
 FIRST_RELEASE = "0.1.0"
@@ -34,4 +36,36 @@ class Reservation(Frozen, frozen=True, kw_only=True):
     """When it lapses, in milliseconds since 1970, or 0 until a round has set that."""
 
 
-Note = Timer | Reservation
+class EndedMember(Frozen, frozen=True):
+    """A pod of a group that has succeeded or failed, and has not been deleted."""
+
+    uid: str
+    """The pod's UID."""
+    workload: str
+    """Its gang's namespace and application key, joined by a slash."""
+    role: str
+    """Its role."""
+    controller: str
+    """The UID of its controller, if it has one."""
+    succeeded: bool
+    """False if it failed."""
+    origin: Origin
+    """Who reported it."""
+
+
+class WrittenStatus(Frozen, frozen=True):
+    """The last SetGroupStatus about a group."""
+
+    workload: str
+    """Its gang's namespace and application key, joined by a slash."""
+    uid: str
+    """The group's UID."""
+    command_id: str
+    """The command's id."""
+    status: GroupProgress
+    """What it wrote."""
+    retry_ms: int = 0
+    """If it failed, when to write again."""
+
+
+Note = Timer | Reservation | EndedMember | WrittenStatus

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from berth.model import keys
 from berth.model.names import MAX_LABEL_VALUE
 from berth.model.pods import Pod
+from berth.policy.membership import group_of, role_in_group
 from berth.policy.ownership import is_placeholder, parse_bool
 from berth.policy.users import user_of
 
@@ -44,6 +45,8 @@ def application_id(pod: Pod) -> str:
 
 def application_key(pod: Pod) -> str:
     """The id, but unrelated pods that share a generated one share neither a queue nor a gang."""
+    if (group := group_of(pod)) is not None:
+        return group.application
     identifier = application_id(pod)
     if not identifier.endswith(_SHARED_SUFFIX) and identifier != shared_id(pod.namespace):
         return identifier
@@ -75,6 +78,11 @@ def requested_queue(pod: Pod) -> str:
 
 def task_group_name(pod: Pod) -> str:
     return pod.annotations.get(keys.TASK_GROUP_NAME, "")
+
+
+def role_of(pod: Pod) -> str:
+    """Its role in its gang, whatever the dialect. Empty if it has none."""
+    return task_group_name(pod) or (role_in_group(pod) if group_of(pod) else "")
 
 
 def reserves_room(pod: Pod) -> bool:

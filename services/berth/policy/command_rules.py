@@ -76,6 +76,12 @@ def _check_unbound(pod: Pod) -> None:
         raise RefusalError(BOUND_ELSEWHERE, f"the pod is already on {pod.node}", pod.node, proven=True)
 
 
+def check_group_is_ours(scheduler_name: str, config: Config) -> None:
+    """`scheduler_name` is the one that the group is marked with, if any."""
+    if scheduler_name and not {ANY_SCHEDULER, scheduler_name}.intersection(config.scheduler_names):
+        raise RefusalError(OUT_OF_SCOPE, "the group belongs to another scheduler", proven=True)
+
+
 def has_expired(command: Evict, now_ms: int) -> bool:
     return 0 < command.expires_ms < now_ms
 

@@ -12,8 +12,11 @@ from berth.model.commands import (
     Evict,
     FailPod,
     PodOrder,
+    SetGroupStatus,
     TaintNode,
 )
+from berth.model.groups import PodGroup
+from berth.model.objects import TYPES
 from berth.policy.ownership import marks_placeholder
 
 
@@ -89,13 +92,15 @@ def objection(command: Command, config: Config) -> str:
     removes_or_creates = isinstance(command, Evict | FailPod | DeletePlaceholder | CreatePlaceholder)
     if removes_or_creates and getattr(command, "namespace", "") in config.sink.protected_namespaces:
         return "its namespace is in sink.protectedNamespaces"
+    if isinstance(command, SetGroupStatus) and not issubclass(TYPES.get(command.kind, object), PodGroup):
+        return "its target is not a PodGroup"
     if isinstance(command, CreatePlaceholder) and (fault := _not_a_pause_pod(command, config)):
         return f"the manifest is not a placeholder's: {fault}"
     return ""
 
 
 def _address(command: Command) -> tuple[str, ...]:
-    if isinstance(command, PodOrder):
+    if isinstance(command, PodOrder | SetGroupStatus):
         return command.namespace, command.name, command.uid
     if isinstance(command, CreatePlaceholder):
         return command.namespace, command.name

@@ -1,5 +1,7 @@
 """What a gang asks for, however it was declared."""
 
+from collections.abc import Iterable
+
 from berth.model import keys
 from berth.model.base import Frozen
 from berth.model.pods import Pod
@@ -22,14 +24,21 @@ class GangSpec(Frozen, frozen=True):
     timeout_ms: int = 0
     # Whether it fails at its timeout, where otherwise its pods go one by one.
     hard: bool = False
+    # Whether it is evicted whole, where no member says.
+    whole: bool = False
+    # A node label of which all its members must share one value.
+    required_level: str = ""
 
 
-def goes_whole(pod: Pod) -> bool:
-    """Whether the member asks that its gang be evicted whole rather than left below its minimum."""
-    return pod.annotations.get(keys.DISRUPTION, "").strip().lower() == "gang"
+def goes_whole(spec: GangSpec, members: Iterable[Pod]) -> bool:
+    """Whether the gang is evicted whole rather than left below its minimum."""
+    modes = {pod.annotations.get(keys.DISRUPTION, "").strip().lower() for pod in members}
+    return "gang" in modes or (spec.whole and "pod" not in modes)
 
 
-def disruption_warnings(pod: Pod) -> list[str]:
+def disruption_warnings(pod: Pod, default: str = "pod") -> list[str]:
     mode = pod.annotations.get(keys.DISRUPTION, "pod")
     known = mode.strip().lower() in _DISRUPTION_MODES
-    return [] if known else [f"{keys.DISRUPTION} is {mode[:40]!r}, neither gang nor pod, so it means pod"]
+    return (
+        [] if known else [f"{keys.DISRUPTION} is {mode[:40]!r}, neither gang nor pod, so it means {default}"]
+    )

@@ -33,6 +33,7 @@ _BY_ANNOTATION = {
     keys.GANG: BERTH,
 }
 _BY_KIND = {dialect.kind: dialect for dialect in (COSCHEDULING, VOLCANO, NATIVE, WORKLOAD)}
+_BY_NAME = {dialect.name: dialect for dialect in (*_BY_KIND.values(), BERTH)}
 
 
 class GroupRef(NamedTuple):
@@ -73,6 +74,13 @@ def group_of(pod: Pod) -> GroupRef | None:
 
 def reference_to(group: PodGroup | NativeWorkload) -> GroupRef:
     return GroupRef(_BY_KIND[type(group)], group.namespace, group.name)
+
+
+def group_named(workload: str) -> GroupRef | None:
+    """The reverse of `GroupRef.workload`."""
+    namespace, _, application = workload.partition("/")
+    dialect, _, name = application.partition("/")
+    return GroupRef(_BY_NAME[dialect], namespace, name) if name and dialect in _BY_NAME else None
 
 
 def role_in_group(pod: Pod) -> str:

@@ -20,6 +20,11 @@ _SUFFIX_LENGTH = 10
 _NOT_FOR_NAMES = re.compile(r"[^a-z0-9.-]|(?<![a-z0-9])\.|\.(?![a-z0-9])")
 # With these a group could disown its placeholders, move them or speak for another user.
 _RESERVED = (keys.IGNORE, keys.USER_INFO, keys.APP_ID, keys.QUEUE, keys.PARAMETERS, keys.CONTROLLER)
+# To other autoscalers, a node that runs only pause pods looks like one to remove.
+_LEAVE_THE_NODE = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
 
 
 def placeholder_name(
@@ -51,6 +56,7 @@ def placeholder_manifest(
             # The annotation of the same key is read next, and can hold any text.
             (labels if is_label_value(value) else annotations)[key] = value
     annotations |= {keys.PLACEHOLDER: "true", keys.TASK_GROUP_NAME: group.name, keys.TASK_GROUPS: task_groups}
+    annotations |= _LEAVE_THE_NODE
     if controller := controller_of(originator):
         annotations[keys.CONTROLLER] = controller
     if parameters:

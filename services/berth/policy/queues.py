@@ -64,9 +64,12 @@ class QueueTree:
         """Every configured queue, parents before their children."""
         return tuple(self._queues)
 
-    def place(self, pod: Pod, namespace: Namespace | None) -> Placement:
+    def place(self, pod: Pod, namespace: Namespace | None, queue: str = "") -> Placement:
+        """`queue` is what the pod's group asks for, which counts before the pod's own label."""
         parent_queue = namespace.annotations.get(keys.NAMESPACE_PARENT_QUEUE, "") if namespace else ""
-        return self._placement(_Request(requested_queue(pod), user_of(pod), pod.namespace, parent_queue))
+        return self._placement(
+            _Request(queue or requested_queue(pod), user_of(pod), pod.namespace, parent_queue)
+        )
 
     def accepts(self, path: str) -> bool:
         """Whether the path is a configured leaf, or one that a rule could create."""

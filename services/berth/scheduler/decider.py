@@ -17,6 +17,7 @@ from berth.placement import changes
 from berth.placement.hosts import Occupant
 from berth.planner.planner import Planner
 from berth.planner.quota import Ledger
+from berth.policy.membership import WORKLOAD, GroupRef
 from berth.policy.ownership import warnings
 from berth.policy.queues import queue_tree
 from berth.scheduler import pods, reporter
@@ -29,6 +30,9 @@ from berth.scheduler.gangs.placeholders import Placeholders
 from berth.scheduler.gangs.progress import phase_of
 from berth.scheduler.gangs.rivals import Rivals
 from berth.scheduler.gangs.turn import GangTurns
+from berth.scheduler.groups.controller import GroupController
+from berth.scheduler.groups.quota import GroupQuotas
+from berth.scheduler.groups.status import GroupReporter
 from berth.scheduler.occupancy import Residents
 from berth.scheduler.order import Turns
 from berth.scheduler.queue import SchedulingQueue
@@ -68,7 +72,12 @@ class Scheduler(WorldDecider):
             world, workloads, jobs, self._placeholders, self._handover, rivals, self._gangs
         )
         admission = Admission(world, workloads, ledger.tree)
-        self._reconciler = Reconciler(world.cluster, workloads, changed, admission, controller, rivals, queue)
+        self._quotas = quotas = GroupQuotas(world, workloads, ledger, changed)
+        self._groups = GroupReporter(world, workloads, quotas, changed)
+        groups = GroupController(world, workloads, self._handover, quotas)
+        self._reconciler = Reconciler(
+            world.cluster, workloads, changed, admission, controller, groups, rivals, queue
+        )
         self._reporter = reporter.Reporter(world, workloads, queue, self._gangs)
         self._bind_cap = max(1, int(world.config.sink.qps * QUEUED_BIND_SECONDS))
         self._next_round_ms: int | None = None
@@ -79,7 +88,9 @@ class Scheduler(WorldDecider):
         self.queued_binds = 0
         self._unnoticed: Keys = {}
         world.pods.observer, world.pods.on_lost = self._pod_changed, self._pod_lost
-        world.reservations.observer = self._reservation_changed
+        world.reservations.observer, world.groups.observer = self._reservation_changed, self._group_changed
+        for ref in world.all_groups():
+            self._group_changed(ref)
         for state in world.pods.by_uid.values():
             self._pod_changed(None, state, None, world.cluster.occupants.get(state.pod.uid))
         for reservation in world.reservations:
@@ -98,6 +109,7 @@ class Scheduler(WorldDecider):
     def plan(self, outbox: Outbox) -> None:
         now_ms = outbox.now_ms
         self._pass_time(now_ms)
+        self._quotas.review()
         self._reconciler.reconcile(outbox)
         all_tried = not outbox.full and self._take_turns(outbox)
         rewrite = reporter.CAUSES if self.world.nodes_changed else reporter.KEEP
@@ -106,6 +118,8 @@ class Scheduler(WorldDecider):
         report_due = now_ms // REPORT_EVERY_MS != self.decided_ms // REPORT_EVERY_MS
         if not outbox.full and (all_tried or report_due):
             self._reporter.report(outbox, rewrite, all_tried)
+        if not outbox.full:
+            self._groups.report(outbox)
         for state in self.workloads.states(self._unnoticed):
             if not outbox.full:
                 outbox.about(state.pod, Notice, reason="PodMetadata", message="; ".join(warnings(state.pod)))
@@ -177,7 +191,7 @@ class Scheduler(WorldDecider):
     def next_deadline(self) -> int | None:
         if self.world.producers.awaited:
             return self.world.lists_lapse_ms()
-        timers = [self._queue.backoffs, self._queue.retries, self._reconciler.timers]
+        timers = [self._queue.backoffs, self._queue.retries, self._reconciler.timers, self._groups.retries]
         times = (
             self._next_round_ms,
             *(t.earliest() for t in timers + [self._stuck] * bool(self._queue.entries)),
@@ -187,6 +201,8 @@ class Scheduler(WorldDecider):
     def forget_caches(self) -> None:
         self._queue.wake_all()
         self._changes.workloads.update(dict.fromkeys(self.workloads.by_key))
+        for ref in self.world.all_groups():
+            self._group_changed(ref)
 
     # The fold.
 
@@ -230,6 +246,8 @@ class Scheduler(WorldDecider):
     def _count(self, state: PodState, occupant: Occupant | None, sign: int) -> None:
         ours = state.pod.uid in self.workloads.of_pod
         self._residents.count(occupant, ours, sign, not state.node)
+        if not ours:
+            self._groups.count(state, sign)
         if ours and state.bind_id:
             self.queued_binds += sign * state.bind_queued
             include(self.assumed, state.pod.uid, sign)
@@ -239,6 +257,14 @@ class Scheduler(WorldDecider):
         running = workload is not None and phase_of(workload) == RUNNING and state.pod.uid in workload.members
         if workload is not None and running and state.node and not state.ending_id:
             self._handover.keep_room_of(workload, state)
+
+    def _group_changed(self, ref: GroupRef) -> None:
+        self._quotas.group_changed(ref)
+        self._changes.group(ref)
+        if ref.dialect is WORKLOAD:
+            for gang in self.workloads.gangs.values():
+                if gang.group is not None and gang.group.object_key == ref.object_key:
+                    self._changes.group(gang.group)
 
     def _reservation_changed(self, old: Reservation | None, new: Reservation | None) -> None:
         self._residents.count(occupant_of(old), True, -1)

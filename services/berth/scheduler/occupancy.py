@@ -7,7 +7,7 @@ from berth.placement.hosts import Occupant
 from berth.planner.quota import Queue, tally
 from berth.planner.residents import Kind, Resident, RunningGang
 from berth.planner.survey import NOBODY
-from berth.policy.applications import task_group_name
+from berth.policy.applications import role_of
 from berth.policy.gangs import goes_whole
 from berth.policy.ownership import is_ignored
 from berth.scheduler.workloads import Keys, Workload, Workloads, include
@@ -66,7 +66,7 @@ class Residents:
         started_ms = pod.started_ms or (state.bound_ms if pod.node else 2**62)
         if workload is None:
             return Resident(pod, occupant, kind, started_ms=started_ms, arrival=state.arrival)
-        gang, role = None, task_group_name(pod)
+        gang, role = None, role_of(pod)
         if workload.spec.roles and kind is Kind.WORKING and role in (found := self._gang(workload)).surplus:
             gang = found
         return Resident(
@@ -126,7 +126,7 @@ class Residents:
                 workload.key,
                 tuple(state.pod.uid for state in members),
                 {role.name: max(0, len(uids) - role.minimum) for role, uids in running.items()},
-                any(goes_whole(state.pod) for state in members),
+                goes_whole(workload.spec, (state.pod for state in members)),
             )
         return self._gangs[workload.key]
 

@@ -77,6 +77,12 @@ class SchedulingQueue:
         pod, queue = state.pod, workload.queue
         if state.node or state.leaving or pod.spec.gates or (queue is None and self._queued):
             return None
+        if (
+            workload.group
+            and pod.uid not in workload.planned
+            and waits_for_gang(workload, state, self._world)
+        ):
+            return None
         if pod.uid in workload.placeholders or (workload.spec.roles and plans_members(workload)):
             if not workload.spec.roles:
                 return None

@@ -6,6 +6,7 @@ from berth.placement.cluster import Cluster
 from berth.scheduler.admission import Admission
 from berth.scheduler.gangs.controller import GangController
 from berth.scheduler.gangs.rivals import Rivals
+from berth.scheduler.groups.controller import GroupController
 from berth.scheduler.queue import SchedulingQueue
 from berth.scheduler.timers import Timers
 from berth.scheduler.workloads import Changes, Workload, Workloads
@@ -20,6 +21,7 @@ class Reconciler:
         changed: Changes,
         admission: Admission,
         gangs: GangController,
+        groups: GroupController,
         rivals: Rivals,
         queue: SchedulingQueue,
     ) -> None:
@@ -29,6 +31,7 @@ class Reconciler:
         self._changed = changed
         self._admission = admission
         self._gangs = gangs
+        self._groups = groups
         self._rivals = rivals
         self._queue = queue
         # Gangs whose members wait for a place that suits, with the cluster's version at the last try.
@@ -54,10 +57,13 @@ class Reconciler:
                 self._queue.wake_gang(workload)
 
     def _visit(self, outbox: Outbox, workload: Workload) -> None:
-        self._admission.admit(outbox, workload)
-        if workload.gang is None and not workload.placeholders and not workload.reservations:
-            return
-        self.timers.set(workload.key, self._gangs.visit(outbox, workload))
+        if workload.group is not None:
+            self.timers.set(workload.key, self._groups.visit(outbox, workload, workload.group))
+        else:
+            self._admission.admit(outbox, workload)
+            if workload.gang is None and not workload.placeholders and not workload.reservations:
+                return
+            self.timers.set(workload.key, self._gangs.visit(outbox, workload))
         self._changed.pods.update(workload.unplaced)
         self._queue.wake_gang(workload)
         members_wait = workload.placeholders and not workload.members.keys().isdisjoint(workload.unplaced)

@@ -8,8 +8,10 @@ from berth.model.state import PlaceholderRequest, PodState
 from berth.placement.changes import VICTIMS
 from berth.placement.hosts import Occupant
 from berth.planner.quota import Amounts, Ledger, Queue, add_to, with_pod_slot
-from berth.policy.applications import reserves_room, task_group_name, task_groups_text, workload_key
+from berth.policy.applications import reserves_room, role_of, task_groups_text, workload_key
 from berth.policy.gangs import GangSpec
+from berth.policy.groups import group_spec
+from berth.policy.membership import GroupRef, group_named
 from berth.policy.ownership import is_ours
 from berth.policy.yunikorn import gang_spec
 from berth.state.reservations import ended, occupant_of
@@ -26,6 +28,10 @@ class Workload:
     def __init__(self, key: str) -> None:
         self.key = key
         self.name = key.partition("/")[2]
+        # None unless a PodGroup or berth/gang makes it a gang.
+        self.group = group_named(key)
+        # The waiting members that complete such a gang's minimum, as its last visit found.
+        self.planned: Keys = {}
         self.record: Application | None = None
         # It has roles only while the gang is reserving or running.
         self.spec = _NO_GANG
@@ -62,6 +68,12 @@ class Changes:
     def __init__(self) -> None:
         self.pods: Keys = {}
         self.workloads: Keys = {}
+        # Those whose members and status may need telling.
+        self.groups: set[GroupRef] = set()
+
+    def group(self, ref: GroupRef) -> None:
+        self.workloads[ref.workload] = None
+        self.groups.add(ref)
 
 
 class Workloads:
@@ -97,14 +109,14 @@ class Workloads:
         old, workload.record = workload.record, record
         self._world.journal.remember(self.put_record, key, old)
         self._changes.workloads[key] = None
+        if workload.group is not None:
+            self._changes.groups.add(workload.group)
         if _declaration(old) != _declaration(record):
             self.gangs_version += 1
             self.records_version += 1
             self._world.cluster.note(VICTIMS)
             gang = workload.gang
-            workload.spec = (
-                gang_spec(record.namespace, gang) if record and gang and gang.is_live else _NO_GANG
-            )
+            workload.spec = _spec(record.namespace, gang) if record and gang else _NO_GANG
             self.gangs.pop(key, None)
             if gang is not None:
                 self.gangs[key] = workload
@@ -206,10 +218,13 @@ class Workloads:
             include(workload.unplaced, pod.uid, sign)
         if not state.leaving and pod.uid in workload.members:
             workload.live += sign
-            if state.node and pod.annotations and (role := task_group_name(pod)):
+            if state.node and (pod.annotations or workload.group) and (role := role_of(pod)):
                 include(workload.running.setdefault(role, {}), pod.uid, sign)
+        if workload.group is not None:
+            self._changes.groups.add(workload.group)
         if (
             workload.placeholders
+            or workload.group is not None
             or workload.declarers
             or (workload.record is not None and workload.record.gang)
         ):
@@ -264,13 +279,19 @@ def include(keys: Keys, key: str, sign: int) -> None:
         keys.pop(key, None)
 
 
+def _spec(namespace: str, gang: Gang) -> GangSpec:
+    if not gang.is_live:
+        return _NO_GANG
+    return group_spec(namespace, gang, gang.quorum) if gang.quorum else gang_spec(namespace, gang)
+
+
 def _weight(occupant: Occupant, leaving: bool) -> object:
     return occupant.requests, occupant.pod.spec.priority, leaving
 
 
 def _declaration(record: Application | None) -> object:
     gang = record and record.gang
-    return gang and (gang.phase, gang.reason, gang.task_groups, gang.parameters, gang.priority)
+    return gang and (gang.phase, gang.reason, gang.task_groups, gang.parameters, gang.priority, gang.quorum)
 
 
 def _membership(record: Application | None) -> object:

@@ -13,6 +13,7 @@ from berth.model.commands import (
     FailPod,
     PodOrder,
     ScaleGroup,
+    SetGroupStatus,
     TaintNode,
 )
 from berth.model.times import seconds
@@ -38,6 +39,9 @@ def describe_command(command: Command) -> str:
             return f"fail     {pod}: {command.message or command.reason}"
         case ScaleGroup():
             return f"scale    {command.group} to {command.size}: {command.message or command.reason}"
+        case SetGroupStatus(status=status):
+            state = status.phase or ("Scheduled" if status.scheduled else "Unschedulable")
+            return f"group    {command.namespace}/{command.name}: {state}"
         case TaintNode():
             return f"{'drain' if command.tainted else 'keep':<9}{command.node}: {command.message}"
     return f"wait     {pod}: {command.message}"

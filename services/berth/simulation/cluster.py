@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from berth.bus.schemas import schema_index
 from berth.config.settings import Config
 from berth.kube.decode.pods import decode_pod
 from berth.model.commands import (
@@ -18,18 +19,23 @@ from berth.model.commands import (
     Notice,
     PodOrder,
     ScaleGroup,
+    SetGroupStatus,
     TaintNode,
     Unschedulable,
 )
 from berth.model.events import (
     OUT_OF_SCOPE,
+    SINK_FORMAT,
     Event,
     NodeSeen,
     ObjectGone,
+    ObjectSeen,
+    ProducerClaimed,
     outcome_of,
 )
+from berth.model.groups import PodGroup, VolcanoGroup
 from berth.model.nodes import Node
-from berth.model.objects import NodeGroup
+from berth.model.objects import TYPES, NodeGroup, object_key
 from berth.model.pods import Pod
 from berth.model.scaling import LOCAL
 from berth.policy import command_rules as rules
@@ -53,9 +59,14 @@ class SimulatedCluster:
         # The last command applied to each node and group.
         self._stamps: dict[tuple[type, str], str] = {}
         self._nodes_changed = False
+        # The format that it has announced, as a sink does. Until a group comes, the first will do.
+        self._format = 0
 
     def observe(self, event: Event) -> None:
         self.store.now_ms = max(self.store.now_ms, event.at_ms)
+        if isinstance(event, ObjectSeen) and isinstance(event.object, PodGroup) and not self._format:
+            self._format = schema_index().format
+            self.store.publish(ProducerClaimed(at_ms=event.at_ms, producer=SINK_FORMAT, epoch=self._format))
         self.store.observe(event)
         self._nodes_changed |= isinstance(event, NodeSeen) or (
             isinstance(event, ObjectGone) and event.kind == "Node"
@@ -84,9 +95,10 @@ class SimulatedCluster:
         try:
             self._apply(command)
         except RefusalError as error:
-            self.store.publish(outcome_of(command, self.store.now_ms, error.reason, str(error), error.node))
+            outcome = outcome_of(command, self.store.now_ms, error.reason, str(error), error.node)
         else:
-            self.store.publish(outcome_of(command, self.store.now_ms))
+            outcome = outcome_of(command, self.store.now_ms)
+        self.store.publish(replace(outcome, epoch=self._format))
 
     def _apply(self, command: Command) -> None:
         if cause := objection(command, self._config):
@@ -98,6 +110,8 @@ class SimulatedCluster:
                 self._scale(command)
             case TaintNode():
                 self._taint(command)
+            case SetGroupStatus():
+                self._set_status(command)
             case Notice():
                 pass
             case _:
@@ -139,6 +153,15 @@ class SimulatedCluster:
         self.store.put(pod)
         if owner_uid in self.store.departed:
             self.store.remove(pod)
+
+    def _set_status(self, command: SetGroupStatus) -> None:
+        named: PodGroup | None = self.store.find(
+            TYPES[command.kind], object_key(command.namespace, command.name)
+        )
+        group = rules.existing(named if named and named.uid == command.uid else None, "group")
+        rules.check_group_is_ours(group.scheduler_name, self._config)
+        if isinstance(group, VolcanoGroup) and group.phase != command.status.phase:
+            self.store.put(replace(group, phase=command.status.phase))
 
     def _scale(self, command: ScaleGroup) -> None:
         if command.provider != LOCAL:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from berth.model.commands import Command, CreatePlaceholder, PodOrder
+from berth.model.commands import Command, CreatePlaceholder, PodOrder, SetGroupStatus
 from berth.model.times import seconds
 
 _RESTATED = ("at_ms", "namespace", "name")
@@ -23,7 +23,9 @@ def command_json(command: Command, start_ms: int = 0) -> dict[str, Any]:
     for name in command.__struct_fields__:
         value = getattr(command, name)
         if name in _FIXED or (name not in _RESTATED and value not in ("", (), None)):
-            line[_camel(name)] = [_part(item) for item in value] if isinstance(value, tuple) else value
+            line[_camel(name)] = [_part(item) for item in value] if isinstance(value, tuple) else _part(value)
+    if isinstance(command, SetGroupStatus):
+        line["podGroup"] = f"{command.namespace}/{command.name}"
     if isinstance(command, CreatePlaceholder):
         line["manifest"] = _manifest(command.manifest)
     return line

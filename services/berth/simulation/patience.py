@@ -4,7 +4,16 @@ from collections import Counter
 
 from berth.config.settings import Config
 from berth.model.applications import Application
-from berth.model.commands import Bind, Command, Evict, FailPod, ScaleGroup, Unschedulable, target_of
+from berth.model.commands import (
+    Bind,
+    Command,
+    Evict,
+    FailPod,
+    ScaleGroup,
+    SetGroupStatus,
+    Unschedulable,
+    target_of,
+)
 from berth.model.errors import BerthError
 from berth.model.events import Outcome
 from berth.model.records import Decision
@@ -58,7 +67,7 @@ class Patience:
         self._this_instant[key] += 1
         if self._this_instant[key] > _LIVELOCK_REPEATS:
             raise BerthError(f"the {service} keeps issuing {key[0].__name__} for {key[1]}, and never settles")
-        if isinstance(command, Unschedulable):
+        if isinstance(command, Unschedulable | SetGroupStatus):
             return
         if isinstance(command, Evict | FailPod) or (isinstance(command, Bind) and not command.placeholder):
             self._could_advance.add(command.id)

@@ -29,6 +29,7 @@ from berth.sink.binding import bind
 from berth.sink.clearance import Clearance, needs_clearance
 from berth.sink.dispatcher import Dispatcher, Limiter, Ticket
 from berth.sink.event_wording import wording
+from berth.sink.group_status import set_group_status
 from berth.sink.lanes import Flow, Lane, flow_of
 from berth.sink.placeholders import create_placeholder
 from berth.sink.pod_status import fail_pod, mark_unschedulable
@@ -55,6 +56,7 @@ _HANDLERS: dict[type, Callable[[Any, Attempt], Awaitable[None]]] = {
     commands.FailPod: fail_pod,
     commands.ScaleGroup: scale_group,
     commands.TaintNode: taint_node,
+    commands.SetGroupStatus: set_group_status,
 }
 
 

@@ -41,7 +41,7 @@ class Outbox:
         self.decisions.append(decision)
         self._apply(decision)
 
-    def command(self, kind: type[C], **fields: Any) -> C:
+    def command(self, kind: type[C], /, **fields: Any) -> C:
         command: Any = kind(id=f"{self._id_prefix}{len(self.decisions)}", at_ms=self.now_ms, **fields)
         self.add(command)
         return cast(C, self.decisions[-1])

@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from berth.config.settings import Config
 from berth.model import markers
-from berth.model.commands import UNSCHEDULABLE, PodOrder
+from berth.model.commands import UNSCHEDULABLE, PodOrder, SetGroupStatus
 from berth.model.events import (
     SOURCE_PRODUCER,
     CommandDeferred,
@@ -22,8 +24,16 @@ from berth.model.events import (
     ProducerClaimed,
     UsageSampled,
 )
+from berth.model.groups import (
+    CoschedulingGroup,
+    NativeGroup,
+    NativeWorkload,
+    PodGroup,
+    PriorityClass,
+    VolcanoGroup,
+)
 from berth.model.nodes import Node
-from berth.model.notes import Note, Reservation, Timer
+from berth.model.notes import EndedMember, Note, Reservation, Timer, WrittenStatus
 from berth.model.objects import KINDS, Budget, Namespace, NodeGroup, Object, key_of, object_key
 from berth.model.pods import Pod
 from berth.model.quantities import MAX_QUANTITY
@@ -45,10 +55,12 @@ from berth.placement.cluster import Cluster
 from berth.placement.fit import Fit, Fitter
 from berth.placement.plugins import load_plugins
 from berth.placement.storage import StorageObject
+from berth.policy.membership import GroupRef, group_of, reference_to
 from berth.policy.ownership import is_ours
 from berth.policy.queues import queue_tree
 from berth.policy.thresholds import pressed_signals
 from berth.state.budgets import Budgets
+from berth.state.groups import Groups
 from berth.state.journal import Journal, Table
 from berth.state.pods import Pods
 from berth.state.producers import LAPSE_MS, Producers
@@ -71,6 +83,7 @@ class World:
         self.producers = Producers()
         self.pressure: Table[NodePressure] = Table(self.journal)
         self.reservations = Reservations(self.cluster, self.journal)
+        self.groups = Groups(self.journal)
         # The time of the last round. It stands in for an event's own where that is earlier or missing.
         self.now_ms = 0
         self.nodes_changed = False
@@ -98,6 +111,23 @@ class World:
         table = self._objects[KINDS[kind]]
         return [item for key in sorted(table) if isinstance(item := table[key].object, kind)]
 
+    def group(self, ref: GroupRef) -> PodGroup | NativeWorkload | None:
+        state = self._objects[KINDS[ref.dialect.kind]].get(ref.object_key) if ref.dialect.kind else None
+        return state.object if state and isinstance(state.object, PodGroup | NativeWorkload) else None
+
+    def all_groups(self) -> Iterator[GroupRef]:
+        for kind in (CoschedulingGroup, VolcanoGroup, NativeGroup, NativeWorkload):
+            for state in self._objects[KINDS[kind]].values():
+                if isinstance(state.object, PodGroup | NativeWorkload):
+                    yield reference_to(state.object)
+
+    def priority_of(self, group: PodGroup) -> PriorityClass | None:
+        """None if its pods keep their own."""
+        named = self.get(PriorityClass, group.priority_class)
+        if group.priority is None or not (group.priority or group.priority_class):
+            return named
+        return replace(named or PriorityClass("", ""), value=group.priority)
+
     def pods_on(self, node: str) -> list[PodState]:
         """Those bound, assumed or holding room there, in order of arrival."""
         host = self.cluster.nodes.hosts.get(node)
@@ -123,6 +153,8 @@ class World:
     def apply(self, record: Record) -> None:
         if isinstance(record, PodOrder):
             self.pods.ordered(record)
+        elif isinstance(record, SetGroupStatus):
+            self.groups.ordered(record)
         elif isinstance(record, ProducerClaimed):
             self.producers.claim(record)
             if record.producer == SOURCE_PRODUCER:
@@ -138,6 +170,8 @@ class World:
             self.restore(record)
 
     def forget_notes(self) -> None:
+        self.groups.forget_pods(lambda member: True)
+        self.groups.forget_statuses()
         for timer in self.timers:
             self.restore(Timer(timer.key))
         for reservation in self.reservations:
@@ -188,6 +222,7 @@ class World:
         yield from self.pressure
         yield from self.timers
         yield from self.reservations
+        yield from self.groups.records()
 
     def restore(self, record: StateRecord) -> None:
         match record:
@@ -207,6 +242,8 @@ class World:
                 self.timers.put(record.key, None if record.due_ms is None else record)
             case Reservation():
                 self.reservations.put(record)
+            case EndedMember() | WrittenStatus():
+                self.groups.restore(record)
             case NodePressure():
                 self._set_pressure(record.node, record)
 
@@ -217,10 +254,15 @@ class World:
                 if self.producers.lists_the_truth(fact.producer, _POD) and self.pods.contradicts(pod):
                     self.producers.note_restore(fact.producer)
                     take = self.pods.believe
-                take(pod, origin, self.time_of(fact), is_ours(pod, self.config))
+                ours = is_ours(pod, self.config)
+                take(self._ranked(pod) if ours else pod, origin, self.time_of(fact), ours)
+                if ours and pod.finished:
+                    self.groups.pod_ended(pod, origin)
             case Outcome():
                 self.producers.answered(fact)
                 self.pods.settled(fact, self.time_of(fact))
+                if not fact.applied and fact.command_type == SetGroupStatus.__name__:
+                    self.groups.failed(fact, self.time_of(fact))
             case ObjectGone():
                 self._gone(fact)
             case NodeSeen(node=item) | ObjectSeen(object=item):
@@ -241,6 +283,25 @@ class World:
                 self._drop_unlisted(fact)
                 self._finish_restore(fact.producer)
 
+    def _ranked(self, pod: Pod) -> Pod:
+        """A member has its group's priority as a victim too. Else those that it preempts would preempt it."""
+        group = self.group(ref) if (ref := group_of(pod)) else None
+        if not isinstance(group, PodGroup) or (rank := self.priority_of(group)) is None:
+            return pod
+        spec = replace(pod.spec, priority=rank.value, may_preempt=pod.spec.may_preempt and rank.may_preempt)
+        return pod if spec == pod.spec else replace(pod, spec=spec)
+
+    def _group_changed(self, group: PodGroup | NativeWorkload, present: bool) -> None:
+        ref = reference_to(group)
+        if not present:
+            self.groups.written.put(ref.workload, None)
+        elif isinstance(group, PodGroup) and self.priority_of(group) is not None:
+            for state in [s for s in self.pods.by_uid.values() if s.pod.namespace == group.namespace]:
+                if is_ours(state.pod, self.config) and (pod := self._ranked(state.pod)) is not state.pod:
+                    self.pods.restore(replace(state, pod=pod))
+                    self.cluster.note(changes.VICTIMS)
+        self.groups.observer(ref)
+
     def _release(self, producer: str) -> None:
         self.producers.release(producer)
         self._finish_restore(producer)
@@ -260,11 +321,13 @@ class World:
     def _finish_restore(self, producer: str) -> None:
         if self.producers.take_restore(producer):
             self.pods.forget_plans()
+            self.groups.forget_statuses()
             self.on_went_back()
 
     def _gone(self, gone: ObjectGone) -> None:
         if gone.kind == _POD:
             self.pods.remove(gone.uid)
+            self.groups.forget_pod(gone.uid)
             return
         state = self._objects.get(gone.kind, {}).get(object_key(gone.namespace, gone.name))
         if state is not None and state.object.uid == gone.uid:
@@ -273,10 +336,11 @@ class World:
     def _drop_unlisted(self, ended: ListEnded) -> None:
         listed = self.producers.end_list(ended.producer, ended.kind)
 
-        def unlisted(state: PodState | ObjectState) -> bool:
+        def unlisted(state: PodState | ObjectState | EndedMember) -> bool:
             return state.origin.producer == listed.producer and state.origin.listing < listed.listing
 
         if ended.kind == _POD:
+            self.groups.forget_pods(unlisted)
             for pod_state in list(filter(unlisted, self.pods.by_uid.values())):
                 self.pods.remove(pod_state.pod.uid)
         for state in list(filter(unlisted, self._objects.get(ended.kind, {}).values())):
@@ -309,6 +373,12 @@ class World:
             self.cluster.set_namespace(item.name, item.labels if present else None)
         elif isinstance(item, StorageObject):
             self.cluster.set_storage(item, present)
+        elif isinstance(item, PodGroup | NativeWorkload):
+            self._group_changed(item, present)
+        elif isinstance(item, PriorityClass):
+            for group in map(self.group, list(self.all_groups())):
+                if isinstance(group, PodGroup) and group.priority_class == item.name:
+                    self._group_changed(group, True)
         elif isinstance(item, NodeGroup):
             self.cluster.note(changes.NODES)
         elif isinstance(item, Budget):

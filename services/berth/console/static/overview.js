@@ -69,13 +69,13 @@ export function gangRow({ application, phase, style, message, timeoutIn, groups 
   return el("div.row", el("div", heading, message && el("p.quiet", message), groups.map(groupLine)));
 }
 
-function groupLine({ name, minMember, running, reserved, unplaced }) {
+function groupLine({ name, minMember, running, reserved, unplaced, waiting }) {
   const total = Math.max(minMember, running + reserved + unplaced);
   const kinds = { running, reserved, unplaced, unused: total - running - reserved - unplaced };
   const scale = Math.min(1, MOST_PLACES / total);
   const places = Object.entries(kinds).flatMap(([kind, number]) =>
     Array.from({ length: Math.ceil(number * scale) }, () => el(`i.${kind}`)),
   );
-  const figures = `${running} running · ${reserved} reserved · ${unplaced} unplaced`;
+  const figures = `${running} running · ${reserved} reserved · ${unplaced} unplaced${waiting ? ` · ${waiting} waiting` : ""}`;
   return el("div.gauge.long", el("span", name), el("span.places", places), el("span", figures));
 }

@@ -34,7 +34,7 @@ export const nodeLink = (name) => link("a.name", { node: name, pod: null }, name
 
 const TONES = {
   good: ["Bound", "Running", "Succeeded", "ScaleUp"],
-  warn: ["Pending", "NoNode", "Quota", "Gang", "RoomHeld", "Reserving", "Preemption", "Advice"],
+  warn: ["Pending", "NoNode", "Quota", "Gang", "RoomHeld", "Waiting", "Reserving", "Preemption", "Advice"],
   bad: ["Evicted", "Failed", "Invalid", "NodePressure", "ProvisionTimeout"],
 };
 

@@ -17,10 +17,6 @@ _UNSPOKEN = {
     "godel.bytedance.com/pod-group-name": "Gödel",
     "pod-group.scheduling.sigs.k8s.io": "an early scheduler-plugins",
     "pod-group.scheduling.sigs.k8s.io/name": "an early scheduler-plugins",
-    keys.COSCHEDULING_GROUP: "scheduler-plugins",
-    keys.VOLCANO_GROUP: "Volcano",
-    keys.VOLCANO_OWN_GROUP: "Volcano",
-    keys.GANG: "Berth",
 }
 
 
@@ -39,6 +35,10 @@ def unspoken_dialects(metadata: Metadata) -> Iterator[str]:
     found = (_UNSPOKEN.keys() & metadata.annotations) | (_UNSPOKEN.keys() & metadata.labels)
     if found and metadata.annotations.keys().isdisjoint((keys.TASK_GROUPS, keys.TASK_GROUP_NAME)):
         yield from (f"{key} (a gang of {_UNSPOKEN[key]})" for key in sorted(found))
+    if keys.GANG_SIZE in metadata.annotations and not metadata.annotations.get(keys.GANG):
+        yield f"{keys.GANG_SIZE} without {keys.GANG}"
+    elif keys.GANG in metadata.labels and keys.GANG not in metadata.annotations:
+        yield f"{keys.GANG} as a label (it is an annotation)"
 
 
 def native_marks(group: SchedulingGroup | None, workload: WorkloadReference | None) -> dict[str, str]:

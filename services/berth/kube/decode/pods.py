@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from berth.kube.decode.affinity import Affinity, Spread
 from berth.kube.decode.manifest import Int32, Quantities, Shape, convert
-from berth.kube.decode.membership import unspoken_dialects
+from berth.kube.decode.membership import SchedulingGroup, WorkloadReference, native_marks, unspoken_dialects
 from berth.kube.decode.metadata import DEFAULT_NAMESPACE, Condition, Manifest
 from berth.kube.decode.requests import Allocation, Demand, Resize, Resources, effective_requests
 from berth.kube.decode.selectors import decode_node_selector
@@ -52,8 +52,8 @@ class Spec(Demand):
     termination_grace_period_seconds: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] = 30
     image_pull_secrets: list[Named] = []
     resource_claims: list[Present] = []
-    scheduling_group: Present | None = None
-    workload_ref: Present | None = None
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadReference | None = None
 
 
 class Status(Shape):
@@ -104,6 +104,9 @@ def refuse(pod: Pod, *fields: str) -> Pod:
 
 def build_pod(manifest: PodManifest, offline: bool) -> Pod:
     metadata, status = manifest.metadata, manifest.status
+    annotations = metadata.read_annotations()
+    if marks := native_marks(manifest.spec.scheduling_group, manifest.spec.workload_ref):
+        annotations = Map(annotations | marks)
     pod = Pod(
         uid=metadata.uid,
         name=metadata.name,
@@ -117,7 +120,7 @@ def build_pod(manifest: PodManifest, offline: bool) -> Pod:
         disruption=_disruption(status),
         owner=metadata.owner(),
         labels=metadata.shared_labels(),
-        annotations=metadata.read_annotations(),
+        annotations=annotations,
         spec=_build_spec(_encode_source(_spec_source(manifest, offline))),
     )
     unspoken = tuple(unspoken_dialects(metadata))
@@ -208,10 +211,10 @@ def _host_ports(spec: Spec, offline: bool) -> Iterator[HostPort]:
 def _unsupported(spec: Spec, affinity: Affinity) -> Iterator[str]:
     if spec.resource_claims:
         yield "spec.resourceClaims"
-    if spec.scheduling_group is not None:
-        yield "spec.schedulingGroup"
-    if spec.workload_ref is not None:
-        yield "spec.workloadRef"
+    if spec.scheduling_group is not None and not spec.scheduling_group.pod_group_name:
+        yield "spec.schedulingGroup without podGroupName"
+    if spec.workload_ref is not None and not (spec.workload_ref.name and spec.workload_ref.pod_group):
+        yield "spec.workloadRef without name and podGroup"
     yield from affinity.unsupported()
     for constraint in spec.topology_spread_constraints:
         yield from constraint.unsupported()

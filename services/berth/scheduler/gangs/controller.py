@@ -10,7 +10,6 @@ from berth.scheduler.gangs.jobs import GangJobs
 from berth.scheduler.gangs.lifecycle import Trigger
 from berth.scheduler.gangs.placeholders import Kept, Placeholders, creation_error, forming_until
 from berth.scheduler.gangs.progress import (
-    end_reservations,
     every_place,
     phase_of,
     places_left,
@@ -21,7 +20,6 @@ from berth.scheduler.gangs.rivals import Contender, Rivals
 from berth.scheduler.gangs.turn import GangTurns
 from berth.scheduler.workloads import Workload, Workloads
 from berth.state.decider import Outbox
-from berth.state.reservations import ended
 from berth.state.world import World
 
 # Placeholders outlive a running gang's last pod by this long, for the next run to take over.
@@ -67,7 +65,7 @@ class GangController:
             )
         kept = self._placeholders.prune(outbox, workload, "Timeout" if timed_out else "Unwanted")
         self._follow_room(outbox, workload, kept)
-        self._tend_reservations(outbox, workload)
+        self._handover.tend_reservations(outbox, workload)
         if phase_of(workload) == RUNNING:
             self._handover.replace_placeholders(outbox, workload, kept)
         hopeless = phase_of(workload) == RESERVING and not could_ever_run(
@@ -143,19 +141,6 @@ class GangController:
             reserved or gang.taken or workload.members.keys() - workload.unplaced
         ):
             update(outbox, workload, Trigger.ROOM_LOST)
-
-    def _tend_reservations(self, outbox: Outbox, workload: Workload) -> None:
-        if not workload.reservations:
-            return
-        if not workload.live or not workload.spec.roles:
-            end_reservations(outbox, workload)
-        for _, reservation in sorted(workload.reservations.items()):
-            if 0 < reservation.until_ms <= outbox.now_ms or not self._world.cluster.nodes.node(
-                reservation.node
-            ):
-                outbox.add(ended(reservation))
-        if phase_of(workload) == RUNNING:
-            self._handover.claim_reservations(outbox, workload)
 
     def _set_deadline(self, outbox: Outbox, workload: Workload, kept: Kept, hopeless: bool) -> None:
         """The timer runs while the gang holds a placeholder, or is too large for the nodes that suit it."""

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from berth.model.applications import RUNNING
 from berth.model.base import Map
 from berth.model.commands import GANG_PLAN, UNSCHEDULABLE, DeletePlaceholder, Unschedulable
 from berth.model.notes import Reservation
@@ -14,10 +15,10 @@ from berth.planner.draft import slots_of
 from berth.planner.jobs import Held, Placed
 from berth.planner.quota import with_pod_slot
 from berth.planner.steps import OutOfSteps, Steps
-from berth.policy.applications import task_group_name
+from berth.policy.applications import role_of
 from berth.scheduler.gangs.jobs import ByRole, GangJobs, is_larger
 from berth.scheduler.gangs.placeholders import Kept
-from berth.scheduler.gangs.progress import every_place, places_left, update
+from berth.scheduler.gangs.progress import end_reservations, every_place, phase_of, places_left, update
 from berth.scheduler.workloads import Workload
 from berth.state.decider import Outbox
 from berth.state.reservations import ended
@@ -54,7 +55,7 @@ class Handover:
         ]
         used = set()
         for pod, assignment in self._match(members, held):
-            there = on_node[task_group_name(pod), assignment.node]
+            there = on_node[role_of(pod), assignment.node]
             placeholder = next((state for state in there if not is_larger(pod, state.pod)), None)
             if placeholder is not None:
                 there.remove(placeholder)
@@ -67,7 +68,20 @@ class Handover:
                     used.add(spares.pop().pod.uid)
             kept[role] = [state for state in kept[role] if state.pod.uid not in used]
 
-    def claim_reservations(self, outbox: Outbox, workload: Workload) -> None:
+    def tend_reservations(self, outbox: Outbox, workload: Workload) -> None:
+        if not workload.reservations:
+            return
+        if not workload.live or not workload.spec.roles:
+            end_reservations(outbox, workload)
+        for _, reservation in sorted(workload.reservations.items()):
+            if 0 < reservation.until_ms <= outbox.now_ms or not self._world.cluster.nodes.node(
+                reservation.node
+            ):
+                outbox.add(ended(reservation))
+        if phase_of(workload) == RUNNING:
+            self._claim_reservations(outbox, workload)
+
+    def _claim_reservations(self, outbox: Outbox, workload: Workload) -> None:
         """Binds members into reserved room, and ends the reservations that nobody can use or needs."""
         reserved: dict[str, list[Reservation]] = {}
         for _, reservation in sorted(workload.reservations.items()):
@@ -75,7 +89,7 @@ class Handover:
         members = self._claimants(workload, outbox.now_ms, list(reserved))
         held = [Held(room.pod.uid, role, room.node) for role in members for room in reserved[role]]
         for pod, assignment in self._match(members, held):
-            rooms = reserved[task_group_name(pod)]
+            rooms = reserved[role_of(pod)]
             room = next(room for room in rooms if room.node == assignment.node)
             rooms.remove(room)
             outbox.add(ended(room))
@@ -94,7 +108,7 @@ class Handover:
 
     def keep_room_of(self, workload: Workload, lost: PodState) -> None:
         """Called as the log is folded, for a member that had a node and is losing it."""
-        pod, role = lost.pod, task_group_name(lost.pod)
+        pod, role = lost.pod, role_of(lost.pod)
         counted = pod.uid in workload.running.get(role, ())
         reserved = sum(reservation.role == role for reservation in workload.reservations.values())
         others_live = workload.live > (not lost.leaving)

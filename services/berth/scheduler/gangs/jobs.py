@@ -10,8 +10,9 @@ from berth.model.base import Map
 from berth.model.pods import Pod, PodSpec
 from berth.model.state import PodState
 from berth.planner.jobs import Held, Job, PodSet, pod_sets
-from berth.policy.applications import task_group_name
+from berth.policy.applications import role_of
 from berth.policy.gangs import Role
+from berth.policy.groups import core_of
 from berth.scheduler.gangs.progress import plans_members
 from berth.scheduler.workloads import Workload, Workloads
 from berth.state.world import World
@@ -22,7 +23,7 @@ ByRole = dict[str, list[PodState]]
 def by_role(states: Iterable[PodState]) -> ByRole:
     roles: ByRole = {}
     for state in states:
-        roles.setdefault(task_group_name(state.pod), []).append(state)
+        roles.setdefault(role_of(state.pod), []).append(state)
     return roles
 
 
@@ -80,11 +81,35 @@ class GangJobs:
 
     def of_members(self, workload: Workload, now_ms: int) -> Job:
         """A member that does not exist yet is planned as its role's template."""
+        if workload.group is not None:
+            return self._of_pods(workload, [state.pod for state in self._workloads.live(workload.planned)])
         members, pods = self.waiting_members(workload, now_ms), {}
         for role in workload.spec.roles:
             real = [state.pod for state in members.get(role.name, [])[: role.minimum]]
             pods[role.name] = [*real, *_absent(workload, role, role.minimum - len(real))]
         return self._job(workload, self.pod_sets(pods), self._workloads.live(workload.unplaced))
+
+    def of_smallest(self, workload: Workload, now_ms: int) -> Job | None:
+        """For a group with members to spare: its minimum made up of those that fit most easily."""
+        quorum = workload.gang and workload.gang.quorum
+        if not quorum or len(workload.unplaced) <= len(workload.planned):
+            return None
+        waiting = [s.pod for states in self.waiting_members(workload, now_ms).values() for s in states]
+        if len(alike := {pod.spec: pod for pod in waiting}) < 2:
+            return None
+        homeless = {spec for spec, pod in alike.items() if not self._world.fit(pod).feasible().any()}
+        names = sorted({name for spec in alike for name in spec.requests}, reverse=True)
+        waiting.sort(key=lambda pod: (pod.spec in homeless, [pod.spec.requests.get(n, 0) for n in names]))
+        placed = [state.pod for state in self._workloads.live(workload.members) if state.node]
+        core = core_of(quorum, [*placed, *waiting])
+        pods = [pod for pod in core if pod.uid in workload.unplaced]
+        return self._of_pods(workload, pods) if pods and len(core) == quorum.minimum else None
+
+    def _of_pods(self, workload: Workload, pods: list[Pod]) -> Job:
+        roles: dict[str, list[Pod]] = {}
+        for pod in pods:
+            roles.setdefault(role_of(pod), []).append(pod)
+        return self._job(workload, self.pod_sets(roles), self._workloads.live(workload.unplaced))
 
     def pod_sets(self, pods: dict[str, list[Pod]]) -> list[PodSet]:
         peers = {pod.spec: pod for role in pods.values() for pod in role}.values()
@@ -95,7 +120,7 @@ class GangJobs:
         if record is None or gang is None:
             raise LookupError(f"{workload.key} has no gang")
         held = [
-            Held(state.pod.uid, task_group_name(state.pod), node)
+            Held(state.pod.uid, role_of(state.pod), node)
             for state in holders
             if (node := state.node or state.held_node)
         ]

@@ -4,7 +4,7 @@ from enum import Enum
 
 from msgspec.structs import replace
 
-from berth.model.applications import FAILED, INVALID, RELEASED, RESERVING, RUNNING, Gang
+from berth.model.applications import FAILED, INVALID, RELEASED, RESERVING, RUNNING, WAITING, Gang
 
 # Before a gang is declared, and after its run.
 NONE = ""
@@ -21,6 +21,10 @@ class Trigger(Enum):
     ROOM_LOST = "it loses room before a member starts"
     TIMED_OUT_HARD = "timeout, Hard"
     TIMED_OUT_SOFT = "timeout, Soft"
+    JOINED = "a pod joins a group"
+    GATHERED = "its group and its minimum exist"
+    INCOMPLETE = "it lacks its group, members or quota"
+    NO_GANG = "its group is no gang"
     RUN_ENDED = "all its pods are terminating or gone"
 
 
@@ -35,7 +39,14 @@ TRANSITIONS = {
     (RESERVING, Trigger.TIMED_OUT_SOFT): RELEASED,
     (RUNNING, Trigger.ROOM_LOST): RESERVING,
     (INVALID, Trigger.MENDED): NONE,
-    **{(phase, Trigger.RUN_ENDED): NONE for phase in (RESERVING, RUNNING, RELEASED, FAILED, INVALID)},
+    (NONE, Trigger.JOINED): WAITING,
+    (WAITING, Trigger.GATHERED): RESERVING,
+    (WAITING, Trigger.FOUND_RUNNING): RUNNING,
+    (WAITING, Trigger.NO_GANG): RELEASED,
+    **{(phase, Trigger.INCOMPLETE): WAITING for phase in (RESERVING, RUNNING, RELEASED)},
+    **{
+        (phase, Trigger.RUN_ENDED): NONE for phase in (WAITING, RESERVING, RUNNING, RELEASED, FAILED, INVALID)
+    },
 }
 
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from berth.model.applications import FAILED, INVALID, PLACEHOLDERS_REFUSED, RESERVING, Gang
+from berth.model.applications import FAILED, INVALID, PLACEHOLDERS_REFUSED, RESERVING, WAITING, Gang
 from berth.model.base import Map
 from berth.model.state import PodState
 from berth.policy.applications import task_group_name
@@ -12,6 +12,8 @@ from berth.state.decider import Outbox
 from berth.state.reservations import ended
 from berth.state.world import World
 
+_SUSPECT_FAILURES = 3
+
 
 def phase_of(workload: Workload) -> str:
     return workload.gang.phase if workload.gang else ""
@@ -20,12 +22,14 @@ def phase_of(workload: Workload) -> str:
 def plans_members(workload: Workload) -> bool:
     """Whether it waits without placeholders, so that its members are planned and bound together."""
     gang = workload.gang
-    return gang is not None and gang.phase == RESERVING and gang.reason == PLACEHOLDERS_REFUSED
+    if gang is None or gang.phase != RESERVING:
+        return False
+    return workload.group is not None or gang.reason == PLACEHOLDERS_REFUSED
 
 
 def places_left(workload: Workload) -> dict[str, int]:
     """For each role, how many placeholders it wants."""
-    if workload.gang is None or plans_members(workload):
+    if workload.gang is None or workload.group is not None or plans_members(workload):
         return {}
     taken = workload.gang.taken
     return {role.name: max(0, role.minimum - taken.get(role.name, 0)) for role in workload.spec.roles}
@@ -39,8 +43,8 @@ def waits_for_gang(workload: Workload, state: PodState, world: World) -> bool:
     """Whether a member may not yet be scheduled as an ordinary pod."""
     gang = workload.gang
     if gang is None:
-        return bool(workload.declarers) and state.pod.uid in workload.declarers
-    if gang.phase in (RESERVING, FAILED, INVALID):
+        return workload.group is not None or state.pod.uid in workload.declarers
+    if gang.phase in (WAITING, RESERVING, FAILED, INVALID):
         return True
     if state.partner_uid:
         return False
@@ -57,6 +61,15 @@ def waits_for_gang(workload: Workload, state: PodState, world: World) -> bool:
         and task_group_name(p.pod) == role
         for p in placeholders
     )
+
+
+def is_suspect(member: PodState) -> bool:
+    """Whether its binds fail so often that the rest of its gang should not start until it has."""
+    return member.failures >= _SUSPECT_FAILURES
+
+
+def refusal_of(workload: Workload, member: PodState) -> str:
+    return f"gang {workload.name} is waiting for its member {member.pod.name}, whose bind was refused"
 
 
 def update(outbox: Outbox, workload: Workload, trigger: Trigger | None = None, **changes: object) -> None:

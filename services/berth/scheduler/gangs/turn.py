@@ -13,6 +13,7 @@ from berth.model.state import PodState
 from berth.placement import changes
 from berth.planner.assigning import assign_some
 from berth.planner.blocked import AwaitingVictims, Blocked, NeverFits, NoRoom
+from berth.planner.ceiling import could_ever_run
 from berth.planner.jobs import Job, Means, Plan
 from berth.planner.planner import Planner
 from berth.planner.wording import describe
@@ -22,9 +23,11 @@ from berth.scheduler.gangs.lifecycle import Trigger
 from berth.scheduler.gangs.progress import (
     end_reservations,
     every_place,
+    is_suspect,
     phase_of,
     places_left,
     plans_members,
+    refusal_of,
     update,
 )
 from berth.scheduler.gangs.rivals import Rivals
@@ -70,11 +73,20 @@ class GangTurns:
             blocked = plan
             if not isinstance(plan.reason, AwaitingVictims):
                 self._give_up_plan(outbox, workload)
+                blocked = self._try_other_members(outbox, workload, blocked)
         if (job is not None or phase_of(workload) != RESERVING) and not isinstance(
             blocked.reason, AwaitingVictims
         ):
             blocked = self._hold_part(outbox, workload, blocked)
         return blocked if len(outbox.decisions) == decided else None
+
+    def _try_other_members(self, outbox: Outbox, workload: Workload, blocked: Blocked) -> Blocked:
+        if (job := self._jobs.of_smallest(workload, outbox.now_ms)) is None:
+            return blocked
+        plan = self._planner.plan(job, Means(outbox.now_ms, self._world.fit, preempt=False, search=False))
+        if isinstance(plan, Plan):
+            self._carry_out(outbox, workload, job, plan, {})
+        return blocked._replace(wake_on=changes.ANY)
 
     def fits_now(self, workload: Workload, now_ms: int) -> bool:
         job = self._job(workload, by_role(self._workloads.live(workload.placeholders)), now_ms)
@@ -88,7 +100,11 @@ class GangTurns:
     def why_waiting(self, workload: Workload, now_ms: int) -> str:
         """For a pod of the gang that would fit alone."""
         fitter, name = self._world.fit, workload.name
-        if phase_of(workload) == RESERVING and workload.key not in self._rivals.contenders:
+        if workload.group is not None:
+            hopeless = not could_ever_run(self._jobs.of_members(workload, now_ms), self._world)
+        else:
+            hopeless = phase_of(workload) == RESERVING and workload.key not in self._rivals.contenders
+        if hopeless:
             return describe(NeverFits(sum(every_place(workload).values())), fitter, name)
         if workload.key in self._rivals.outranked and not plans_members(workload):
             return f"gang {name} does not fit as a whole, and a gang ahead of it has first claim on the room."
@@ -136,6 +152,9 @@ class GangTurns:
             outbox.about(placeholder.pod, DeletePlaceholder, reason="Displaced")
         self._give_up_plan(outbox, workload, keeping={seat.state.pod.uid for seat in seats if seat.state})
         waits = plan.waits or bool(in_the_way)
+        if workload.group is not None and not waits:
+            _start_group(outbox, workload, seats)
+            return
         for index, (state, like, role, assignment) in enumerate(seats):
             if state is None:
                 pod = replace(like, uid=f"absent/{workload.key}/{index}")
@@ -191,6 +210,21 @@ class GangTurns:
                 break
             _bind_placeholder(outbox, workload, pod, assignment.node)
         return blocked._replace(wake_on=changes.ANY)
+
+
+def _start_group(outbox: Outbox, workload: Workload, seats: list[Seat]) -> None:
+    """Binds all its members, unless some keep being refused. Those go first, lest others start in vain."""
+    members = [(seat.state, seat.assignment) for seat in seats if seat.state]
+    suspects = [(state, assignment) for state, assignment in members if is_suspect(state)]
+    if not any(workload.running.values()):
+        update(outbox, workload, deadline_ms=outbox.now_ms + workload.spec.timeout_ms)
+    for state, assignment in suspects or members:
+        outbox.bind(state.pod, assignment, GANG_PLAN)
+    workload.planned = {}
+    if 0 < len(suspects) < len(members):
+        update(outbox, workload, Trigger.INCOMPLETE, message=refusal_of(workload, suspects[0][0]))
+    else:
+        update(outbox, workload, Trigger.RESERVED)
 
 
 def _seat_placeholders(seats: list[Seat], placeholders: ByRole) -> tuple[list[Seat], list[PodState]]:

@@ -104,7 +104,7 @@ class Timeline:
             item = replace(
                 item, uid=self._uids.get(address) or derive_uid(*address, str(self._lives[address]))
             )
-        if isinstance(item, Pod | Node):
+        if isinstance(item, Pod | Node | PodGroup):
             first_ms = self._created_ms.setdefault((kind, item.uid), item.created_ms or at_ms)
             if first_ms and not item.created_ms:
                 return replace(item, created_ms=first_ms)

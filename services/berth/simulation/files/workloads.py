@@ -10,6 +10,7 @@ from berth.kube.decode.manifest import Shape, convert
 from berth.kube.decode.metadata import DEFAULT_NAMESPACE, Condition, Manifest
 from berth.kube.decode.objects import describe
 from berth.model.errors import InputError, located
+from berth.policy.job_gangs import gang_annotations
 from berth.simulation.files.entries import ADDED, DELETED, WORKLOAD_KINDS, Entry, section
 from berth.simulation.identities import derive_uid
 
@@ -100,6 +101,13 @@ class _Controllers:
         self._taken.add(("Pod", namespace, name))
         template = workload.spec.template
         added = {"job-name": owner_name, "batch.kubernetes.io/job-name": owner_name} if kind == "Job" else {}
+        annotations = section(template, "metadata", "annotations")
+        if kind == "Job":
+            spec = workload.spec
+            gang = gang_annotations(
+                workload.metadata.annotations, annotations, spec.parallelism, spec.completions
+            )
+            annotations = annotations | gang
         owner = {
             "kind": "ReplicaSet" if kind == "Deployment" else kind,
             "name": owner_name,
@@ -111,7 +119,7 @@ class _Controllers:
             "namespace": namespace,
             "uid": derive_uid(*key, name, str(len(self._running)), str(self._created)),
             "labels": added | section(template, "metadata", "labels"),
-            "annotations": section(template, "metadata", "annotations"),
+            "annotations": annotations,
             "ownerReferences": [owner],
         }
         claimed = {_name(claim): f"{_name(claim)}-{name}" for claim in workload.spec.volume_claim_templates}
