@@ -1,4 +1,4 @@
-# Four nodes with room for all three gangs here. The stack's simulated kubelets adopt them.
+# Four nodes with room for any gang here. The stack's simulated kubelets adopt them.
 apiVersion: v1
 kind: Node
 metadata:

@@ -1,4 +1,4 @@
-"""Random histories of groups, where a cold scheduler must decide as a warm one, and binds that are refused."""
+"""Random histories of groups, in which a cold scheduler must decide as a warm one; and refused binds."""
 
 from collections import Counter
 from random import Random

@@ -9,6 +9,7 @@ from tests.scheduler.stories import bind_times, config, evicted, of_type, queues
 from tests.support.groups import DIALECTS, NATIVE, VOLCANO, declared, joining, pod_group
 from tests.support.manifests import event, node, pod, write_documents
 from tests.support.offline import berth, simulate
+from tests.support.places import REPOSITORY
 
 SKIPPED = "SchedulingSkipped"
 
@@ -272,3 +273,10 @@ def test_why_says_what_the_gang_waits_for(tmp_path):
     assert (
         "would not fit even if its nodes were empty" in berth("why", "k0", "--log", tmp_path / "log").stdout
     )
+
+
+@pytest.mark.parametrize(("name", "size"), [("pytorch", 4), ("mpi", 5), ("kuberay", 3), ("job", 4)])
+def test_the_examples_start_their_minimum_together(name, size):
+    files = [REPOSITORY / "examples" / "gangs" / f"{each}.yaml" for each in ("nodes", name)]
+    commands = map(json.loads, berth("simulate", *files, "--output", "json").stdout.splitlines())
+    assert [command["reason"] for command in of_type(commands, "Bind")].count("GangPlan") == size
