@@ -81,15 +81,18 @@ def test_a_score_and_an_order_decide_and_replay_says_when_the_plugins_differ(sit
     newer = run(install(tmp_path / "newer", "1.1.0"), "replay", log)
     assert "plugin spot-first==1.0.0 and this is spot-first==1.1.0" in newer.stderr
     assert "spot-first==1.0.0 and it is not installed here" in berth("replay", log, status=1).stderr
+    unaided = run(tmp_path, "why", "default/long", "--log", log).stderr
+    assert "plugins that are not installed" in unaided and "spot-first" in unaided
 
 
 def test_an_installed_plugin_does_nothing_unless_it_is_named(site, tmp_path):
     assert binds(simulate(site, tmp_path, node("a"), pod("p", labels=LARGE_GPU))) == {"p": "a"}
 
 
-def test_a_plugin_that_is_not_installed_is_refused_by_name(site, tmp_path):
+@pytest.mark.parametrize("command", ["simulate", "fit"])
+def test_a_plugin_that_is_not_installed_is_refused_by_name(site, tmp_path, command):
     path = write_documents(tmp_path / "input.yaml", config(plugins=["gpu-memroy"]), node("a"), pod("p"))
-    message = run(site, "simulate", path, status=2).stderr
+    message = run(site, command, path, status=2).stderr
     assert "'gpu-memroy'" in message and "gpu-memory, shortest-first, spot-first" in message
 
 

@@ -14,6 +14,7 @@ AFFINITY = (
         ("1 Too many pods, 2 Insufficient cpu", "2 Insufficient cpu, 30 Too many pods", True),
         ('persistentvolumeclaim "data-0" not found', 'persistentvolumeclaim "data-59" not found', True),
         ("2 Insufficient cpu", "2 Insufficient memory", False),
+        ("2 Insufficient nvidia.com/mig-1g.5gb", "2 Insufficient nvidia.com/mig-7g.40gb", False),
         (f"1 {SPREAD} (missing required label)", f"1 {SPREAD}, 1 {SPREAD} (missing required label)", False),
         (AFFINITY, f"{AFFINITY}, 1 node(s) didn't match pod anti-affinity rules", False),
     ],

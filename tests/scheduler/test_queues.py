@@ -3,7 +3,14 @@ from collections import Counter
 
 import pytest
 
+from benchmarks.in_process import play_round
+from berth.config.loading import load_config
+from berth.config.text import Document
+from berth.kube.decode.pods import decode_pod
 from berth.model import keys
+from berth.model.commands import Notice
+from berth.model.events import PodSeen
+from berth.scheduler.decider import Scheduler
 from tests.scheduler.stories import bind_times, binds, evicted, of_type, queued, queues, reports
 from tests.support.manifests import event, node, pod
 from tests.support.offline import simulate
@@ -122,3 +129,15 @@ def test_each_user_of_a_namespace_is_judged_by_the_acl(tmp_path):
     ]
     commands = simulate(tmp_path, settings, node("n"), *pods)
     assert {(c["type"], c["uid"]) for c in commands} == {("Bind", "ok"), ("FailPod", "other")}
+
+
+def test_a_running_job_whose_queue_is_edited_away_is_told_where_it_moves():
+    def config(leaf):
+        return load_config(None, [Document(queues({"name": leaf}), "test", 1)])
+
+    scheduler = Scheduler(config("old"))
+    running = decode_pod(queued("p", "old", node="n"), offline=True)
+    play_round(scheduler, [PodSeen(pod=running)])
+    scheduler.configure(config("new"))
+    (notice,) = (each for each in play_round(scheduler, number=2) if isinstance(each, Notice))
+    assert "root.old is no longer a leaf queue" in notice.message and "root.@recovery@" in notice.message

@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable
 from typing import NamedTuple
 
+import structlog
 from msgspec.structs import replace
 
 from berth import __version__
@@ -14,7 +15,7 @@ from berth.config.settings import Config
 from berth.model.notes import Note
 from berth.model.records import Decision, Record, StateRecord
 from berth.model.rounds import Configured, Round
-from berth.placement.plugins import require
+from berth.placement.plugins import installed, require
 from berth.state.protocol import Decider
 
 Build = Callable[[str, Config], Decider]
@@ -97,6 +98,8 @@ class Machine:
         if self.setup is not None and self.setup.record.digest == setup.record.digest:
             return
         self.setup = setup
+        if missing := [plugin for plugin in installed(setup.config.plugins) if "==" not in plugin]:
+            structlog.get_logger().warning("leaving out plugins that are not installed", plugins=missing)
         config = self._adjust(setup.config) if self._adjust else setup.config
         if self._decider is None:
             self._decider = self._build(self.round.service, config)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from berth.config.settings import Config
 from berth.model.events import Event
+from berth.placement.plugins import require
 from berth.placement.verdicts import reason_by_node
 from berth.state.world import World
 
@@ -16,6 +17,7 @@ class Verdict(NamedTuple):
 
 
 def judge_unbound(events: Iterable[Event], config: Config) -> Iterator[Verdict]:
+    require(config.plugins)
     world = World(config)
     for event in events:
         world.apply(event)
