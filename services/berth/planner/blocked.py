@@ -30,6 +30,27 @@ class NeverFits(Frozen, frozen=True):
     pods: int
 
 
+class NoDomain(Frozen, frozen=True):
+    """No domain of a level holds the pods that must share one."""
+
+    level: str
+    pods: int
+    # The path of labels and values to the domain that comes nearest, and at most how many it takes.
+    nearest: tuple[tuple[str, str], ...]
+    takes: int
+    # How much more of each resource it would need, over all its nodes.
+    lacks: Needs
+    # Whether their fellows are there, so that no other domain will do.
+    anchored: bool
+    is_slice: bool
+
+
+class BadTopology(Frozen, frozen=True):
+    """The request is malformed, or names a level that is unknown or that no node has."""
+
+    problem: str
+
+
 class OverQuota(Frozen, frozen=True):
     queue: str
     resource: str
@@ -50,7 +71,8 @@ class AwaitingVictims(Frozen, frozen=True):
 
 
 QuotaReason = OverQuota | TooManyApplications | UnreadableLimit
-Reason = NoNode | NoRoom | NeverFits | QuotaReason | AwaitingVictims
+TopologyReason = NoDomain | BadTopology
+Reason = NoNode | NoRoom | NeverFits | TopologyReason | QuotaReason | AwaitingVictims
 
 
 class Blocked(NamedTuple):

@@ -1,22 +1,24 @@
 """Whether a job could ever run: on its nodes emptied, with every node group at its maximum."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from berth.kube.decode.nodes import decode_node
 from berth.model.base import Map
-from berth.model.nodes import NODE_GROUP_LABEL, Node
+from berth.model.nodes import HOSTNAME_LABEL, NODE_GROUP_LABEL, Node
 from berth.model.objects import NodeGroup
 from berth.model.scaling import LOCAL
 from berth.placement.cluster import Cluster
 from berth.placement.fit import Fit, Fitter
 from berth.planner import counting
 from berth.planner.assigning import useful_bins
-from berth.planner.jobs import Job
+from berth.planner.jobs import Job, PodSet
 from berth.planner.packing import Bin, pack
 from berth.planner.steps import OutOfSteps, Steps
+from berth.planner.topology.domains import required_in
+from berth.planner.topology.shortfall import could_hold
 from berth.state.world import World
 
 _STEPS = 50_000
@@ -29,6 +31,12 @@ def could_ever_run(job: Job, world: World) -> bool:
     counts = tuple(len(pod_set.pods) for pod_set in job.pod_sets)
     resources = sorted({resource for fit in fits for resource, _ in fit.needs})
     bought: list[Bin] = []
+    if (
+        job.has_cohorts
+        and not domains_can_grow(job.pod_sets, world)
+        and not could_hold(world.fit, job.pod_sets)
+    ):
+        return False
     for template, more in _growth(world):
         if template is None:
             return True
@@ -53,6 +61,16 @@ def could_ever_run(job: Job, world: World) -> bool:
         return pack(sizes, counts, bins + bought, Steps(_STEPS)) is not None
     except OutOfSteps:
         return True
+
+
+def domains_can_grow(sets: Sequence[PodSet], world: World) -> bool:
+    """Whether nodes might be bought in a domain of a level that these pods require."""
+    hierarchies = {cohort.levels for cohort in required_in(sets)}
+    return any(
+        template is None or set(levels) - {HOSTNAME_LABEL} <= template.labels.keys()
+        for levels in hierarchies
+        for template, _ in _growth(world)
+    )
 
 
 def _growth(world: World) -> Iterator[tuple[Node | None, int]]:

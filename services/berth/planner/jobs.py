@@ -12,6 +12,7 @@ from berth.placement.plugins import NO_PLUGINS
 from berth.placement.queries import term_query
 from berth.planner.quota import Amounts, Queue, add_to, with_pod_slot
 from berth.planner.residents import Resident
+from berth.planner.topology.cohorts import Cohort
 
 
 class PodSet(NamedTuple):
@@ -21,6 +22,8 @@ class PodSet(NamedTuple):
     role: str = ""
     # The only nodes that they may go to.
     within: Mask | None = None
+    # Those that they must or would like to be near, the widest circle first.
+    cohorts: tuple[Cohort, ...] = ()
 
 
 class Held(NamedTuple):
@@ -50,6 +53,10 @@ class Job(Frozen, frozen=True):
     @property
     def size(self) -> int:
         return sum(len(pod_set.pods) for pod_set in self.pod_sets)
+
+    @property
+    def has_cohorts(self) -> bool:
+        return any(pod_set.cohorts for pod_set in self.pod_sets)
 
     @property
     def daemon(self) -> bool:

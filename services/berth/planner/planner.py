@@ -1,12 +1,14 @@
 """The planner's questions, in order: does the job fit now, will it soon, would victims make it fit?"""
 
+from collections import Counter
+
 from berth.placement import changes
 from berth.placement.fit import Fit
 from berth.placement.rules.resources import Needs
 from berth.planner import counting
-from berth.planner.assigning import assign
 from berth.planner.blocked import (
     AwaitingVictims,
+    BadTopology,
     Blocked,
     NeverFits,
     NoNode,
@@ -18,12 +20,16 @@ from berth.planner.blocked import (
 from berth.planner.ceiling import could_ever_run
 from berth.planner.eligibility import Eligibility
 from berth.planner.guarantees import has_borrower, reclaim_at
-from berth.planner.jobs import Job, Means, Plan
+from berth.planner.jobs import Job, Means, Placed, Plan
 from berth.planner.preemption import Preemption
 from berth.planner.quota import Amounts, Ledger, Queue, Relief, add_to, with_pod_slot
 from berth.planner.residents import Occupancy, Resident
 from berth.planner.steps import SEARCH_STEPS, OutOfSteps, Steps
 from berth.planner.survey import NOBODY, Survey
+from berth.planner.topology.domains import problem_of
+from berth.planner.topology.placing import place
+from berth.planner.topology.shortfall import shortfall
+from berth.planner.topology.tightening import tighten
 from berth.state.world import World
 
 _RESIDENTS_CHANGE = changes.ROOM_FREED | changes.VICTIMS | changes.BUDGETS
@@ -60,12 +66,15 @@ class Planner:
             return self._reason(job, fits, NoRoom(job.size))
 
     def _plan(self, job: Job, means: Means, own_use: Relief) -> Plan | Blocked:
+        if job.has_cohorts and (problem := problem_of(job.pod_sets)):
+            return Blocked(BadTopology(problem), changes.ANY)
         steps = Steps(SEARCH_STEPS if means.search else 0)
         over = job.queue.obstacle(job.demand(), job.starts, own_use) if job.queue else None
         proven = True
         try:
-            if not over and (placed := assign(means.fitter, job.pod_sets, job.held, steps)) is not None:
-                return Plan(placed)
+            if not over and (placed := place(means.fitter, job.pod_sets, job.held, steps)) is not None:
+                settled = not job.has_cohorts or not means.search or _all_held(job, placed)
+                return Plan(placed if settled else tighten(means.fitter, job.pod_sets, placed))
         except OutOfSteps:
             proven = False
         fits = [means.fitter(pod_set.pods[0]) for pod_set in job.pod_sets]
@@ -128,14 +137,19 @@ class Planner:
                 for uid in gone:
                     cluster.remove(uid)
                 try:
-                    if assign(means.fitter, job.pod_sets, job.held, Steps(), only_held=True) is not None:
+                    if place(means.fitter, job.pod_sets, job.held, Steps(), only_held=True) is not None:
                         return True
                 except OutOfSteps:
                     return False
         return False
 
     def _awaiting(self, job: Job, fits: list[Fit]) -> Blocked:
-        if job.size > 1 or not fits[0].only_needs_room or (job.queue and job.queue.capped()):
+        if (
+            job.size > 1
+            or job.has_cohorts
+            or not fits[0].only_needs_room
+            or (job.queue and job.queue.capped())
+        ):
             return Blocked(AwaitingVictims(), changes.ANY)
         wake_on = changes.NODES | changes.VICTIMS
         return Blocked(AwaitingVictims(), wake_on, fits[0].needs, nodes=tuple(room.node for room in job.held))
@@ -157,10 +171,12 @@ class Planner:
         return max(lowest) < job.priority + job.daemon
 
     def _reason(self, job: Job, fits: list[Fit], otherwise: Reason) -> Reason:
+        unproven = isinstance(otherwise, NoRoom) and not otherwise.proven
+        if job.has_cohorts and not unproven and (reason := shortfall(self._world.fit, job.pod_sets)):
+            return reason
         if job.size == 1 and job.pod_sets[0].within is None:
             return NoNode(job.pod_sets[0].pods[0])
         homeless = (fit for fit in fits if not fit.others_can_help and not fit.feasible().any())
-        unproven = isinstance(otherwise, NoRoom) and not otherwise.proven
         return otherwise if unproven else next((NoNode(fit.pod) for fit in homeless), otherwise)
 
     def _blocked(self, job: Job, fits: list[Fit], reason: Reason, wake_on: int) -> Blocked:
@@ -173,6 +189,9 @@ class Planner:
         queues = [queue for queue in lineage if queue.spec.guaranteed]
         if job.queue is not None and (job.size > 1 or isinstance(reason, QuotaReason)):
             queues += job.queue.capped()
+        if job.has_cohorts:
+            # Its fellows' coming and going moves the domain that it must join.
+            return Blocked(reason, changes.ANY, queues=tuple(queues))
         if job.size == 1 and rules == changes.NODES:
             return Blocked(reason, rules)
         if wake_on or job.held or (job.size > 1 and isinstance(reason, QuotaReason)):
@@ -189,6 +208,11 @@ def _beyond(job: Job, own_use: Relief) -> Amounts:
     more = job.demand()
     add_to(more, own_use.get(job.queue, {}) if job.queue else {}, -1)
     return more
+
+
+def _all_held(job: Job, placed: list[Placed]) -> bool:
+    """Such a plan stands, lest a gang that has its room be moved about."""
+    return not Counter(assignment.node for _, assignment in placed) - Counter(room.node for room in job.held)
 
 
 def _least(fits: list[Fit]) -> Needs:

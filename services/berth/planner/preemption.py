@@ -1,15 +1,18 @@
 """Finds the victims that cost least: node by node, and where that fails among all of them at once."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from heapq import heappop, heappush
 from itertools import combinations, islice
 
 import numpy as np
 
 from berth.model.pods import Pod
+from berth.model.quantities import MAX_QUANTITY
+from berth.placement.columns import Numbers
 from berth.placement.fit import Fit, Fitter
 from berth.planner import counting
-from berth.planner.assigning import assign, scopes
+from berth.planner.assigning import scopes
 from berth.planner.clearing import Clearing, affordable, clear
 from berth.planner.draft import Draft, slots_of
 from berth.planner.eligibility import Eligibility
@@ -18,6 +21,8 @@ from berth.planner.residents import Occupancy, Resident, RunningGang
 from berth.planner.sparing import Sparing
 from berth.planner.steps import OutOfSteps, Steps
 from berth.planner.survey import NOBODY, Known, Survey
+from berth.planner.topology import domains
+from berth.planner.topology.placing import place
 from berth.planner.victims import Cost, Victims
 from berth.state.world import World
 
@@ -106,7 +111,8 @@ class Preemption:
         victims = Victims(self._rules, self._world)
         return [] if most is not None and len(found) > most else sorted(found, key=victims.importance)
 
-    def _enough_room_with_all_gone(self) -> bool:
+    @cached_property
+    def _room_with_all_gone(self) -> dict[str, Numbers]:
         nodes = self._cluster.nodes
         room = {resource: nodes.free(resource).astype(object) for resource in self._rules.demand}
         suited = np.logical_or.reduce([fit.suited for fit in self._fits])
@@ -116,6 +122,10 @@ class Preemption:
                     for resource, amount in (*resident.occupant.requests.items(), ("pods", 1)):
                         if resource in room:
                             room[resource][row] += amount
+        return room
+
+    def _enough_room_with_all_gone(self) -> bool:
+        room = self._room_with_all_gone
         return all(
             counting.capacity(
                 self._cluster,
@@ -128,7 +138,7 @@ class Preemption:
 
     def _node_by_node(self) -> Iterator[Plan]:
         blank = Draft(self._fitter, self._job.pod_sets)
-        for attempt, sets in enumerate([blank.sets] if self._lone else scopes(blank)):
+        for attempt, sets in enumerate(self._scopes(blank)):
             self._steps.spend(self._job.size * blank.effort if attempt else 0)
             plan = self._greedy(sets, None)
             if plan is not None:
@@ -136,6 +146,22 @@ class Preemption:
                 # Small gangs are broken first, but one large gang may do in place of several.
                 if not self._lone and (cost := self._cost(plan)).broken_gangs > 1:
                     yield from filter(None, [self._greedy(sets, self._largest_gang(cost))])
+
+    def _scopes(self, blank: Draft) -> Iterator[Sequence[PodSet]]:
+        if not self._job.has_cohorts:
+            yield from [blank.sets] if self._lone else scopes(blank)
+            return
+        self.conclusive = False
+        room = {
+            name: np.minimum(a, MAX_QUANTITY).astype(np.int64) for name, a in self._room_with_all_gone.items()
+        }
+        space = domains.Space(self._fitter, lambda name: room.get(name, self._cluster.nodes.free(name)))
+        # Half of the steps are kept for the search among all victims at once.
+        reserve = self._steps.left // 2
+        for attempt, sets in enumerate(domains.scopes(space, blank.sets, self._steps)):
+            if attempt and self._steps.left - self._job.size * blank.effort < reserve:
+                return
+            yield sets
 
     def _largest_gang(self, cost: Cost) -> RunningGang | None:
         rules = self._rules
@@ -166,12 +192,14 @@ class Preemption:
                     self._clear_nodes(draft, index, victims)
                 if len(draft.placed) == before:
                     return None
-            placed = list(draft.placed)
-            if self._lone and not self._rules.passed and not any(r.gang for r in victims.chosen.values()):
+            placed, anywhere = list(draft.placed), not self._job.has_cohorts
+            simple = self._lone and anywhere and not self._rules.passed
+            if simple and not any(r.gang for r in victims.chosen.values()):
                 return Plan(placed, tuple(victims.chosen.values()))
             while draft.placed:
                 draft.take_back()
-            return self._spared(victims, placed)
+            # The draft knew its domain, but nothing of slices or ranks.
+            return self._spared(victims, placed) if anywhere else self._plan_with(victims)
 
     def _spared(self, victims: Victims, placed: list[Placed]) -> Plan:
         placed = Sparing(self._fitter, victims, placed, Steps()).run()
@@ -307,5 +335,5 @@ class Preemption:
     def _plan_with(self, victims: Victims) -> Plan | None:
         if not victims.chosen or not victims.within_quota():
             return None
-        placed = assign(self._fitter, self._job.pod_sets, self._job.held, self._steps)
+        placed = place(self._fitter, self._job.pod_sets, self._job.held, self._steps)
         return None if placed is None else self._spared(victims, placed)

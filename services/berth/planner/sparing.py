@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from berth.placement.fit import Fitter
 from berth.planner import counting
-from berth.planner.assigning import assign
 from berth.planner.jobs import Held, Placed
 from berth.planner.quota import Amounts, add_to, with_pod_slot
 from berth.planner.residents import Resident
 from berth.planner.steps import OutOfSteps, Steps
+from berth.planner.topology.placing import place
 from berth.planner.victims import Victims
 
 
@@ -79,7 +79,7 @@ class Sparing:
                 continue
             placed = None
             try:
-                placed = assign(self._fitter, job.pod_sets, self._as_held(), self._steps)
+                placed = place(self._fitter, job.pod_sets, self._as_held(), self._steps)
             finally:
                 if placed is None:
                     self._take_again(unit)

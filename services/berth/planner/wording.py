@@ -19,9 +19,30 @@ def describe(reason: Reason, fitter: Fitter, gang: str = "") -> str:
             )
         case blocked.NeverFits(pods):
             return f"gang {gang} can never run: its {pods} pods would not fit even if its nodes were empty."
+        case blocked.BadTopology(problem):
+            return f"topology: the request cannot be honoured: {problem}."
+        case blocked.NoDomain():
+            return _describe_domain(reason)
         case blocked.AwaitingVictims():
             return "room is held while other pods leave."
     return describe_quota(reason)
+
+
+def _describe_domain(reason: blocked.NoDomain) -> str:
+    pods = f"{'a slice of ' * reason.is_slice}{reason.pods} pod{'s' * (reason.pods != 1)}"
+    path = ", ".join(f"{label}={value}" for label, value in reason.nearest)
+    if reason.anchored:
+        where = f"{pods} must join the others in their {reason.level}, {path}, which"
+    else:
+        where = f"no {reason.level} has room for {pods}. The nearest, {path},"
+    lacks = " and ".join(f"{format_amount(resource, amount)} {resource}" for resource, amount in reason.lacks)
+    if reason.takes < reason.pods:
+        why = f"lacks {lacks}" if lacks else "its other free room is in pieces too small or on unsuited nodes"
+        return f"topology: {where} has room for {reason.takes}, and {why}."
+    why = (
+        f"lacks {lacks}" if lacks else "has the resources, but no arrangement was found that meets all rules"
+    )
+    return f"topology: {where} {why}."
 
 
 def describe_quota(reason: QuotaReason) -> str:

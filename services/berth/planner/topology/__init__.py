@@ -1,0 +1,1 @@
+"""Keeps a job's pods close together in the network."""
