@@ -7,6 +7,7 @@ from berth.model.nodes import Node
 from berth.model.pods import Pod
 from berth.model.state import PodState
 from berth.policy.ownership import is_ours
+from berth.policy.topology import asks_for_topology
 from berth.state.world import World
 
 DISABLED = f"{ANNOTATION_PREFIX}scale-down-disabled"
@@ -44,6 +45,8 @@ def _why_pinned(world: World, demand: Demand, state: PodState) -> str:
         return "is in a protected namespace"
     if demand.in_live_gang(pod):
         return "belongs to a gang"
+    if asks_for_topology(pod):
+        return "asks for a place in the topology"
     if safe in ("false", "on-completion"):
         return f"has {SAFE_TO_EVICT}: {safe}"
     budgets = len(world.budgets.covering(pod))

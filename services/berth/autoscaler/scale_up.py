@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from berth.autoscaler.daemons import add_copy
 from berth.autoscaler.demand import Demand, Lot
+from berth.autoscaler.domains import DomainChooser
 from berth.autoscaler.groups import Group
 from berth.autoscaler.packing import Placement, runs_of
 from berth.autoscaler.sketch import Sketch
@@ -20,6 +21,9 @@ from berth.state.world import World
 _GROUPS_NAMED = 8
 _MAX_DRAFTS = 6
 _GANG_SHORT = "its gang gets all its nodes or none, and one of its pods finds no room"
+_NO_DOMAIN = Finding(
+    NO_GROUP, "no node group can help: none can grow one domain of the topology to hold it with its fellows"
+)
 
 
 class Purchase(NamedTuple):
@@ -70,12 +74,28 @@ def _serve(
     """Finds room for the lots in turn. Returns the pods that get none, with the reason."""
     unplaced: list[Pod] = []
     short_gangs: list[_ShortGang] = []
-    for pods, gang in lots:
-        if not gang:
+    chooser, homeless = DomainChooser(world, sketch.groups), []
+    for pods, gang in _by_circle(lots, chooser):
+        if any(map(chooser.circle, pods)):
+            if all(sketch.accommodate_all(tied, counted_for) for tied in chooser.choices(pods)):
+                homeless += [(pod, _NO_DOMAIN) for pod in pods]
+        elif not gang:
             unplaced += sketch.accommodate(pods, counted_for, last=pods is lots[-1].pods)
         elif left := sketch.accommodate_all(pods, counted_for):
             short_gangs.append(_ShortGang(pods, left[0]))
-    return _refusals(world, sketch, unplaced, short_gangs, now_ms)
+    return [*homeless, *_refusals(world, sketch, unplaced, short_gangs, now_ms)]
+
+
+def _by_circle(lots: list[Lot], chooser: DomainChooser) -> Iterator[Lot]:
+    """Pods of no gang that may have to share a domain are a lot of their own, ahead of the rest."""
+    for lot in lots:
+        circles: dict[object, list[Pod]] = {}
+        for pod in () if lot.gang else lot.pods:
+            circles.setdefault(chooser.circle(pod), []).append(pod)
+        rest = circles.pop(None, [])
+        yield from (Lot(pods, True) for pods in circles.values())
+        if rest or not circles:
+            yield Lot(rest, False) if circles else lot
 
 
 def _purchases(sketch: Sketch) -> list[Purchase]:

@@ -9,6 +9,7 @@ from berth.policy.ownership import is_ignored
 from berth.scheduler.decider import Scheduler
 from berth.scheduler.gangs.progress import waits_for_gang
 from berth.scheduler.pods import quota_obstacle
+from berth.scheduler.topology import has_topology
 
 IGNORED, FOREIGN, BOUND, TERMINATING = "Ignored", "OtherScheduler", "Bound", "Terminating"
 GATED, HELD, GANG, QUOTA, NO_NODE, NEW = "Gated", "RoomHeld", "Gang", "Quota", "NoNode", "New"
@@ -42,6 +43,8 @@ def standing(scheduler: Scheduler, state: PodState, now_ms: int) -> tuple[str, s
         return stand, sentence(message or f"gang {workload.name} is waiting for its turn")
     if pod.uid in workload.members and waits_for_gang(workload, state, scheduler.world):
         message = workload.gang.message if workload.gang else ""
+        if not message and has_topology(scheduler.world, workload):
+            message = state.reported_message.removesuffix(".")
         return (
             GANG,
             f"Waiting for its gang {workload.name}: {message or 'not all placeholders have a node yet'}.",

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from berth.explain import standing as stands
 from berth.explain import stories
 from berth.explain.answers import Choice, Diagnosis, Eviction, Explanation, Hold, Line, Namesake
@@ -28,6 +30,7 @@ from berth.model.state import PodState
 from berth.planner.quota import demand_of
 from berth.policy.ownership import is_ignored, is_ours, warnings
 from berth.scheduler.decider import Scheduler
+from berth.scheduler.topology import is_constrained
 from berth.scheduler.workloads import Workload
 from berth.state.producers import describe_awaited
 
@@ -57,7 +60,10 @@ def explain(
     )
     waiting = state if stand in _WAITING else None
     diagnosis = _diagnosis(scheduler, waiting, stand) if waiting else None
-    if diagnosis and stand == stands.NO_NODE and not diagnosis.fits:
+    if diagnosis and workload and is_constrained(workload, pod):
+        # A diagnosis goes node by node, so what it says would fit may lie in the wrong domain.
+        diagnosis = None if diagnosis.fits else replace(diagnosis, remedies=[])
+    elif diagnosis and stand == stands.NO_NODE and not diagnosis.fits:
         summary = diagnosis.message
     eviction = _eviction(happened, pod.uid, start_ms)
     if eviction and not eviction.advice_only:

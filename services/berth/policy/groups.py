@@ -36,8 +36,6 @@ def declared_group(ref: GroupRef, found: PodGroup | NativeWorkload | None, pods:
             raise InputError(f"{what} has no pod group {name!r}")
     if found.unsupported:
         raise InputError(f"{what} has what Berth does not honour: {', '.join(found.unsupported)}")
-    if found.required_level:
-        raise InputError(f"{what} has what Berth does not honour: spec.schedulingConstraints.topology")
     return found
 
 

@@ -3,14 +3,14 @@
 from berth.model.commands import BEST_SCORE, NOMINATED, REPLACES_PLACEHOLDER
 from berth.model.state import PodState
 from berth.placement import changes
-from berth.placement.verdicts import summary
 from berth.planner.blocked import AwaitingVictims, Blocked, QuotaReason
-from berth.planner.jobs import Held, Job, Means, PodSet
+from berth.planner.jobs import Held, Job, Means
 from berth.planner.planner import Planner
 from berth.planner.quota import demand_of
 from berth.planner.residents import Kind
 from berth.planner.wording import describe_quota
 from berth.scheduler.actions import clear_way, end_nomination, nominate
+from berth.scheduler.topology import lone_sets, why_alone
 from berth.scheduler.workloads import Workload
 from berth.state.decider import Outbox
 from berth.state.world import World
@@ -25,7 +25,7 @@ def take_turn(
     replaces = bool(state.partner_uid)
     job = Job(
         pod.uid,
-        (PodSet((pod,)),),
+        tuple(lone_sets(world, workload, state)),
         pod.spec.priority,
         pod.created_ms,
         None if replaces else workload.queue,
@@ -66,4 +66,4 @@ def quota_obstacle(workload: Workload, state: PodState) -> QuotaReason | None:
 def _why_not_now(world: World, workload: Workload, state: PodState) -> str:
     if obstacle := quota_obstacle(workload, state):
         return f"{describe_quota(obstacle)}."
-    return summary(world.fit(state.pod), world.cluster.nodes)
+    return why_alone(world, workload, state.pod)

@@ -8,6 +8,7 @@ from berth.planner.quota import Queue
 from berth.scheduler.entries import Entry, EntryKind, Rank, Report, Ticket, ticket_of
 from berth.scheduler.gangs.progress import plans_members, waits_for_gang
 from berth.scheduler.timers import Timers
+from berth.scheduler.topology import is_constrained, likeness
 from berth.scheduler.wakeups import Wakeups
 from berth.scheduler.workloads import Changes, Workload, Workloads
 from berth.state.world import World
@@ -96,7 +97,12 @@ class SchedulingQueue:
         gang, daemon = workload.gang, pod.daemon
         if (gang or workload.declarers) and waits_for_gang(workload, state, self._world):
             return None
-        key = (self._world.fit.shape_of(pod), workload if queue or gang else None, queue, rank, daemon)
+        shape = (
+            likeness(self._world, workload, pod)
+            if (pod.annotations or gang) and is_constrained(workload, pod)
+            else self._world.fit.shape_of(pod)
+        )
+        key = (shape, workload if queue or gang else None, queue, rank, daemon)
         return key, EntryKind.DAEMONS if daemon else EntryKind.PODS, rank
 
     def _move(

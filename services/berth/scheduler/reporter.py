@@ -11,6 +11,7 @@ from berth.scheduler.entries import Entry, EntryKind
 from berth.scheduler.gangs.turn import GangTurns
 from berth.scheduler.pods import quota_obstacle
 from berth.scheduler.queue import SchedulingQueue
+from berth.scheduler.topology import has_topology, why_alone
 from berth.scheduler.workloads import Workloads
 from berth.state.decider import Outbox
 from berth.state.world import World
@@ -84,7 +85,9 @@ class Reporter:
 
     def _explain(self, entry: Entry, state: PodState, now_ms: int) -> str:
         fit = self._world.fit(state.pod)
-        if entry.kind is EntryKind.GANG and fit.feasible().any():
+        if entry.kind is not EntryKind.GANG:
+            return why_alone(self._world, entry.workload, state.pod)
+        if fit.feasible().any() or has_topology(self._world, entry.workload):
             return self._gangs.why_waiting(entry.workload, now_ms)
         return summary(fit, self._world.cluster.nodes)
 

@@ -30,6 +30,7 @@ from berth.model.groups import (
     NativeWorkload,
     PodGroup,
     PriorityClass,
+    Topology,
     VolcanoGroup,
 )
 from berth.model.nodes import Node
@@ -267,8 +268,9 @@ class World:
                 self._gone(fact)
             case NodeSeen(node=item) | ObjectSeen(object=item):
                 origin = self.producers.origin(fact.producer, KINDS[type(item)])
-                self.nodes_changed |= (
-                    self._store(ObjectState(origin=origin, object=item)) and type(item) is Node
+                self.nodes_changed |= self._store(ObjectState(origin=origin, object=item)) and type(item) in (
+                    Node,
+                    Topology,
                 )
             case CommandDeferred():
                 self.pods.deferred(fact)
@@ -379,7 +381,7 @@ class World:
             for group in map(self.group, list(self.all_groups())):
                 if isinstance(group, PodGroup) and group.priority_class == item.name:
                     self._group_changed(group, True)
-        elif isinstance(item, NodeGroup):
+        elif isinstance(item, NodeGroup | Topology):
             self.cluster.note(changes.NODES)
         elif isinstance(item, Budget):
             if present:

@@ -3,6 +3,7 @@
 from berth.model.applications import FAILED, INVALID, PLACEHOLDERS_REFUSED, RESERVING, RUNNING, Gang
 from berth.model.commands import SCHEDULING_SKIPPED, Unschedulable
 from berth.planner.ceiling import could_ever_run
+from berth.planner.topology.domains import problem_of
 from berth.policy.applications import parameters_text, task_groups_text
 from berth.scheduler.admission import fail_waiting
 from berth.scheduler.gangs.handover import Handover
@@ -18,6 +19,7 @@ from berth.scheduler.gangs.progress import (
 )
 from berth.scheduler.gangs.rivals import Contender, Rivals
 from berth.scheduler.gangs.turn import GangTurns
+from berth.scheduler.topology import has_topology
 from berth.scheduler.workloads import Workload, Workloads
 from berth.state.decider import Outbox
 from berth.state.world import World
@@ -68,9 +70,8 @@ class GangController:
         self._handover.tend_reservations(outbox, workload)
         if phase_of(workload) == RUNNING:
             self._handover.replace_placeholders(outbox, workload, kept)
-        hopeless = phase_of(workload) == RESERVING and not could_ever_run(
-            self._jobs.outline(workload), self._world
-        )
+        outline = self._jobs.outline(workload) if phase_of(workload) == RESERVING else None
+        hopeless = outline is not None and not could_ever_run(outline, self._world)
         if hopeless:
             self._rivals.let_go(
                 outbox, workload, f"gang {workload.name} can never run", outbox.now_ms - STEADY_MS
@@ -78,7 +79,7 @@ class GangController:
         self._placeholders.top_up(outbox, workload, kept)
         self._set_deadline(outbox, workload, kept, hopeless)
         self._tell_members(outbox, workload, kept, hopeless)
-        if phase_of(workload) == RESERVING and not hopeless:
+        if outline is not None and not hopeless and not problem_of(outline.pod_sets):
             self._contend(workload)
         return self._next_visit_ms(workload, kept if hopeless else {}, outbox.now_ms)
 
@@ -171,6 +172,9 @@ class GangController:
             state.reported_reason and not state.node for states in kept.values() for state in states
         ):
             return
+        elif has_topology(self._world, workload):
+            waiting = (state for states in kept.values() for state in states if not state.node)
+            message = next(state.reported_message for state in waiting if state.reported_reason)
         elif hopeless:
             message = f"gang {workload.name} can never run: it would not fit even if its nodes were empty"
         else:

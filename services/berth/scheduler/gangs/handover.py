@@ -9,16 +9,16 @@ from berth.model.base import Map
 from berth.model.commands import GANG_PLAN, UNSCHEDULABLE, DeletePlaceholder, Unschedulable
 from berth.model.notes import Reservation
 from berth.model.state import PodState
-from berth.placement.verdicts import summary
-from berth.planner.assigning import assign, assign_some
 from berth.planner.draft import slots_of
 from berth.planner.jobs import Held, Placed
 from berth.planner.quota import with_pod_slot
 from berth.planner.steps import OutOfSteps, Steps
+from berth.planner.topology.placing import place, place_some
 from berth.policy.applications import role_of
 from berth.scheduler.gangs.jobs import ByRole, GangJobs, is_larger
 from berth.scheduler.gangs.placeholders import Kept
 from berth.scheduler.gangs.progress import end_reservations, every_place, phase_of, places_left, update
+from berth.scheduler.topology import best_node, why_alone
 from berth.scheduler.workloads import Workload
 from berth.state.decider import Outbox
 from berth.state.reservations import ended
@@ -54,7 +54,7 @@ class Handover:
             Held(state.pod.uid, role, state.node) for role in usable for state in usable[role] if state.node
         ]
         used = set()
-        for pod, assignment in self._match(members, held):
+        for pod, assignment in self._match(workload, members, held):
             there = on_node[role_of(pod), assignment.node]
             placeholder = next((state for state in there if not is_larger(pod, state.pod)), None)
             if placeholder is not None:
@@ -64,7 +64,11 @@ class Handover:
         for role, states in members.items():
             spares = [state for state in usable[role] if state.pod.uid not in used]
             for member in states:
-                if spares and member.pod.uid not in used and self._go_elsewhere(outbox, member, spares[-1]):
+                if (
+                    spares
+                    and member.pod.uid not in used
+                    and self._go_elsewhere(outbox, workload, member, spares[-1])
+                ):
                     used.add(spares.pop().pod.uid)
             kept[role] = [state for state in kept[role] if state.pod.uid not in used]
 
@@ -88,7 +92,7 @@ class Handover:
             reserved.setdefault(reservation.role, []).append(reservation)
         members = self._claimants(workload, outbox.now_ms, list(reserved))
         held = [Held(room.pod.uid, role, room.node) for role in members for room in reserved[role]]
-        for pod, assignment in self._match(members, held):
+        for pod, assignment in self._match(workload, members, held):
             rooms = reserved[role_of(pod)]
             room = next(room for room in rooms if room.node == assignment.node)
             rooms.remove(room)
@@ -127,7 +131,7 @@ class Handover:
         unheld = {role: [state for state in waiting.get(role, ()) if not state.held_node] for role in roles}
         return {role: states for role, states in unheld.items() if states}
 
-    def _match(self, members: ByRole, held: list[Held]) -> list[Placed]:
+    def _match(self, workload: Workload, members: ByRole, held: list[Held]) -> list[Placed]:
         """Which member takes which of the held places: the oldest all at once, or else as many as can."""
         if not held:
             return []
@@ -137,21 +141,21 @@ class Handover:
         with cluster.overlay():
             for room in held:
                 cluster.remove(room.uid)
-            oldest = self._jobs.pod_sets({role: pods[role][: slots[role].sum()] for role in pods})
+            oldest = {role: pods[role][: slots[role].sum()] for role in pods}
+            sets = self._jobs.with_latecomers(workload, oldest, held)
             with suppress(OutOfSteps):
-                if placed := assign(fitter, oldest, held, Steps(_MATCH_STEPS), only_held=True):
-                    return placed
-            return assign_some(fitter, self._jobs.pod_sets(pods), slots)
+                if placed := place(fitter, sets, held, Steps(_MATCH_STEPS), only_held=True):
+                    return [each for each in placed if each[0].uid in workload.members]
+            return place_some(fitter, self._jobs.of_some(workload, pods, held), slots)
 
-    def _go_elsewhere(self, outbox: Outbox, member: PodState, spare: PodState) -> bool:
+    def _go_elsewhere(self, outbox: Outbox, workload: Workload, member: PodState, spare: PodState) -> bool:
         """For a member that no placeholder's node suits. The placeholder goes if any other node does."""
-        fit = self._world.fit(member.pod)
-        node = fit.best() if spare.node else ""
+        node = best_node(self._world, workload, member.pod) if spare.node else ""
         if node is not None and not is_larger(member.pod, spare.pod):
             _replace(outbox, spare, member.pod.uid, node)
             return True
         if node is None and member.reported_reason != UNSCHEDULABLE:
-            message = summary(fit, self._world.cluster.nodes)
+            message = why_alone(self._world, workload, member.pod)
             outbox.about(member.pod, Unschedulable, reason=UNSCHEDULABLE, message=message)
         return False
 

@@ -1,6 +1,7 @@
 """A waiting gang as a job for the planner."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import zip_longest
 
@@ -13,7 +14,9 @@ from berth.planner.jobs import Held, Job, PodSet, pod_sets
 from berth.policy.applications import role_of
 from berth.policy.gangs import Role
 from berth.policy.groups import core_of
+from berth.policy.topology import topology_marks
 from berth.scheduler.gangs.progress import plans_members
+from berth.scheduler.topology import has_topology, with_cohorts
 from berth.scheduler.workloads import Workload, Workloads
 from berth.state.world import World
 
@@ -54,9 +57,9 @@ class GangJobs:
         """The whole gang, with one pod for all that have its spec. It is for counting, not for placing."""
         members, sets = self.waiting_members(workload), []
         for role in workload.spec.roles:
-            alike: dict[PodSpec | None, list[Pod]] = {}
+            alike: dict[object, list[Pod]] = {}
             for state in members.get(role.name, [])[: role.minimum]:
-                alike.setdefault(state.pod.spec, []).append(state.pod)
+                alike.setdefault((state.pod.spec, topology_marks(state.pod)), []).append(state.pod)
             if missing := role.minimum - sum(map(len, alike.values())):
                 sets.append(PodSet((role.template,) * missing, role.name))
             for pods in alike.values():
@@ -115,6 +118,23 @@ class GangJobs:
         peers = {pod.spec: pod for role in pods.values() for pod in role}.values()
         return [one for role in pods for one in pod_sets(pods[role], self._world.fit, role, peers)]
 
+    def of_some(
+        self, workload: Workload, pods: dict[str, list[Pod]], held: Sequence[Held] = ()
+    ) -> list[PodSet]:
+        """Part of the gang, beside the rest."""
+        return with_cohorts(self._world, workload, self.pod_sets(pods), [room.uid for room in held])
+
+    def with_latecomers(
+        self, workload: Workload, pods: dict[str, list[Pod]], held: Sequence[Held]
+    ) -> list[PodSet]:
+        """A pod for each held place, so that early members leave the others room in their slice and order."""
+        places, padded = Counter(room.role for room in held), dict(pods)
+        for role, here in pods.items() if has_topology(self._world, workload) else ():
+            if here:
+                like = Role(role, places[role], replace(here[0], spec=replace(here[0].spec, claims=())))
+                padded[role] = [*here, *_absent(workload, like, places[role] - len(here))]
+        return self.of_some(workload, padded, held)
+
     def _job(self, workload: Workload, sets: list[PodSet], holders: list[PodState]) -> Job:
         record, gang = workload.record, workload.gang
         if record is None or gang is None:
@@ -129,7 +149,7 @@ class GangJobs:
         pods = [*(pod_set.pods[0] for pod_set in sets), *([originator.pod] if originator else [])]
         return Job(
             workload.key,
-            tuple(sets),
+            tuple(with_cohorts(self._world, workload, sets, [room.uid for room in held])),
             gang.priority,
             record.created_ms,
             workload.queue,

@@ -11,11 +11,11 @@ from berth.model.notes import Reservation, Timer
 from berth.model.pods import Pod
 from berth.model.state import PodState
 from berth.placement import changes
-from berth.planner.assigning import assign_some
 from berth.planner.blocked import AwaitingVictims, Blocked, NeverFits, NoRoom
-from berth.planner.ceiling import could_ever_run
+from berth.planner.ceiling import could_ever_run, domains_can_grow
 from berth.planner.jobs import Job, Means, Plan
 from berth.planner.planner import Planner
+from berth.planner.topology.placing import place_some
 from berth.planner.wording import describe
 from berth.scheduler.actions import clear_way, end_nomination, nominate
 from berth.scheduler.gangs.jobs import ByRole, GangJobs, by_role
@@ -100,6 +100,9 @@ class GangTurns:
     def why_waiting(self, workload: Workload, now_ms: int) -> str:
         """For a pod of the gang that would fit alone."""
         fitter, name = self._world.fit, workload.name
+        job = self._job(workload, by_role(self._workloads.live(workload.placeholders)), now_ms)
+        if job is not None and job.has_cohorts:
+            return describe(self._planner.why_no_room(job), fitter, name)
         if workload.group is not None:
             hopeless = not could_ever_run(self._jobs.of_members(workload, now_ms), self._world)
         else:
@@ -108,7 +111,6 @@ class GangTurns:
             return describe(NeverFits(sum(every_place(workload).values())), fitter, name)
         if workload.key in self._rivals.outranked and not plans_members(workload):
             return f"gang {name} does not fit as a whole, and a gang ahead of it has first claim on the room."
-        job = self._job(workload, by_role(self._workloads.live(workload.placeholders)), now_ms)
         if job is None:
             return f"gang {name} is waiting for its other placeholders."
         return describe(self._planner.why_no_room(job), fitter, name)
@@ -201,9 +203,14 @@ class GangTurns:
         if not waiting or plans_members(workload):
             return blocked
         pods = {role: [state.pod for state in states] for role, states in by_role(waiting).items()}
-        placed = assign_some(self._world.fit, self._jobs.pod_sets(pods))
+        sets = self._jobs.of_some(workload, pods)
+        # Holding part of one domain would keep the autoscaler from choosing another.
+        if reserving and domains_can_grow(sets, self._world):
+            return blocked
+        placed = place_some(self._world.fit, sets)
+        may_start = self._world.buys_nodes and not any(pod_set.cohorts for pod_set in sets)
         # Its last placeholder would start the gang while a member has no node. That helps only to buy one.
-        if reserving and len(placed) == len(waiting) and not self._world.buys_nodes:
+        if reserving and len(placed) == len(waiting) and not may_start:
             placed.pop()
         for pod, assignment in placed:
             if quota_obstacle(workload, self._world.pods.by_uid[pod.uid]):
