@@ -117,6 +117,15 @@ def test_slices_preempt_until_each_has_a_rack(tmp_path, dialect):
     assert racks_of(commands) == ["a1", "a1", "a2", "a2"]
 
 
+def test_many_slices_take_only_the_victims_that_complete_them(tmp_path):
+    sizes = {f"{block}{rack}": 12 for block in "abcde" for rack in range(8)}
+    residents = [pod(f"r{rack}-{n}", "2", node=f"{rack}-{n}") for rack in sizes for n in range(5)]
+    asks = {SLICE_LEVEL: "rack", SLICE_SIZE: "8"}
+    members = gang(partial(of_group, "berth"), 240, asks, priority=5)
+    commands = run(tmp_path, *racks(**sizes), *residents, *members)
+    assert (len(binds(commands)), len(evicted(commands))) == (240, 30)
+
+
 @DIALECTS
 def test_an_unconstrained_gang_fills_the_fullest_nodes_and_needs_no_levels(tmp_path, dialect):
     nodes = [node("roomy", cpu="16"), node("small", cpu="2"), node("middling", cpu="4")]

@@ -13,6 +13,7 @@ from berth.model.nodes import Node
 from berth.policy.applications import task_group_name, workload_key
 from berth.policy.topology import GROUP, PREFERRED, REQUIRED, SLICE_LEVEL, SLICE_SIZE, UNCONSTRAINED
 from berth.scheduler.decider import Scheduler
+from tests.scheduler.test_group_properties import GroupRun, history
 from tests.scheduler.test_properties import SEEDS, Run
 
 LEVELS = ("block", "rack")
@@ -72,6 +73,30 @@ class RunOnRacks(Run):
         paths = [tuple(node.labels[level] for level in levels) for node in nodes if node]
         assert len(set(paths)) <= 1, f"{pod.uid} was bound outside its fellows' domain"
         self.joined += len(paths) > 1
+
+
+class GroupsOnRacks(GroupRun):
+    """Every pod asks for a rack, and every gang's roles for the same one."""
+
+    def check_command(self, command):
+        if isinstance(command, Bind):
+            states = self.scheduler.world.pods.by_uid.values()
+            nodes = {s.node for s in states if s.node and not s.leaving and s.pod.name[0] == command.name[0]}
+            assert len({int(name[1]) % 2 for name in nodes}) <= 1, f"{command.name} left its gang's rack"
+        super().check_command(command)
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 4])
+def test_groups_of_every_dialect_keep_to_one_rack_throughout_a_random_history(seed, tmp_path):
+    documents, _ = history(Random(seed))
+    for item in (document["object"] for document in documents):
+        if item["kind"] == "Node":
+            item["metadata"]["labels"]["rack"] = str(int(item["metadata"]["name"][1]) % 2)
+        elif item["kind"] == "Pod":
+            item["metadata"]["annotations"] |= {REQUIRED: "rack", GROUP: "all"}
+    run = GroupsOnRacks(seed, topology={"levels": ["rack"]}, simulation={"lagSeconds": seed % 2})
+    run.read(tmp_path, documents)
+    assert all(state.node or state.reported_reason for state in run.scheduler.world.pods.by_uid.values())
 
 
 def check(seed):

@@ -49,22 +49,22 @@ def path_of(version, name=""):
     return f"/apis/{version}/namespaces/default/podgroups/{name}".rstrip("/")
 
 
-def install_crd(api, version):
+def install_crd(api, version, kind="PodGroup", plural="podgroups", scope="Namespaced"):
     """As upstream, only Volcano's has no status subresource."""
     group, _, name = version.partition("/")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     served = {"name": name, "served": True, "storage": True, "schema": schema}
     spec = {
         "group": group,
-        "scope": "Namespaced",
-        "names": {"kind": "PodGroup", "plural": "podgroups"},
+        "scope": scope,
+        "names": {"kind": kind, "plural": plural},
         "versions": [served | ({} if version == VOLCANO else {"subresources": {"status": {}}})],
     }
     approval = {"api-approved.kubernetes.io": "unapproved, for tests"}
-    metadata = {"name": f"podgroups.{group}", "annotations": approval}
-    kind = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-    api.create(kind | {"metadata": metadata, "spec": spec})
-    wait_until(lambda: api._unless_missing("GET", path_of(version)), f"{version} to be served")
+    metadata = {"name": f"{plural}.{group}", "annotations": approval}
+    crd = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    api.create(crd | {"metadata": metadata, "spec": spec})
+    wait_until(lambda: api._unless_missing("GET", f"/apis/{version}/{plural}"), f"{version} to be served")
 
 
 def create_group(api, manifest):

@@ -21,8 +21,9 @@ from berth.planner.residents import Occupancy, Resident, RunningGang
 from berth.planner.sparing import Sparing
 from berth.planner.steps import OutOfSteps, Steps
 from berth.planner.survey import NOBODY, Known, Survey
-from berth.planner.topology import domains
+from berth.planner.topology.domains import Space
 from berth.planner.topology.placing import place
+from berth.planner.topology.scopes import domain_scopes
 from berth.planner.victims import Cost, Victims
 from berth.state.world import World
 
@@ -155,10 +156,10 @@ class Preemption:
         room = {
             name: np.minimum(a, MAX_QUANTITY).astype(np.int64) for name, a in self._room_with_all_gone.items()
         }
-        space = domains.Space(self._fitter, lambda name: room.get(name, self._cluster.nodes.free(name)))
+        space = Space(self._fitter, lambda name: room.get(name, self._cluster.nodes.free(name)))
         # Half of the steps are kept for the search among all victims at once.
         reserve = self._steps.left // 2
-        for attempt, sets in enumerate(domains.scopes(space, blank.sets, self._steps)):
+        for attempt, sets in enumerate(domain_scopes(space, blank.sets, self._steps)):
             if attempt and self._steps.left - self._job.size * blank.effort < reserve:
                 return
             yield sets

@@ -1,6 +1,6 @@
 """Which domains could hold a cohort, by counting. The counts are upper bounds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ from berth.planner import counting
 from berth.planner.draft import Slots
 from berth.planner.jobs import PodSet
 from berth.planner.quota import Amounts, add_to
-from berth.planner.steps import Steps
 from berth.planner.topology.cohorts import Cohort, Mode
 from berth.planner.topology.tree import tally, tree_of
 
@@ -78,7 +77,8 @@ class Domains:
         self._cohort = cohort
         kinds = space.kinds(sets)
         rooms = [tree.sums(depth, self._in_whole_slices(kind)) for kind in kinds]
-        self._room, self._wanted = rooms[0], size_of(kinds[0].sets) + cohort.to_come
+        # The places of the most numerous kind of pod.
+        self.room, self._wanted = rooms[0], size_of(kinds[0].sets) + cohort.to_come
         # For each domain: at most how many of the pods it takes, and how much it lacks of each resource.
         self.takes = np.sum([r.clip(0, size_of(k.sets)) for r, k in zip(rooms, kinds, strict=True)], axis=0)
         demand: Amounts = {}
@@ -103,8 +103,8 @@ class Domains:
 
     def candidates(self, near: Mask, held: Numbers | None = None) -> list[int]:
         """Where it holds room; then with room for those to come, close to these nodes, and the tightest."""
-        short = (self._wanted - self._room).clip(0)
-        keys = [self._room, self.tree.strangeness(self.depth, near), short]
+        short = (self._wanted - self.room).clip(0)
+        keys = [self.room, self.tree.strangeness(self.depth, near), short]
         if held is not None:
             keys.append(-self.tree.sums(self.depth, held))
         order = np.lexsort(keys)
@@ -187,23 +187,3 @@ def labelled(fitter: Fitter, sets: Sets) -> Sets:
 
 def domains_of(space: Space, cohort: Cohort, sets: Sets) -> Domains:
     return Domains(space, cohort, [one for one in sets if cohort in one.cohorts])
-
-
-def scopes(space: Space, sets: Sets, steps: Steps) -> Iterator[Sets]:
-    """For preemption: the sets kept to each domain that this room would let hold them, nearest first."""
-    cohorts = [cohort for cohort in required_in(sets) if cohort.anchors or not cohort.slice_size]
-    path = [iter([labelled(space.fitter, sets)])]
-    while path:
-        scoped = next(path[-1], None)
-        if scoped is None:
-            path.pop()
-        elif len(path) > len(cohorts):
-            yield scoped
-        else:
-            steps.spend(size_of(sets) + 400 + space.fitter.cluster.nodes.count // 10)
-            path.append(_each_domain(space, cohorts[len(path) - 1], scoped))
-
-
-def _each_domain(space: Space, cohort: Cohort, sets: Sets) -> Iterator[Sets]:
-    now, then = domains_of(Space(space.fitter), cohort, sets), domains_of(space, cohort, sets)
-    return (confined(sets, cohort, now.mask(domain)) for domain in now.nearest() if then.holds[domain])
