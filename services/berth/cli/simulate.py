@@ -37,7 +37,7 @@ def simulate(
     """Schedule your files on a simulated cluster and a virtual clock.
 
     A FILE holds Kubernetes objects, timed events, BerthConfig and Expect documents as YAML or JSON,
-    or is one of the Alibaba trace's CSV files. It may be a directory, or - for standard input.
+    or is a trace: Alibaba's or Philly's CSV, or SWF. It may be a directory, or - for standard input.
     Exits with 1 if an Expect does not hold.
 
     \b
@@ -62,7 +62,7 @@ def simulate(
             inputs.events,
             inputs.start_ms,
             log=log,
-            cluster=SimulatedCluster(config, inputs.budget_rules),
+            cluster=SimulatedCluster(config, inputs.budget_rules, inputs.run_times),
         )
         until_ms = None if until is None else inputs.start_ms + round(1000 * until)
         last_ms = inputs.events[-1].at_ms if inputs.events else inputs.start_ms

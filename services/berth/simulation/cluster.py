@@ -44,6 +44,7 @@ from berth.policy.refusal import RefusalError
 from berth.simulation.budgets import BudgetRules
 from berth.simulation.groups import Groups
 from berth.simulation.identities import derive_uid
+from berth.simulation.kubelets import Kubelets, RunTimes
 from berth.simulation.store import Store
 from berth.simulation.volumes import settle_claims
 
@@ -51,8 +52,11 @@ from berth.simulation.volumes import settle_claims
 class SimulatedCluster:
     """Give it events with `observe` and commands with `submit`, and collect the log's part with `advance`."""
 
-    def __init__(self, config: Config, budget_rules: BudgetRules | None = None) -> None:
+    def __init__(
+        self, config: Config, budget_rules: BudgetRules | None = None, run_times: RunTimes | None = None
+    ) -> None:
         self.store = Store(budget_rules or {})
+        self._kubelets = Kubelets(self.store, run_times or {})
         self._groups = Groups(self.store, config)
         self._lag_ms = round(1000 * config.simulation.lag_seconds)
         self._config = config
@@ -85,10 +89,12 @@ class SimulatedCluster:
         if self._nodes_changed:
             self._nodes_changed = False
             self._groups.replace_lost()
-        return self.store.advance(now_ms)
+        events = self.store.advance(now_ms)
+        self._kubelets.watch(events)
+        return events
 
     def next_due(self) -> int | None:
-        """When the next command lands, grace period ends or node comes."""
+        """When the next command lands, pod ends or node comes."""
         return self.store.next_due()
 
     def _answer(self, command: Command) -> None:

@@ -1,7 +1,7 @@
 """Reads the files that `simulate`, `fit` and `log publish` are given."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,14 +12,17 @@ from berth.model.errors import InputError
 from berth.model.events import Event, PodSeen
 from berth.policy.ownership import is_ours
 from berth.simulation.budgets import BudgetRules
+from berth.simulation.files import job_traces, trace
 from berth.simulation.files.classes import Classes
 from berth.simulation.files.entries import DELETED, MODIFIED, Contents, Entry
+from berth.simulation.files.job_pods import JobTrace, job_entries
+from berth.simulation.files.table import find_table
 from berth.simulation.files.timeline import Timeline, latest_creation_ms
-from berth.simulation.files.trace import find_header, trace_entries
 from berth.simulation.files.workloads import expand_workloads
+from berth.simulation.kubelets import RunTimes
 
 _TABLE_SUFFIXES = (".csv", ".tsv")
-_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson", *_TABLE_SUFFIXES)
+_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson", ".swf", *_TABLE_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -32,16 +35,20 @@ class Inputs:
     expectations: list[Document]
     notes: list[str]
     """What the user should be told."""
+    run_times: RunTimes = field(default_factory=dict)
 
 
 def read_inputs(paths: Sequence[str | Path], *, at_once: bool = False, start_ms: int | None = None) -> Inputs:
     """A path may be a file, a directory or "-". Without `start_ms`, the input says when the clock starts."""
     contents = Contents()
+    traces: list[JobTrace] = []
     for path in paths:
         for file in _files(path):
-            _read_into(contents, file)
+            traces += _read_into(contents, file)
     if not contents.documents:
         raise InputError(f"{', '.join(map(source_name, paths))}: no documents to read")
+    notes = [note for each in traces for note in each.notes]
+    contents.entries.extend(list(job_entries(traces, contents.entries, notes.append)))
     entries = expand_workloads(sorted(contents.entries, key=lambda entry: entry.at_ms))
     if at_once:
         entries = sorted(_submitted_at_once(entries), key=lambda entry: entry.at_ms)
@@ -50,12 +57,18 @@ def read_inputs(paths: Sequence[str | Path], *, at_once: bool = False, start_ms:
     timeline = Timeline(classes, start_ms)
     for entry in entries:
         timeline.add(entry)
-    notes = list(classes.missing)
+    notes += classes.missing
     if contents.passed_over:
         kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(contents.passed_over.items()))
         notes.append(f"passed over what Berth does not read: {kinds}")
     return Inputs(
-        timeline.events, start_ms, timeline.budget_rules, contents.configs, contents.expectations, notes
+        timeline.events,
+        start_ms,
+        timeline.budget_rules,
+        contents.configs,
+        contents.expectations,
+        notes,
+        timeline.run_times,
     )
 
 
@@ -85,17 +98,30 @@ def _files(path: str | Path) -> list[str | Path]:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
     if not found:
-        raise InputError(f"{path}: the directory holds no YAML, JSON or CSV file")
+        raise InputError(f"{path}: the directory holds no YAML, JSON, CSV or SWF file")
     return found
 
 
-def _read_into(contents: Contents, path: str | Path) -> None:
-    text, source = read_text(path), source_name(path)
-    if Path(path).suffix.lower() in _TABLE_SUFFIXES or find_header(text):
-        contents.documents += 1
-        contents.entries.extend(trace_entries(text, source))
+def _read_into(contents: Contents, path: str | Path) -> list[JobTrace]:
+    """A job trace is returned, since what its jobs become depends on the nodes of other files."""
+    text, source, suffix = read_text(path), source_name(path), Path(path).suffix.lower()
+    traces = []
+    if table := find_table(text, source, trace.TELLTALES):
+        contents.entries.extend(trace.trace_entries(table))
+    elif table := find_table(text, source, job_traces.PHILLY_TELLTALES):
+        traces.append(job_traces.read_philly(table, source))
+    elif suffix == ".swf" or job_traces.is_swf(text):
+        traces.append(job_traces.read_swf(text, source))
+    elif suffix in _TABLE_SUFFIXES:
+        raise InputError(
+            f"{source}:1: no header row; nodes need the columns {', '.join(trace.NODE_COLUMNS)}, "
+            f"pods {', '.join(trace.POD_COLUMNS)}, and jobs {', '.join(job_traces.PHILLY_COLUMNS)}"
+        )
     else:
         contents.add_file(parse_documents(text, source))
+        return []
+    contents.documents += 1
+    return traces
 
 
 def _submitted_at_once(entries: Sequence[Entry]) -> Iterator[Entry]:

@@ -1,5 +1,6 @@
 """What happened in a run, kept for the summary and for expectations."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -25,11 +26,19 @@ class Ledger:
         self.refusals: dict[str, Outcome] = {}
         # The largest share of each resource that was ever requested.
         self.peaks: dict[str, float] = {}
+        # When each pod was first seen to have finished.
+        self.finished_ms: dict[str, int] = {}
+        # Each resource's amount times milliseconds, up to the last instant.
+        self.requested_ms: Counter[str] = Counter()
+        self.allocatable_ms: Counter[str] = Counter()
+        self._last: tuple[int, dict[str, int], dict[str, int]] = (0, {}, {})
 
     def note_events(self, events: Iterable[Event]) -> None:
         for event in events:
             if isinstance(event, PodSeen):
                 self.pods[event.pod.uid] = event.pod
+                if event.pod.finished:
+                    self.finished_ms.setdefault(event.pod.uid, event.at_ms)
             elif isinstance(event, Outcome) and not event.applied:
                 self.refusals[event.command_id] = event
 
@@ -45,6 +54,11 @@ class Ledger:
             self.waits[command.uid] = command
 
     def note_fullness(self, store: Store) -> None:
+        then_ms, requested, allocatable = self._last
+        for resource, total in allocatable.items():
+            self.requested_ms[resource] += requested.get(resource, 0) * (store.now_ms - then_ms)
+            self.allocatable_ms[resource] += total * (store.now_ms - then_ms)
+        self._last = (store.now_ms, dict(store.requested), dict(store.allocatable))
         for resource, total in store.allocatable.items():
             if total:
                 self.peaks[resource] = max(self.peaks.get(resource, 0), store.requested[resource] / total)

@@ -20,6 +20,7 @@ from berth.placement.verdicts import causes_in
 from berth.policy.ownership import is_ignored, is_ours, is_placeholder
 from berth.simulation.chronicle import MAX_LISTED_COMMANDS
 from berth.simulation.run import Simulation
+from berth.simulation.waits import finished_jobs, job_figures
 
 _MAX_REASONS = 10
 _BAR_WIDTH = 20
@@ -50,6 +51,8 @@ def summary(simulation: Simulation) -> Iterator[str]:
         yield from ("", "Pending", *_reasons(simulation, pending))
     if ledger.advice:
         yield from ("", "Would evict, if eviction.mode were not advise", *_advice(simulation))
+    if jobs := finished_jobs(ledger):
+        yield from ("", f"{counted(len(jobs), 'job')} finished", *job_figures(jobs, ledger))
     if ledger.peaks:
         yield from ("", "Requested of allocatable", *_fullness(simulation))
 

@@ -61,7 +61,7 @@ class Contents:
         if not isinstance(value, dict):
             raise InputError(f"{where}: expected a Kubernetes object or an event, found {value!r:.60}")
         if "at" in value:
-            self._at_ms = _milliseconds(value["at"], "at", where, self._at_ms)
+            self._at_ms = self._time_ms(value, "at", where)
         kind = value.get("kind") or implied_kind
         if not kind and any(key in value for key in _EVENT_KEYS):
             self._add_event(value, document, where)
@@ -73,6 +73,10 @@ class Contents:
             self._add(value.get("items") or [], document, where, change, kind.removesuffix("List"))
         elif value:
             self._add_object(value, kind, where, change)
+
+    def _time_ms(self, event: dict[str, Any], key: str, where: str) -> int:
+        with located(where):
+            return self._at_ms if event.get(key) is None else milliseconds(event[key], key)
 
     def _add_event(self, event: dict[str, Any], document: Document, where: str) -> None:
         change, subject = event.get("type"), event.get("object")
@@ -86,7 +90,7 @@ class Contents:
         elif not isinstance(subject, dict) or not subject:
             raise InputError(f"{where}: the event has no object")
         elif change == USAGE:
-            taken_ms = _milliseconds(event.get("takenAt"), "takenAt", where, self._at_ms)
+            taken_ms = self._time_ms(event, "takenAt", where)
             self.entries.append(Entry(self._at_ms, USAGE, "", subject, where, taken_ms))
         elif subject.get("kind") in ("BerthConfig", "Expect"):
             raise InputError(f"{where}: {subject['kind']} holds for the whole run, and cannot be an event")
@@ -110,12 +114,10 @@ class Contents:
             self.passed_over[f"{kind}.{group[:63]}" if kind in _READ_KINDS else kind[:63]] += 1
 
 
-def _milliseconds(seconds: object, key: str, where: str, default_ms: int) -> int:
-    if seconds is None:
-        return default_ms
+def milliseconds(seconds: object, key: str) -> int:
     try:
         if 0 <= (number := float(str(seconds))) <= MAX_SECONDS:
             return round(number * 1000)
     except ValueError:
         pass
-    raise InputError(f"{where}: {key} is {seconds!r:.40}, not a number of seconds from 0 to {MAX_SECONDS:,}")
+    raise InputError(f"{key} is {seconds!r:.40}, not a number of seconds from 0 to {MAX_SECONDS:,}")

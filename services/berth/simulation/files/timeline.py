@@ -21,6 +21,7 @@ from berth.simulation.budgets import BudgetRule
 from berth.simulation.files.classes import Classes
 from berth.simulation.files.entries import ADDED, CLASS_KINDS, DELETED, USAGE, Entry, section
 from berth.simulation.identities import derive_uid
+from berth.simulation.kubelets import RunTimes, run_time_of
 
 
 def latest_creation_ms(entries: Sequence[Entry]) -> int:
@@ -42,6 +43,7 @@ class Timeline:
     def __init__(self, classes: Classes, start_ms: int) -> None:
         self.events: list[Event] = []
         self.budget_rules: dict[tuple[str, int], BudgetRule] = {}
+        self.run_times: RunTimes = {}
         self._classes = classes
         self._start_ms = start_ms
         self._uids: dict[tuple[str, str], str] = {}
@@ -82,6 +84,10 @@ class Timeline:
         self._uids[address] = item.uid
         if isinstance(item, Pod) and self._pod_keys.setdefault(item.uid, item.key) != item.key:
             raise InputError(f"Pod {item.key} has the UID of {self._pod_keys[item.uid]}: {item.uid}")
+        if isinstance(item, Pod):
+            with located(describe(entry.kind, manifest)):
+                if run_time := run_time_of(manifest):
+                    self.run_times[item.uid, at_ms] = run_time
         if isinstance(item, Budget) and not _has_status(manifest):
             with located(describe(entry.kind, manifest)):
                 self.budget_rules[item.uid, at_ms] = convert(manifest, _Ruled).spec
