@@ -1,16 +1,17 @@
-# A plain Job whose four pods start together. Berth's webhook takes the gang's size from `parallelism`.
+# A plain Job whose four pods start together. Berth takes the gang's size from `parallelism`.
 #
 #   berth simulate examples/gangs/nodes.yaml examples/gangs/job.yaml
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: sweep
-  annotations: {berth/gang: sweep}
 spec:
   completionMode: Indexed
   completions: 4
   parallelism: 4
   template:
+    metadata:
+      annotations: {berth/gang: sweep}
     spec:
       schedulerName: berth
       restartPolicy: Never

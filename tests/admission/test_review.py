@@ -294,3 +294,19 @@ def test_the_admit_command(tmp_path):
     (tmp_path / "review.json").write_text(json.dumps(pod()))
     result = CliRunner().invoke(berth, arguments)
     assert result.exit_code == 2 and "review.json:1: expected an AdmissionReview, not a Pod" in result.stderr
+
+
+def test_a_new_job_passes_its_gang_and_its_size_on_to_its_pods():
+    spec = {"parallelism": 8, "completions": 5, "template": {"spec": {}}}
+    job = {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"annotations": {keys.GANG: "j"}},
+        "spec": spec,
+    }
+
+    def patch(**options):
+        return json.dumps(judge(parse_review(review(job, **options)).request, Config(), Surroundings()).patch)
+
+    assert '"berth/gang": "j"' in patch() and '"berth/gang-size": "5"' in patch()
+    assert "gang" not in patch(old=job)

@@ -237,6 +237,21 @@ def test_the_status_of_the_other_dialects(tmp_path):
     assert list(dict.fromkeys(written)) == [(0, False, NATIVE[-8:]), (9, True, NATIVE[-8:])]
 
 
+def test_a_native_group_is_told_of_its_preemption(tmp_path):
+    commands = simulate(tmp_path, *nodes(2), *gang("native", "j", 2), event(9, "ADDED", pod("p", priority=9)))
+    assert [c["at"] for c in of_type(commands, "SetGroupStatus") if c["status"]["preempted"]] == [9]
+
+
+def test_a_job_that_is_in_the_input_beside_its_pods_gives_them_their_size(tmp_path):
+    marks = {"annotations": {keys.GANG: "j"}}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}}
+    job["spec"] = {"parallelism": 2, "template": {"metadata": marks}}
+    pods = [pod(name, owner="j", **marks) for name in "ab"]
+    for each in pods:
+        each["metadata"]["ownerReferences"][0]["kind"] = "Job"
+    assert bind_times(simulate(tmp_path, *nodes(1), *pods, event(9, "ADDED", job))) == {"a": 9, "b": 9}
+
+
 def test_no_status_is_written_for_a_group_that_has_another_schedulers_pods(tmp_path):
     theirs = members("volcano", "j", 2, schedulerName="volcano")
     settings = config(schedulerNames=["berth"])

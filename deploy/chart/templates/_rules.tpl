@@ -10,6 +10,7 @@
   verbs: [list, watch]
 - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [podgroups, workloads, priorityclasses], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [topologies], verbs: [list, watch]}
 {{- if has "autoscaler" (include "berth.services" . | fromJsonArray) }}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}

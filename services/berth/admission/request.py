@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 
 from berth.model.errors import InputError
-from berth.policy.job_gangs import gang_annotations
 
 REVIEW_KIND = "AdmissionReview"
 REVIEW_VERSION = "admission.k8s.io/v1"
@@ -80,16 +79,6 @@ class _Pod(_Shape):
     spec: _Spec | None = None
 
 
-class _JobSpec(_Shape):
-    parallelism: int | None = None
-    completions: int | None = None
-
-
-class _Job(_Shape):
-    metadata: _Metadata | None = None
-    spec: _JobSpec | None = None
-
-
 class PodView(msgspec.Struct, frozen=True):
     """A pod, or a workload's pod template."""
 
@@ -125,15 +114,3 @@ def pod_at(manifest: object, path: tuple[str, ...]) -> PodView:
         scheduler_name=spec.scheduler_name or "",
         priority_class=spec.priority_class_name or "",
     )
-
-
-def gang_of_job(request: Request, template: PodView) -> dict[str, str]:
-    """The annotations that a new Job's pods need to be a gang. Its template cannot change later."""
-    if (request.object_kind, request.operation) != ("Job", "CREATE"):
-        return {}
-    try:
-        job = msgspec.convert(request.object, _Job)
-    except msgspec.ValidationError as error:
-        raise InputError(str(error)) from None
-    own, spec = (job.metadata and job.metadata.annotations) or {}, job.spec or _JobSpec()
-    return gang_annotations(own, template.annotations, spec.parallelism or 1, spec.completions)

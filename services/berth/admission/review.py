@@ -8,8 +8,9 @@ import msgspec
 
 from berth.admission import identity, reach
 from berth.admission.patch import patch_for
-from berth.admission.request import REVIEW_KIND, PodView, Request, Review, gang_of_job, pod_at
+from berth.admission.request import REVIEW_KIND, PodView, Request, Review, pod_at
 from berth.config.settings import ANY_SCHEDULER, Admission, Config
+from berth.kube.decode.groups import gang_annotations
 from berth.model import keys
 from berth.model.base import EMPTY
 from berth.model.errors import InputError
@@ -50,7 +51,8 @@ def judge(request: Request, config: Config, surroundings: Surroundings) -> Verdi
     try:
         pod = pod_at(request.object, path)
         old = pod_at(request.old_object, path) if request.operation == "UPDATE" else None
-        gang = gang_of_job(request, pod)
+        # A Job's template cannot change once it is stored.
+        gang = gang_annotations(request.object) if request.object_kind == "Job" and old is None else {}
     except InputError as error:
         return Verdict(
             warning=f"Berth left this {request.object_kind} unchanged, as it cannot read it: {error}"

@@ -214,6 +214,8 @@ class GroupProgress(Frozen, frozen=True):
     """Whether its minimum is bound."""
     message: str = ""
     """Why not, if that is known."""
+    preempted: bool = False
+    """Whether preemption is taking it below its minimum."""
 
 
 class SetGroupStatus(Order, frozen=True, kw_only=True):

@@ -68,6 +68,21 @@ class NativeWorkload(Frozen, frozen=True):
     """spec.podGroups. Each replica key of one is a gang of its own."""
 
 
+class Job(Frozen, frozen=True):
+    """A Job whose pods have berth/gang and no size."""
+
+    name: str
+    """metadata.name."""
+    namespace: str
+    """metadata.namespace."""
+    uid: str
+    """metadata.uid."""
+    gang: str = ""
+    """berth/gang, on its pod template."""
+    size: int = 1
+    """How many pods it runs at once."""
+
+
 class PriorityClass(Frozen, frozen=True):
     """A PriorityClass that a group names. Pods carry their own priority."""
 

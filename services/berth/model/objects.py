@@ -3,6 +3,7 @@
 from berth.model.base import EMPTY, Frozen, Map
 from berth.model.groups import (
     CoschedulingGroup,
+    Job,
     NativeGroup,
     NativeWorkload,
     PriorityClass,
@@ -103,6 +104,7 @@ Object = (
     | NativeWorkload
     | PriorityClass
     | Topology
+    | Job
 )
 Item = Pod | Node | Object
 
@@ -125,6 +127,7 @@ KINDS: dict[type, str] = {
     NativeWorkload: "Workload.scheduling.k8s.io",
     PriorityClass: "PriorityClass",
     Topology: "Topology",
+    Job: "Job",
 }
 TYPES = {kind: type_ for type_, kind in KINDS.items()}
 

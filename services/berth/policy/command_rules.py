@@ -31,6 +31,7 @@ from berth.policy.ownership import is_placeholder
 from berth.policy.refusal import RefusalError
 
 BY_EVICTION_API = "EvictionByEvictionAPI"
+BY_PREEMPTION = "PreemptionByScheduler"
 # The API server's own words, by which the sink tells this refusal from a fault.
 SEVERAL_BUDGETS = "more than one PodDisruptionBudget"
 
@@ -108,7 +109,7 @@ def disruption_reason(command: Evict) -> str:
     """The reason of the victim's DisruptionTarget condition. Jobs' failure policies go by that condition."""
     if command.respect_budgets:
         return BY_EVICTION_API
-    return "PreemptionByScheduler" if command.reason == PREEMPTION else "DeletionByBerth"
+    return BY_PREEMPTION if command.reason == PREEMPTION else "DeletionByBerth"
 
 
 def check_claim(command: Bind, binding: VolumeBinding, claim: Claim | None) -> Claim:

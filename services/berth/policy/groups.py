@@ -7,7 +7,7 @@ from berth.model import keys
 from berth.model.applications import Gang, Quorum
 from berth.model.base import Map
 from berth.model.errors import InputError
-from berth.model.groups import NativeWorkload, PodGroup
+from berth.model.groups import Job, NativeWorkload, PodGroup
 from berth.model.notes import EndedMember
 from berth.model.objects import KINDS
 from berth.model.pods import Pod, PodSpec
@@ -19,14 +19,16 @@ from berth.policy.membership import VOLCANO, GroupRef, groups_of, role_in_group
 START_MS = 60_000
 
 
-def declared_group(ref: GroupRef, found: PodGroup | NativeWorkload | None, pods: Sequence[Pod]) -> PodGroup:
+def declared_group(
+    ref: GroupRef, found: PodGroup | NativeWorkload | None, pods: Sequence[Pod], jobs: Iterable[Job]
+) -> PodGroup:
     """`found` is the object that the pods name. Raises InputError with why they must wait."""
     for pod in pods:
         if len(joined := groups_of(pod)) > 1:
             names = " and ".join(each.application for each in joined)
             raise InputError(f"pod {pod.name} joins {names}, and may join only one")
     if ref.dialect.kind is None:
-        return PodGroup(ref.name, ref.namespace, "", minimum=_size(pods))
+        return PodGroup(ref.name, ref.namespace, "", minimum=_size(pods, jobs))
     what = f"{KINDS[ref.dialect.kind]} {ref.object_key}"
     if found is None:
         raise InputError(f"{what} does not exist, or the source may not read it")
@@ -39,13 +41,12 @@ def declared_group(ref: GroupRef, found: PodGroup | NativeWorkload | None, pods:
     return found
 
 
-def _size(pods: Iterable[Pod]) -> int:
+def _size(pods: Iterable[Pod], jobs: Iterable[Job]) -> int:
     """Where members disagree, the largest is the one that none of them would object to."""
-    sizes = sorted(
-        {pod.annotations[keys.GANG_SIZE].strip() for pod in pods if keys.GANG_SIZE in pod.annotations}
-    )
+    stated = {pod.annotations[keys.GANG_SIZE].strip() for pod in pods if keys.GANG_SIZE in pod.annotations}
+    sizes = sorted(stated | {str(job.size) for job in jobs})
     if not sizes:
-        raise InputError(f"no member has {keys.GANG_SIZE}; on a Job, the admission webhook adds it")
+        raise InputError(f"no member has {keys.GANG_SIZE}, or a Job that the source can read")
     for size in sizes:
         if not (size.isascii() and size.isdigit() and len(size) < 10 and int(size)):
             raise InputError(f"{keys.GANG_SIZE} is {size[:40]!r}, not a whole number of 1 or more")

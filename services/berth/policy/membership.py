@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from berth.model import keys
-from berth.model.groups import CoschedulingGroup, NativeGroup, NativeWorkload, PodGroup, VolcanoGroup
+from berth.model.groups import CoschedulingGroup, Job, NativeGroup, NativeWorkload, PodGroup, VolcanoGroup
 from berth.model.pods import Pod
 
 # The role of a member that names none.
@@ -72,8 +72,17 @@ def group_of(pod: Pod) -> GroupRef | None:
     return found[0] if found else None
 
 
-def reference_to(group: PodGroup | NativeWorkload) -> GroupRef:
+def reference_to(group: PodGroup | NativeWorkload | Job) -> GroupRef:
+    if isinstance(group, Job):
+        return GroupRef(BERTH, group.namespace, group.gang)
     return GroupRef(_BY_KIND[type(group)], group.namespace, group.name)
+
+
+def sizing_job(pod: Pod) -> str:
+    """The namespace/name of the Job that says how large the pod's gang is, if the pod leaves that to one."""
+    if keys.GANG not in pod.annotations or keys.GANG_SIZE in pod.annotations:
+        return ""
+    return f"{pod.namespace}/{pod.owner.name}" if pod.owner and pod.owner.kind == "Job" else ""
 
 
 def group_named(workload: str) -> GroupRef | None:

@@ -7,13 +7,13 @@ from berth.model import keys
 from berth.model.commands import UNSCHEDULABLE, GroupProgress, SetGroupStatus
 from berth.model.events import OUT_OF_SCOPE
 from berth.model.groups import NativeGroup, VolcanoGroup
-from berth.policy.command_rules import check_group_is_ours, existing
+from berth.policy.command_rules import BY_PREEMPTION, check_group_is_ours, existing
 from berth.policy.refusal import RefusalError
 from berth.sink.attempt import Attempt
 from berth.sink.pod_status import condition
 from berth.sink.replies import unchanged_since
 
-_SCHEDULED = "Scheduled"
+_SCHEDULED, _DISRUPTED = "Scheduled", "DisruptionTarget"
 
 
 async def set_group_status(command: SetGroupStatus, attempt: Attempt) -> None:
@@ -39,8 +39,11 @@ async def set_group_status(command: SetGroupStatus, attempt: Attempt) -> None:
 
 
 def _native_conditions(version: str, progress: GroupProgress, present: list[Json], now_ms: int) -> list[Json]:
-    """The condition is about the first start, so true is final."""
+    """The condition on scheduling is about the first start, so true is final."""
     name = "PodGroupScheduled" if version == "v1alpha2" else "PodGroupInitiallyScheduled"
+    if progress.preempted or progress.scheduled:
+        disrupted = [condition(_DISRUPTED, "True", BY_PREEMPTION, "", now_ms)] * progress.preempted
+        present = _replacing(present, (_DISRUPTED,), disrupted)
     if any(item.get("type") == name and item.get("status") == "True" for item in present):
         return present
     truth, reason = ("True", _SCHEDULED) if progress.scheduled else ("False", UNSCHEDULABLE)

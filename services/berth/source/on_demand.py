@@ -1,4 +1,4 @@
-"""Publishes groups, priority classes and topologies only once Berth has a use for them.
+"""Publishes groups, Jobs, priority classes and topologies only once Berth has a use for them.
 
 The first release cannot read them, and a cluster may be full of groups that another scheduler runs.
 """
@@ -9,10 +9,10 @@ from collections.abc import Hashable, Iterator
 
 from berth.config.settings import ANY_SCHEDULER, Config
 from berth.model import keys
-from berth.model.groups import PENDING, PodGroup, PriorityClass, Topology, VolcanoGroup
+from berth.model.groups import PENDING, Job, PodGroup, PriorityClass, Topology, VolcanoGroup
 from berth.model.objects import TYPES, Item, key_of, object_key
 from berth.model.pods import Pod
-from berth.policy.membership import VOLCANO, groups_of
+from berth.policy.membership import VOLCANO, groups_of, sizing_job
 from berth.policy.ownership import is_ours
 from berth.source.mirror import Mirror, address_of
 from berth.source.publisher import Publisher
@@ -108,6 +108,8 @@ class Demand:
             yield _VOLCANO_RUNS
         if is_ours(pod, self._config):
             yield from ((ref.dialect.kind, ref.object_key) for ref in references if ref.dialect.kind)
+            if job := sizing_job(pod):
+                yield Job, job
             if any(key.startswith(keys.KUEUE_POD_SET) and "topology" in key for key in pod.annotations):
                 yield _ANY_TOPOLOGY
         elif pod.spec.scheduler_name == _VOLCANO or any(ref.dialect is VOLCANO for ref in references):

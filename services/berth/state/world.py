@@ -26,6 +26,7 @@ from berth.model.events import (
 )
 from berth.model.groups import (
     CoschedulingGroup,
+    Job,
     NativeGroup,
     NativeWorkload,
     PodGroup,
@@ -377,6 +378,8 @@ class World:
             self.cluster.set_storage(item, present)
         elif isinstance(item, PodGroup | NativeWorkload):
             self._group_changed(item, present)
+        elif isinstance(item, Job) and item.gang:
+            self.groups.observer(reference_to(item))
         elif isinstance(item, PriorityClass):
             for group in map(self.group, list(self.all_groups())):
                 if isinstance(group, PodGroup) and group.priority_class == item.name:

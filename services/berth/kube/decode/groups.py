@@ -1,4 +1,4 @@
-"""Each dialect's group, Kueue's Topology and priority classes."""
+"""Each dialect's group, Jobs, Kueue's Topology and priority classes."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, TypeVar
@@ -14,6 +14,7 @@ from berth.model.base import Map
 from berth.model.errors import InputError
 from berth.model.groups import (
     CoschedulingGroup,
+    Job,
     NativeGroup,
     NativeWorkload,
     PodGroup,
@@ -188,6 +189,36 @@ def build_workload(manifest: GroupManifest, offline: bool) -> NativeWorkload:
 
     parts = convert(manifest.spec, _Workload).pod_groups
     return NativeWorkload(*manifest.metadata.identity(), groups=tuple(map(group_of, parts)))
+
+
+class _JobSpec(Shape):
+    parallelism: Count = 1
+    completions: Count | None = None
+    template: Manifest = field(default_factory=Manifest)
+
+    @property
+    def size(self) -> int:
+        return max(
+            1, self.parallelism if self.completions is None else min(self.parallelism, self.completions)
+        )
+
+
+class JobManifest(Manifest):
+    spec: _JobSpec = field(default_factory=_JobSpec)
+
+
+def build_job(manifest: JobManifest, offline: bool) -> Job:
+    gang = manifest.spec.template.metadata.annotations.get(keys.GANG, "")
+    return Job(*manifest.metadata.identity(), gang, manifest.spec.size)
+
+
+def gang_annotations(manifest: object) -> dict[str, str]:
+    """What a Job's pod template lacks to make a gang. berth/gang may be on either, and the template wins."""
+    job = convert(manifest, JobManifest)
+    of_template = job.spec.template.metadata.annotations
+    stated = {keys.GANG_SIZE: str(job.spec.size)} | job.metadata.annotations | of_template
+    wanted = (keys.GANG, keys.GANG_SIZE, keys.DISRUPTION) if stated.get(keys.GANG) else ()
+    return {key: stated[key] for key in wanted if key in stated and key not in of_template}
 
 
 class PriorityManifest(Manifest):

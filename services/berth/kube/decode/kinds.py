@@ -12,6 +12,7 @@ from berth.kube.decode.metadata import Manifest
 from berth.model.errors import InputError
 from berth.model.groups import (
     CoschedulingGroup,
+    Job,
     NativeGroup,
     NativeWorkload,
     PriorityClass,
@@ -189,6 +190,16 @@ TABLE = [
         group=_SCHEDULING,
         versions=("v1alpha1",),
         if_forbidden=_MEMBERS_WAIT,
+        on_demand=True,
+    ),
+    Kind(
+        Job,
+        "Job",
+        "jobs",
+        groups.JobManifest,
+        groups.build_job,
+        group="batch",
+        if_forbidden="a Job's pods that have berth/gang and no size stay pending",
         on_demand=True,
     ),
     Kind(

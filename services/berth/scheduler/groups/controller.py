@@ -8,14 +8,14 @@ from berth.model.applications import RUNNING, WAITING, Application, Gang, Quorum
 from berth.model.base import Map
 from berth.model.commands import GANG_INCOMPLETE, Evict, Notice
 from berth.model.errors import InputError
-from berth.model.groups import PodGroup
+from berth.model.groups import Job, PodGroup
 from berth.model.pods import Pod
 from berth.model.state import PodState
 from berth.planner.quota import demand_of
 from berth.planner.wording import describe_quota
 from berth.policy.gangs import disruption_warnings
 from berth.policy.groups import START_MS, core_of, declared_group, quorum_of
-from berth.policy.membership import GroupRef, role_in_group
+from berth.policy.membership import GroupRef, role_in_group, sizing_job
 from berth.scheduler.gangs.handover import Handover
 from berth.scheduler.gangs.lifecycle import Trigger, after
 from berth.scheduler.gangs.progress import end_reservations, is_suspect, phase_of, refusal_of
@@ -76,7 +76,9 @@ class GroupController:
     def _group(self, ref: GroupRef, members: list[PodState], rejection: str) -> PodGroup:
         if not members:
             raise InputError("all its pods are leaving")
-        group = declared_group(ref, self._world.group(ref), [state.pod for state in members])
+        pods = [state.pod for state in members]
+        jobs = [job for key in set(map(sizing_job, pods)) if (job := self._world.get(Job, key))]
+        group = declared_group(ref, self._world.group(ref), pods, jobs)
         if group.priority_class and self._world.priority_of(group) is None:
             raise InputError(
                 f"PriorityClass {group.priority_class} does not exist, or the source may not read it"

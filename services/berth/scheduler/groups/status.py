@@ -11,10 +11,11 @@ from berth.model.commands import (
     SetGroupStatus,
     Unschedulable,
 )
-from berth.model.groups import CoschedulingGroup, PodGroup, VolcanoGroup
+from berth.model.groups import NativeGroup, PodGroup, VolcanoGroup
 from berth.model.objects import KINDS
 from berth.model.state import PodState
 from berth.planner.wording import describe_quota
+from berth.policy.command_rules import BY_PREEMPTION
 from berth.policy.groups import core_of, quorum_of
 from berth.policy.membership import GroupRef, group_named, group_of
 from berth.scheduler.gangs.progress import waits_for_gang
@@ -117,11 +118,16 @@ class GroupReporter:
                 return GroupProgress(phases.PENDING, *counts, message=message)
             phase = phases.COMPLETED if over else phases.RUNNING if scheduled else phases.INQUEUE
             return GroupProgress(phase, *counts, scheduled, message)
+        if isinstance(group, NativeGroup):
+            everyone = self._workloads.states(workload.members) if workload else []
+            preempted = not scheduled and any(state.pod.disruption == BY_PREEMPTION for state in everyone)
+            progress = GroupProgress(
+                scheduled=scheduled, message=message * bool(members), preempted=preempted
+            )
+            return None if progress == GroupProgress() else progress
         if not members and not ended:
             return None
-        if isinstance(group, CoschedulingGroup):
-            return GroupProgress(_coscheduling_phase(minimum, len(members), *counts), *counts)
-        return GroupProgress(scheduled=scheduled, message=message) if scheduled or message else None
+        return GroupProgress(_coscheduling_phase(minimum, len(members), *counts), *counts)
 
 
 def _in_order(refs: set[GroupRef]) -> list[GroupRef]:

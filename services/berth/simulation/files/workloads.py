@@ -6,11 +6,11 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import field
 
+from berth.kube.decode.groups import gang_annotations
 from berth.kube.decode.manifest import Shape, convert
 from berth.kube.decode.metadata import DEFAULT_NAMESPACE, Condition, Manifest
 from berth.kube.decode.objects import describe
 from berth.model.errors import InputError, located
-from berth.policy.job_gangs import gang_annotations
 from berth.simulation.files.entries import ADDED, DELETED, WORKLOAD_KINDS, Entry, section
 from berth.simulation.identities import derive_uid
 
@@ -73,7 +73,10 @@ class _Controllers:
         key, workload = _key(entry.kind, entry.manifest), convert(entry.manifest, _Workload)
         if not workload.metadata.name:
             raise InputError("metadata.name is missing")
+        gang = gang_annotations(entry.manifest) if entry.kind == "Job" else {}
         if key in self._represented:
+            # Its pods may need it for their gang's size.
+            yield from [entry] if gang else []
             return
         wanted = 0 if entry.type == DELETED else workload.wanted(entry.kind)
         if wanted and not workload.spec.template:
@@ -87,13 +90,13 @@ class _Controllers:
         if self._created > MAX_EXPANDED_PODS:
             raise InputError(f"workloads may expand to at most {MAX_EXPANDED_PODS:,} pods")
         while len(pods) < wanted:
-            pods.append(self._pod(key, workload, len(pods)))
+            pods.append(self._pod(key, workload, len(pods), gang))
             for claim in self._claims(workload, pods[-1]):
                 yield entry._replace(type=ADDED, kind="PersistentVolumeClaim", manifest=claim)
             yield entry._replace(type=ADDED, kind="Pod", manifest=pods[-1])
         self._running[key] = (workload.spec.template, pods)
 
-    def _pod(self, key: _Key, workload: _Workload, index: int) -> dict[str, Any]:
+    def _pod(self, key: _Key, workload: _Workload, index: int, gang: dict[str, str]) -> dict[str, Any]:
         kind, namespace, owner_name = key
         name = f"{owner_name}-{index}"
         if ("Pod", namespace, name) in self._taken:
@@ -101,13 +104,6 @@ class _Controllers:
         self._taken.add(("Pod", namespace, name))
         template = workload.spec.template
         added = {"job-name": owner_name, "batch.kubernetes.io/job-name": owner_name} if kind == "Job" else {}
-        annotations = section(template, "metadata", "annotations")
-        if kind == "Job":
-            spec = workload.spec
-            gang = gang_annotations(
-                workload.metadata.annotations, annotations, spec.parallelism, spec.completions
-            )
-            annotations = annotations | gang
         owner = {
             "kind": "ReplicaSet" if kind == "Deployment" else kind,
             "name": owner_name,
@@ -119,7 +115,7 @@ class _Controllers:
             "namespace": namespace,
             "uid": derive_uid(*key, name, str(len(self._running)), str(self._created)),
             "labels": added | section(template, "metadata", "labels"),
-            "annotations": annotations,
+            "annotations": section(template, "metadata", "annotations") | gang,
             "ownerReferences": [owner],
         }
         claimed = {_name(claim): f"{_name(claim)}-{name}" for claim in workload.spec.volume_claim_templates}
