@@ -97,6 +97,12 @@ def test_phillys_jobs_go_by_their_dates_however_spelled(tmp_path, later, earlier
     assert "longest 85 s" in play(tmp_path, "jobs.csv", text).stdout
 
 
+@pytest.mark.parametrize("duration", ["2951", "2,951.0", "2.951,00", "2\xa0951,0"])
+def test_a_duration_may_have_thousands_and_a_fraction(tmp_path, duration):
+    text = f"timestamp;duration;num_gpus\n2017-10-09;{duration};1\n"
+    assert "After 2,951 s" in play(tmp_path, "jobs.csv", text).stdout
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [

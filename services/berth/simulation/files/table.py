@@ -15,6 +15,7 @@ from berth.simulation.files.entries import MAX_SECONDS
 
 _HEADER_SEARCH_LINES = 20
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:[\s'][0-9]{3})+|[1-9][0-9]{0,2}(?:[.,][0-9]{3}){2,}")
+_GROUPED_WITH_FRACTION = re.compile(r"([1-9][0-9]{0,2}(?:([\s'.,])[0-9]{3})+)(?!\2)[.,]0+")
 _GROUPED_BY_COMMA = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 # Spreadsheets add fractions and exponents. A bare fraction of three digits could as well be thousands.
 _NUMBER = re.compile(r"(?![0-9]+[.,][0-9]{3}$)[0-9]{1,19}(?:[.,][0-9]{1,19})?(?:[eE]\+?[0-9]{1,2})?")
@@ -74,6 +75,8 @@ class Row:
         text = self.text(column)
         if len(text) < 20 and text.isdecimal():
             return int(text)
+        if len(text) < 32 and (whole := _GROUPED_WITH_FRACTION.fullmatch(text)):
+            return int(re.sub(r"[^0-9]", "", whole[1]))
         grouped = _GROUPED.fullmatch(text) or (self._has_decimal_point and _GROUPED_BY_COMMA.fullmatch(text))
         if grouped and len(text) < 26:
             return int(re.sub(r"[^0-9]", "", text))
