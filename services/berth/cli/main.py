@@ -18,6 +18,7 @@ SUBCOMMANDS = (
     "stack",
     "why",
     "queues",
+    "usage",
     "replay",
     "whatif",
     "shadow",

@@ -1,13 +1,16 @@
 """The questions that are answered by reading a log once."""
 
 from functools import partial
+from typing import cast
 
 from msgspec.structs import replace
 
 from berth.bus.history import LATEST
 from berth.bus.log import Log, OnProgress
+from berth.bus.span import Span
 from berth.explain.answers import Choice, Explanation
 from berth.explain.queues import QueueUse, queue_uses
+from berth.explain.usage import Accountant, UsageReport
 from berth.explain.why import choose, explain
 from berth.explain.witness import Interest, Witness, matches
 from berth.explain.wording import counted, printable
@@ -64,3 +67,25 @@ async def ask_queues(log: Log, at_ms: int | None, progress: OnProgress | None = 
     async with open_playback(log, LATEST if at_ms is None else at_ms) as playback:
         await play_to(playback, at_ms, progress)
     return queue_uses(playback.witness)
+
+
+async def ask_usage(
+    log: Log,
+    span: Span,
+    by: str | None,
+    from_ms: int | None,
+    to_ms: int | None,
+    progress: OnProgress | None = None,
+) -> UsageReport:
+    """The period is cut to what the log covers."""
+    first_ms = span.first_ms if from_ms is None else max(from_ms, span.first_ms)
+    last_ms = span.last_ms if to_ms is None else min(to_ms, span.last_ms)
+    if first_ms > last_ms:
+        raise InputError(
+            f"the log covers {(span.last_ms - span.first_ms) / 1000:g} s, and none of that period"
+        )
+    # A snapshot of the period's first instant would hide what happened in that instant.
+    start_ms = first_ms - 1 if first_ms > span.first_ms else None
+    async with open_playback(log, start_ms, partial(Accountant, by=by, from_ms=first_ms)) as playback:
+        await play_to(playback, last_ms, progress)
+    return cast(Accountant, playback.witness).report(last_ms)

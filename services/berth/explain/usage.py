@@ -1,0 +1,129 @@
+"""What Berth's pods used, waited and lost in a period, summed as the log is folded."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from berth.config.settings import Config
+from berth.explain.witness import Witness
+from berth.model.applications import Application
+from berth.model.commands import PREEMPTION, Evict
+from berth.model.events import Outcome
+from berth.model.pods import Pod
+from berth.model.quantities import CPU
+from berth.model.records import Record, StateRecord
+from berth.placement.hosts import is_accelerator
+from berth.policy.ownership import is_placeholder
+from berth.policy.users import user_of
+
+_HOUR_MS = 3_600_000
+# From a pod and its queue, the name of the row that it counts in.
+GROUPINGS: dict[str, Callable[[Pod, str], str]] = {
+    "queue": lambda pod, queue: queue,
+    "user": lambda pod, queue: user_of(pod).name,
+    "namespace": lambda pod, queue: pod.namespace,
+}
+
+
+class UsageRow(msgspec.Struct, rename="camel"):
+    name: str
+    gpu_hours: float = 0.0
+    cpu_hours: float = 0.0
+    pods_started: int = 0
+    mean_wait_seconds: float = 0.0
+    longest_wait_seconds: float = 0.0
+    preemptions: int = 0
+
+
+class UsageReport(msgspec.Struct, rename="camel"):
+    by: str
+    from_ms: int
+    to_ms: int
+    rows: list[UsageRow]
+
+
+class _Stint(NamedTuple):
+    """A time in which a pod is on a node, with one size and in one queue."""
+
+    pod: Pod
+    queue: str
+    since_ms: int
+
+
+class Accountant(Witness):
+    def __init__(self, config: Config, by: str | None, from_ms: int) -> None:
+        super().__init__(config)
+        self._by = by or ("namespace" if self.ledger.tree is None else "queue")
+        self._from_ms = from_ms
+        self._rows: dict[str, UsageRow] = {}
+        self._stints: dict[str, _Stint] = {}
+        # By UID, the command that preempts the pod.
+        self._preempted: dict[str, str] = {}
+
+    def report(self, to_ms: int) -> UsageReport:
+        """Closes the books."""
+        for uid in list(self._stints):
+            self._close(uid, to_ms)
+        return UsageReport(self._by, self._from_ms, to_ms, [self._rows[name] for name in sorted(self._rows)])
+
+    def apply(self, record: Record) -> None:
+        if isinstance(record, Evict) and record.reason == PREEMPTION and record.uid in self._stints:
+            self._preempted[record.uid] = record.id
+        refused = record if isinstance(record, Outcome) and not record.applied else None
+        if refused is not None and self._preempted.get(refused.target) == refused.command_id:
+            del self._preempted[refused.target]
+        super().apply(record)
+        self._follow_queue(record)
+
+    def restore(self, record: StateRecord) -> None:
+        super().restore(record)
+        self._follow_queue(record)
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if (pod := new or old) is None:
+            return
+        at_ms = self.time_of(self.cause)
+        stint, workload = self._close(pod.uid, at_ms), self.workloads.of_pod.get(pod.uid)
+        if new is None:
+            preempted = self._preempted.pop(pod.uid, None) and not is_placeholder(pod)
+            if stint is not None and preempted and at_ms >= self._from_ms:
+                self._row(stint).preemptions += 1
+        elif new.node and workload is not None:
+            queue = workload.record.queue if workload.record else ""
+            stint = self._stints[pod.uid] = _Stint(new, stint.queue if stint else queue, at_ms)
+            if old is not None and not old.node and not is_placeholder(new) and at_ms >= self._from_ms:
+                self._count_start(self._row(stint), max(0, at_ms - new.created_ms) / 1000)
+
+    def _follow_queue(self, record: object) -> None:
+        if not isinstance(record, Application) or not (
+            workload := self.workloads.by_key.get(record.workload)
+        ):
+            return
+        at_ms = self.time_of(self.cause)
+        for uid in (*workload.members, *workload.placeholders):
+            # One that is leaving may be of an earlier run, and stays in that run's queue.
+            stint = self._stints.get(uid)
+            if stint is None or stint.queue == record.queue or (stint.queue and stint.pod.terminating):
+                continue
+            if stint.queue and self._close(uid, at_ms):
+                stint = stint._replace(since_ms=at_ms)
+            self._stints[uid] = stint._replace(queue=record.queue)
+
+    def _close(self, uid: str, at_ms: int) -> _Stint | None:
+        stint = self._stints.pop(uid, None)
+        if stint is not None and (hours := (at_ms - max(stint.since_ms, self._from_ms)) / _HOUR_MS) > 0:
+            row, requests = self._row(stint), stint.pod.spec.requests
+            row.cpu_hours += hours * requests.get(CPU, 0) / 1000
+            row.gpu_hours += hours * sum(amount for name, amount in requests.items() if is_accelerator(name))
+        return stint
+
+    def _row(self, stint: _Stint) -> UsageRow:
+        name = GROUPINGS[self._by](stint.pod, stint.queue)
+        return self._rows.get(name) or self._rows.setdefault(name, UsageRow(name))
+
+    @staticmethod
+    def _count_start(row: UsageRow, wait_seconds: float) -> None:
+        row.pods_started += 1
+        row.mean_wait_seconds += (wait_seconds - row.mean_wait_seconds) / row.pods_started
+        row.longest_wait_seconds = max(row.longest_wait_seconds, wait_seconds)

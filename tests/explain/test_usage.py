@@ -1,0 +1,70 @@
+import csv
+import json
+
+import pytest
+
+from berth.model import keys
+from tests.scheduler.stories import gang, queued, queues
+from tests.support.manifests import event, node, pod
+from tests.support.offline import berth, simulate
+
+HOUR = 3600
+GPUS = {"nvidia.com/gpu": "4"}
+
+
+def job(name, queue, seconds, user, **fields):
+    notes = {"sim.berth/run-seconds": str(seconds), keys.USER_INFO: json.dumps({"user": user})}
+    return queued(name, queue, cpu="2", requests=GPUS, annotations=notes, **fields)
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    """`low` runs for an hour, half of it as a victim's grace, and `high` then for half an hour."""
+    directory = tmp_path_factory.mktemp("usage")
+    story = [
+        queues({"name": "a"}, {"name": "b"}),
+        node("n", resources=GPUS),
+        job("low", "a", 9 * HOUR, "=cmd()", terminationGracePeriodSeconds=HOUR // 2),
+        event(HOUR // 2, "ADDED", job("high", "b", HOUR // 2, "bo", priority=9, namespace="team")),
+        event(2 * HOUR, "ADDED", node("last")),
+    ]
+    simulate(directory, *story, options=("--log", directory / "log"))
+    return directory / "log"
+
+
+def rows(log, *options):
+    answer = json.loads(berth("usage", log, "-o", "json", *options).stdout)
+    return {row.pop("name"): tuple(row.values()) for row in answer["rows"]}
+
+
+@pytest.mark.parametrize(
+    ("by", "names"),
+    [("queue", ("root.a", "root.b")), ("user", ("=cmd()", "bo")), ("namespace", ("default", "team"))],
+)
+def test_hours_waits_and_preemptions_are_summed(log, by, names):
+    assert rows(log, "--by", by) == {names[0]: (4, 2, 1, 0, 0, 1), names[1]: (2, 1, 1, 1800, 1800, 0)}
+
+
+def test_a_period_cuts_the_hours_and_has_only_its_own_events(log):
+    assert rows(log, "--from", "15m", "--to", "45m") == {"root.a": (2, 1, 0, 0, 0, 0)}
+    assert rows(log, "--from", "75m", "--to", "9h") == {"root.b": (1, 0.5, 0, 0, 0, 0)}
+    assert "none of that period" in berth("usage", log, "--from", "3h", status=2).stderr
+
+
+def test_the_table_is_the_one_in_the_docs_and_csv_keeps_a_name_from_being_a_formula(log):
+    assert (
+        "root.b       2.00       1.00        1     30 min        30 min          0"
+        in berth("usage", log).stdout
+    )
+    first, _ = csv.DictReader(berth("usage", log, "--by", "user", "-o", "csv").stdout.splitlines())
+    assert (first["user"], first["gpuHours"], first["preemptions"]) == ("'=cmd()", "4.0", "1")
+
+
+def test_a_pod_found_running_has_no_wait_and_placeholders_count_only_in_hours(tmp_path):
+    members = gang("g", 2, timeout=9 * HOUR, labels={"queue": "root.b"})
+    story = [
+        *(queues({"name": "a"}, {"name": "b"}), node("n", cpu="8")),
+        *(queued("found", "a", node="n"), members[0], event(HOUR, "ADDED", pod("late", cpu="99"))),
+    ]
+    simulate(tmp_path, *story, options=("--log", tmp_path / "log", "--until", HOUR))
+    assert rows(tmp_path / "log") == {"root.a": (0, 1, 0, 0, 0, 0), "root.b": (0, 4, 1, 0, 0, 0)}
