@@ -89,6 +89,7 @@ def test_a_backlog_does_not_outlive_a_restore(tmp_path, services, restart_api_se
         print(f"bound {time.monotonic() - restored:.1f} s after the API server was ready")
         assert (end_state_faults(plane.api), bound(plane.api)) == ([], 2 * NODES)
         wait_until(lambda: failures(services) == ["Stale"] * WAITING, "the backlog to fail")
+        assert not [process.name for process in services.processes if "set aside" in process.log_text()]
         services.kill_all()
 
 

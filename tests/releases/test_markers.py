@@ -47,7 +47,7 @@ def test_the_release_goes_on_from_a_snapshot_and_markers_of_a_restore(release, t
     complete(leader.snapshot())
     written = {record.producer for record in leader.decider.snapshot() if isinstance(record, ProducerState)}
     assert written == {"source", "berth/applied", "berth/unanswered"}
-    store.append(EVENTS, [*every_marker, seen_event(Pod("c", "c"))])
+    store.append(EVENTS, [*every_marker, markers.question(), markers.answer(7), seen_event(Pod("c", "c"))])
     store.close()
 
     assert release.run("-P", "-c", ONE_MORE_ROUND, tmp_path) == "['c'] []\n"
@@ -55,5 +55,6 @@ def test_the_release_goes_on_from_a_snapshot_and_markers_of_a_restore(release, t
     leader = Leader(LocalLog(FileStore(tmp_path, writable=True)), "scheduler", Config())
     complete(leader.recover())
     assert {record.producer for record in leader.decider.snapshot() if isinstance(record, ProducerState)} == {
-        "source"
+        "source",
+        "restore-check",
     }

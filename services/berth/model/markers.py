@@ -18,7 +18,8 @@ ASK = f"{RESERVED}Ask"
 VOUCH = f"{RESERVED}Vouch"
 """In a ListEnded: the source has checked since it was asked, and has published what it found."""
 
-_CHECK_PRODUCER = f"{RESERVED}check"
+# Deciders set aside the events of a producer whose name is reserved.
+_CHECK_PRODUCER = "restore-check"
 _SIGN_BITS = 24
 _VOUCHING_SIGN = 0xBE2701
 
