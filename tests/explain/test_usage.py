@@ -3,8 +3,10 @@ import json
 
 import pytest
 
+from berth.bus.local import complete
 from berth.model import keys
 from tests.scheduler.stories import gang, queued, queues
+from tests.support.hindsight import LiveLog
 from tests.support.manifests import event, node, pod
 from tests.support.offline import berth, simulate
 
@@ -68,3 +70,19 @@ def test_a_pod_found_running_has_no_wait_and_placeholders_count_only_in_hours(tm
     ]
     simulate(tmp_path, *story, options=("--log", tmp_path / "log", "--until", HOUR))
     assert rows(tmp_path / "log") == {"root.a": (0, 1, 0, 0, 0, 0), "root.b": (0, 4, 1, 0, 0, 0)}
+
+
+def test_a_period_is_read_from_a_snapshot_and_a_trimmed_log_says_what_it_covers(tmp_path):
+    live = LiveLog(log := tmp_path / "log")
+    for hour, manifest in enumerate(
+        [node("n"), pod("a", node="n"), pod("b", node="n"), node("m"), node("o")]
+    ):
+        live.add(hour * HOUR, manifest)
+        if hour < 3:
+            complete(live.leader.snapshot())
+    live.store.close()
+    assert rows(log)["default"][1] == 5
+    assert rows(log, "--from", "150m")["default"][1] == 3
+    berth("log", "trim", "--log", log, "--keep", "0s")
+    answer = json.loads(berth("usage", log, "-o", "json").stdout)
+    assert answer["rows"][0]["cpuHours"] == 2 * (answer["toMs"] - answer["fromMs"]) / (1000 * HOUR) > 0
