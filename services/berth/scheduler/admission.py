@@ -13,11 +13,10 @@ from berth.model.objects import Namespace
 from berth.model.state import PodState
 from berth.planner.quota import Amounts, add_to, with_pod_slot
 from berth.planner.wording import describe_quota
-from berth.policy.applications import parameters_text, task_group_name, task_groups_text
+from berth.policy.applications import role_of
 from berth.policy.gangs import GangSpec, disruption_warnings
 from berth.policy.queues import RECOVERY_QUEUE, QueueTree
-from berth.policy.task_groups import parameter_warnings, parse_parameters
-from berth.policy.yunikorn import gang_spec
+from berth.policy.yunikorn import declared_gang, declares_gang, gang_spec, gang_warnings, is_hard
 from berth.scheduler.gangs.lifecycle import Trigger, after
 from berth.scheduler.workloads import Workload, Workloads
 from berth.state.decider import Outbox
@@ -88,26 +87,20 @@ class Admission:
         owners = {state.pod.owner.uid for state in placeholders if state.pod.owner}
         declarers = [state for state in self._workloads.live(workload.declarers) if not state.pod.spec.gates]
         declarers.sort(key=lambda state: state.pod.uid not in owners)
-        return next((state for state in (*declarers, *placeholders) if task_groups_text(state.pod)), None)
+        return next((state for state in (*declarers, *placeholders) if declares_gang(state.pod)), None)
 
     def _gang(
         self, outbox: Outbox, workload: Workload, record: Application, declarer: PodState
     ) -> Gang | None:
         pod = declarer.pod
-        gang = Gang(
-            phase="",
-            task_groups=task_groups_text(pod),
-            parameters=parameters_text(pod),
-            originator_uid=pod.uid,
-            priority=pod.spec.priority,
-        )
-        if typos := parameter_warnings(gang.parameters) + disruption_warnings(pod):
+        gang = declared_gang(pod)
+        if typos := gang_warnings(gang) + disruption_warnings(pod):
             outbox.about(pod, Notice, reason="GangParameters", message="; ".join(typos))
         try:
             spec = gang_spec(record.namespace, gang)
         except InputError as error:
             message = f"invalid task groups: {error}"
-            if parse_parameters(gang.parameters).hard:
+            if is_hard(gang):
                 return after(gang, Trigger.UNREADABLE_HARD, message=message)
             outbox.about(pod, Notice, reason="TaskGroupsError", message=f"{message}; it runs without a gang")
             return after(gang, Trigger.UNREADABLE_SOFT, message=message)
@@ -121,7 +114,7 @@ class Admission:
         if not started:
             return after(gang, Trigger.DECLARED)
         # Reserving is over, so the placeholders that exist are all that it gets.
-        left = Counter(task_group_name(state.pod) for state in placeholders)
+        left = Counter(role_of(state.pod) for state in placeholders)
         taken = Map({role.name: max(0, role.minimum - left[role.name]) for role in spec.roles})
         return after(gang, Trigger.FOUND_RUNNING, taken=taken)
 

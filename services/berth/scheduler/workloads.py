@@ -8,12 +8,12 @@ from berth.model.state import PlaceholderRequest, PodState
 from berth.placement.changes import VICTIMS
 from berth.placement.hosts import Occupant
 from berth.planner.quota import Amounts, Ledger, Queue, add_to, with_pod_slot
-from berth.policy.applications import reserves_room, role_of, task_groups_text, workload_key
+from berth.policy.applications import reserves_room, role_of, workload_key
 from berth.policy.gangs import GangSpec
 from berth.policy.groups import group_spec
 from berth.policy.membership import GroupRef, group_named
 from berth.policy.ownership import is_ours
-from berth.policy.yunikorn import gang_spec
+from berth.policy.yunikorn import declares_gang, gang_spec
 from berth.state.reservations import ended, occupant_of
 from berth.state.world import World
 
@@ -193,7 +193,7 @@ class Workloads:
             workload.placeholders[uid] = None
         else:
             workload.members[uid] = None
-            if pod.annotations and task_groups_text(pod):
+            if declares_gang(pod):
                 workload.declarers[uid] = None
             if (
                 workload.record is not None

@@ -4,7 +4,7 @@ from berth.model.applications import FAILED, INVALID, PLACEHOLDERS_REFUSED, RESE
 from berth.model.commands import SCHEDULING_SKIPPED, Unschedulable
 from berth.planner.ceiling import could_ever_run
 from berth.planner.topology.domains import problem_of
-from berth.policy.applications import parameters_text, task_groups_text
+from berth.policy.yunikorn import declares_the_same
 from berth.scheduler.admission import fail_waiting
 from berth.scheduler.gangs.handover import Handover
 from berth.scheduler.gangs.jobs import GangJobs
@@ -89,9 +89,7 @@ class GangController:
             return
         if gang.phase == INVALID:
             declared = (state.pod for state in self._workloads.live(workload.declarers))
-            if (gang.task_groups, gang.parameters) not in (
-                (task_groups_text(p), parameters_text(p)) for p in declared
-            ):
+            if not any(declares_the_same(pod, gang) for pod in declared):
                 update(outbox, workload, Trigger.MENDED)
         elif gang.phase == RESERVING and not workload.live:
             update(outbox, workload, Trigger.RUN_ENDED)

@@ -1,7 +1,7 @@
 """Placeholders: pause pods that hold a gang's room. This keeps them to the number that it wants."""
 
 from collections import Counter
-from itertools import count, islice
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -10,9 +10,8 @@ from berth.model.base import Map
 from berth.model.commands import CreatePlaceholder, DeletePlaceholder
 from berth.model.events import Outcome
 from berth.model.state import PlaceholderRequest, PodState
-from berth.policy.applications import application_id, task_group_name, task_groups_text
-from berth.policy.placeholders import placeholder_manifest, placeholder_name
-from berth.policy.task_groups import parse_task_groups
+from berth.policy.applications import role_of
+from berth.policy.yunikorn import is_sized_for, placeholder_for, placeholder_names
 from berth.scheduler.gangs.progress import places_left, update
 from berth.scheduler.workloads import Workload, Workloads, workload_of
 from berth.state.decider import Outbox
@@ -46,14 +45,12 @@ class Placeholders:
     def prune(self, outbox: Outbox, workload: Workload, reason: str) -> Kept:
         """Deletes the placeholders that nothing wants, and returns the rest."""
         nodes, left = self._world.cluster.nodes, places_left(workload)
-        declared = ("", workload.gang.task_groups if workload.gang else "")
         kept: Kept = {role: [] for role in left}
         for state in sorted(self._workloads.live(workload.placeholders), key=lambda state: not state.node):
-            role, lost = task_group_name(state.pod), bool(state.node) and nodes.node(state.node) is None
-            # One that an earlier run left behind may be of another size.
+            role, lost = role_of(state.pod), bool(state.node) and nodes.node(state.node) is None
             if (
                 not lost
-                and task_groups_text(state.pod) in declared
+                and is_sized_for(state.pod, workload.gang)
                 and len(kept.get(role, ())) < left.get(role, 0)
             ):
                 kept[role].append(state)
@@ -73,22 +70,17 @@ class Placeholders:
         members = self._workloads.live(workload.members)
         owner = min(members, key=lambda state: state.pod.uid != gang.originator_uid).pod
         update(outbox, workload, attempt=gang.attempt + 1)
-        for group in parse_task_groups(gang.task_groups):
-            names = (
-                placeholder_name(application_id(owner), group.name, owner.uid, i, gang.attempt)
-                for i in count()
-            )
+        for role, number in missing.items():
+            names = placeholder_names(owner, gang, role)
             unused = (name for name in names if self._world.pods.named(f"{owner.namespace}/{name}") is None)
-            for name in islice(unused, max(0, missing[group.name])):
-                manifest = placeholder_manifest(
-                    name, owner, group, record.queue, gang.task_groups, gang.parameters, self._world.config
-                )
+            for name in islice(unused, max(0, number)):
+                manifest = placeholder_for(name, owner, record, gang, role, self._world.config)
                 outbox.command(
                     CreatePlaceholder,
                     namespace=owner.namespace,
                     name=name,
                     application=workload.name,
-                    task_group=group.name,
+                    task_group=role,
                     manifest=manifest,
                 )
 
@@ -115,7 +107,7 @@ class Placeholders:
     def handed_over(self, command: DeletePlaceholder) -> None:
         workload, state = self._workloads.of_pod.get(command.uid), self._world.pods.by_uid.get(command.uid)
         if workload is not None and workload.record is not None and workload.gang and state is not None:
-            role, taken = task_group_name(state.pod), workload.gang.taken
+            role, taken = role_of(state.pod), workload.gang.taken
             gang = replace(workload.gang, taken=Map({**taken, role: taken.get(role, 0) + 1}))
             self._workloads.put_record(workload.key, replace(workload.record, gang=gang))
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from berth.model.applications import FAILED, INVALID, PLACEHOLDERS_REFUSED, RESERVING, WAITING, Gang
 from berth.model.base import Map
 from berth.model.state import PodState
-from berth.policy.applications import task_group_name
+from berth.policy.applications import role_of
 from berth.scheduler.gangs.lifecycle import Trigger, after
 from berth.scheduler.workloads import Workload
 from berth.state.decider import Outbox
@@ -48,17 +48,13 @@ def waits_for_gang(workload: Workload, state: PodState, world: World) -> bool:
         return True
     if state.partner_uid:
         return False
-    role = task_group_name(state.pod)
+    role = role_of(state.pod)
     if places_left(workload).get(role):
         return not any(request.error for request in workload.requests.values())
     # Room that its own gang is giving up is about to be free, and no node should be bought meanwhile.
     placeholders = (world.pods.by_uid[uid] for uid in workload.placeholders)
     return any(
-        p.node
-        and p.ending_id
-        and not p.partner_uid
-        and not p.pod.terminating
-        and task_group_name(p.pod) == role
+        p.node and p.ending_id and not p.partner_uid and not p.pod.terminating and role_of(p.pod) == role
         for p in placeholders
     )
 
