@@ -171,6 +171,12 @@ def check_required(seed):
     first, second = (Cohort(Mode.REQUIRED, LEVELS, random.choice(LEVELS[:2])) for _ in range(2))
     sets = random_sets(random, [(first,), random.choice([(first,), (second,), ()])])
 
+    part = Cohort(Mode.REQUIRED, LEVELS, random.choice(LEVELS[1:]), slice_size=2)
+    if random.random() < 0.3:
+        whole, rest = sets[0].pods[:2], sets[0].pods[2:]
+        if not whole[0].spec.anti_affinity:
+            sets[:1] = [PodSet(whole, cohorts=(first, part)), *[PodSet(rest, cohorts=(first,))] * len(rest)]
+
     def left(victims):
         staying = [pod for pod in residents if pod.uid not in victims]
         return {
@@ -178,7 +184,7 @@ def check_required(seed):
         }
 
     def together(chosen):
-        for cohort in (first, second):
+        for cohort in (first, second, part):
             paths = [p for one, way in zip(sets, chosen, strict=True) if cohort in one.cohorts for p in way]
             if len({path[: LEVELS.index(cohort.level) + 1] for path in paths}) > 1:
                 return False
@@ -203,6 +209,11 @@ def check_required(seed):
 def test_a_required_level_finds_a_plan_whenever_there_is_one_with_no_needless_victim():
     kinds = Counter(map(check_required, SEEDS))
     assert min(kinds[kind] for kind in ("blocked", "preempts", "fits")) > len(SEEDS) / 20, kinds
+
+
+@pytest.mark.long
+def test_many_more_of_them():
+    assert len(Counter(map(check_required, range(1000, 3000)))) == 3
 
 
 @pytest.mark.parametrize("seed", SEEDS[:50])

@@ -131,13 +131,20 @@ class _Placing:
         deepest = max(len(one.cohorts) for one in sets) - 1
         if deepest == nesting:
             return self._compact(cohort, sets, None) or self._anyhow(sets)
-        slices = full_slices(sets) if deepest == nesting + 1 else None
-        if (
-            slices is not None
-            and len(self._space(sets).kinds(sets)) == 1
-            and self._compact(cohort, sets, slices)
-        ):
-            return True
+        # Whole slices are counted out at once, and any that is short or begun follows them.
+        whole = [
+            members
+            for inner, members in members_of(sets).items()
+            if inner.slice_size and full_slices(members)
+        ]
+        bulk, before = [one for members in whole for one in members], len(self.placed)
+        slices = full_slices(bulk) if bulk and deepest == nesting + 1 else None
+        if slices is not None and len(self._space(bulk).kinds(bulk)) == 1:
+            counted = set(map(id, bulk))
+            rest = [one for one in sets if id(one) not in counted]
+            if self._compact(cohort, bulk, slices) and self.all_of(rest, nesting + 1):
+                return True
+            self._take_back(before)
         return self.all_of(sets, nesting + 1)
 
     def _compact(self, cohort: Cohort, sets: Sets, slices: Cohort | None) -> bool:

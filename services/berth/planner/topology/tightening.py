@@ -99,7 +99,7 @@ class _Search:
                 yield np.isin(tree.domains[depth], chosen)
 
     def _will_do(self, mask: Mask) -> bool:
-        self._steps.spend(500 + size_of(self._sets) * 20 + self._nodes.count // 2)
+        self._steps.spend(500 + size_of(self._sets) * 60 + self._nodes.count * 4)
         placed = place(self._fitter, confined(self._sets, self._cohort, mask), (), self._steps)
         if placed is not None and self._spread(placed) < self._spread(self.best):
             self.best = placed
