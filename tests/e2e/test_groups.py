@@ -1,7 +1,9 @@
 """PodGroups and a plain Job on real Kafka and a real API server, with each service in its own process."""
 
 import json
+from contextlib import ExitStack
 
+import pytest
 import yaml
 
 from berth.config.settings import Config
@@ -97,3 +99,24 @@ def finish(cluster, name):
         cluster.patch(
             "Pod", item["metadata"]["name"], {"status": {"phase": "Succeeded"}}, subresource="status"
         )
+
+
+@pytest.mark.long
+def test_members_do_not_stay_half_started_when_a_policy_refuses_the_last_bind(cluster, services):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
+    checks = [{"expression": "request.name != 'j-2'"}]
+    specs = {
+        "ValidatingAdmissionPolicy": {"matchConstraints": {"resourceRules": [rule]}, "validations": checks},
+        "ValidatingAdmissionPolicyBinding": {"policyName": "no", "validationActions": ["Deny"]},
+    }
+    with ExitStack() as cleanup:
+        for kind, spec in specs.items():
+            header = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind}
+            cluster.create(header | {"metadata": {"name": "no"}, "spec": spec})
+            cleanup.callback(cluster.delete, kind, "no")
+        services.configure(cluster.kubeconfig).start_each("source", "scheduler", "sink")
+        marks = joining("berth", "j", 3) | {"terminationGracePeriodSeconds": 0}
+        cluster.create_all([node("n0"), *(pod(f"j-{index}", **marks) for index in range(3))])
+        wait_until(lambda: bound(cluster, "j") == 2, "two of the three binds")
+        wait_until(lambda: len(pods_of(cluster, "j")) == 1, "those two to be evicted", timeout=180)
+    assert bound(cluster, "j") == 0
