@@ -133,7 +133,9 @@ async def test_a_410_after_an_outage_leads_to_a_list_that_drops_what_was_deleted
     monkeypatch.setattr(watch.Watch, "_back_off", stay_away)
     with ControlPlane(tmp_path) as plane:
         api = plane.api
-        api.create_all([pod("deleted"), pod("replaced"), pod("kept")])
+        api.create_all([pod("deleted"), pod("replaced")])
+        # The source checks the newest pod before it resumes, and would list at once if that had gone.
+        api.create(pod("kept"))
         async with running_source(plane.kubeconfig) as source:
             await source.ready()
             # A restarted API server remembers no history from before it started.
