@@ -1,5 +1,8 @@
 """Each test plants a bug in Berth, and expects the simulation to catch it."""
 
+from itertools import count, islice
+from random import Random
+
 import pytest
 from msgspec.structs import replace
 
@@ -8,7 +11,9 @@ from berth.bus import cursor, inputs
 from berth.bus.local import _LocalCommitter
 from berth.bus.records import Unreadable
 from berth.faults import violation
+from berth.faults.dice import Dice, Fault
 from berth.faults.run import run_seed
+from berth.faults.scenario import full_config
 from berth.kube.calls import Call
 from berth.model.commands import Bind
 from berth.model.events import Outcome
@@ -153,9 +158,9 @@ def weights_are_not_bounded(patch):
 # With each, the seed where the search begins. Any change to Berth can move the first that catches it.
 PLANTED = [
     (cache_keyed_by_name, violation.BELIEF, 0),
-    (timer_on_assumptions, violation.OVERCOMMIT, 11),
+    (timer_on_assumptions, violation.OVERCOMMIT, 23),
     (no_fencing_of_deciders, violation.FENCING, 0),
-    (no_fencing_of_sources, violation.BELIEF, 30),
+    (no_fencing_of_sources, violation.BELIEF, 14),
     (binding_without_a_uid, violation.WRONG_UID, 0),
     (quotas_ignored, violation.QUOTA, 0),
     (gangs_start_unreserved, violation.GANG, 0),
@@ -163,22 +168,42 @@ PLANTED = [
     (freed_room_goes_unnoticed, violation.STARVATION, 5),
     (snapshots_omit_tombstones, violation.SNAPSHOT, 0),
     (decisions_depend_on_the_process, violation.REPLAY, 0),
-    (lists_undo_nothing, violation.BELIEF, 2),
-    (applied_commands_outlast_a_restore, violation.LEAK, 20),
-    (a_restore_frees_the_room_of_open_binds, violation.OVERCOMMIT, 20),
-    (gangs_outlast_a_restore, violation.GANG, 6),
-    (lists_never_lapse, violation.STARVATION, 16),
-    (a_claim_silences_the_sink, violation.LEAK, 11),
+    (lists_undo_nothing, violation.BELIEF, 249),
+    (applied_commands_outlast_a_restore, violation.LEAK, 15),
+    (a_restore_frees_the_room_of_open_binds, violation.OVERCOMMIT, 310),
+    (gangs_outlast_a_restore, violation.GANG, 101),
+    (lists_never_lapse, violation.STARVATION, 40),
+    (a_claim_silences_the_sink, violation.LEAK, 29),
     (rubbish_passes_for_newer, violation.UNREST, 0),
-    (weights_are_not_bounded, violation.CRASH, 78),
+    (weights_are_not_bounded, violation.CRASH, 153),
 ]
+# Bugs that only a rare fault brings out are looked for in the seeds that make it common.
+RESTORES = (Fault.BACKUP, Fault.RESTORE)
+NEEDS = {
+    no_fencing_of_sources: (Fault.STALE_SOURCE,),
+    lists_undo_nothing: RESTORES,
+    applied_commands_outlast_a_restore: RESTORES,
+    a_restore_frees_the_room_of_open_binds: RESTORES,
+    gangs_outlast_a_restore: RESTORES,
+    lists_never_lapse: (Fault.ENDLESS_LIST,),
+    a_claim_silences_the_sink: (Fault.FORGED_CLAIM,),
+    rubbish_passes_for_newer: (Fault.RUBBISH,),
+    weights_are_not_bounded: (Fault.ODD_POD,),
+}
+
+
+def promising_seeds(plant, first):
+    for seed in count(first):
+        full_config(random := Random(seed))
+        if all(map(Dice(random).favours, NEEDS.get(plant, ()))):
+            yield seed
 
 
 @pytest.mark.parametrize(("plant", "check", "first"), PLANTED, ids=[row[0].__name__ for row in PLANTED])
 def test_a_planted_bug_is_caught(monkeypatch, plant, check, first):
     with monkeypatch.context() as patch:
         plant(patch)
-        results = (run_seed(seed, STEPS) for seed in range(first, first + 300))
+        results = (run_seed(seed, STEPS) for seed in islice(promising_seeds(plant, first), 300))
         caught = next((r for r in results if r.failure and r.failure.check == check), None)
     assert caught, f"no seed failed the {check} check"
     assert run_seed(caught.seed, STEPS).failure is None

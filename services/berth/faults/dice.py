@@ -52,6 +52,9 @@ class Dice:
         self.counts: Counter[str] = Counter()
         self._chances = {fault.label: fault.chance * random.choice((0, 1, 1, 3)) for fault in Fault}
 
+    def favours(self, fault: Fault) -> bool:
+        return self._chances[fault.label] > fault.chance
+
     def strikes(self, fault: Fault) -> bool:
         if not self.stormy or self.random.random() >= self._chances[fault.label]:
             return False
