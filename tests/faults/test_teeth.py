@@ -165,7 +165,7 @@ PLANTED = [
     (quotas_ignored, violation.QUOTA, 0),
     (gangs_start_unreserved, violation.GANG, 0),
     (drains_never_finish, violation.LEAK, 0),
-    (freed_room_goes_unnoticed, violation.STARVATION, 5),
+    (freed_room_goes_unnoticed, violation.STARVATION, 17),
     (snapshots_omit_tombstones, violation.SNAPSHOT, 0),
     (decisions_depend_on_the_process, violation.REPLAY, 0),
     (lists_undo_nothing, violation.BELIEF, 249),
@@ -174,7 +174,7 @@ PLANTED = [
     (gangs_outlast_a_restore, violation.GANG, 101),
     (lists_never_lapse, violation.STARVATION, 40),
     (a_claim_silences_the_sink, violation.LEAK, 29),
-    (rubbish_passes_for_newer, violation.UNREST, 0),
+    (rubbish_passes_for_newer, violation.UNREST, 3),
     (weights_are_not_bounded, violation.CRASH, 153),
 ]
 # Bugs that only a rare fault brings out are looked for in the seeds that make it common.

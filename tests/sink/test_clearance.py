@@ -11,6 +11,7 @@ from berth.model import markers
 from berth.model.commands import Evict
 from berth.model.events import (
     SOURCE_PRODUCER,
+    CommandDeferred,
     ListEnded,
     ListStarted,
     ProducerClaimed,
@@ -21,7 +22,7 @@ from berth.model.events import (
 from berth.model.pods import Pod
 from berth.model.usage import Usage
 from berth.sink.clearance import PATIENCE_SECONDS
-from berth.sink.executor import SETTLE_SECONDS
+from berth.sink.executor import SETTLE_SECONDS, WENT_BACK
 from tests.support.logs import stored_records
 from tests.support.scripted import Scripted, bench, bind, now, on_virtual_time, waits
 from tests.support.sinks import command
@@ -146,3 +147,18 @@ async def test_an_inherited_bind_is_stale_only_if_no_earlier_attempt_has_landed_
         if landed
         else (outcome.reason, outcome.at_ms >= SETTLE_SECONDS * 1000) == ("Stale", True)
     )
+
+
+@pytest.mark.parametrize("landed", [False, True])
+@on_virtual_time
+async def test_an_announced_failure_is_reported_unless_another_sink_has_applied_the_bind(landed):
+    sink = bench(cluster := Scripted())
+    await sink.issue(order := bind("a"))
+    announcement = CommandDeferred(
+        command_id=order.id, message=f"about to be reported as refused: {WENT_BACK}"
+    )
+    await sink.log.append(EVENTS, [announcement])
+    cluster.nodes = {"a": "n1"} if landed else {}
+    async with sink.running():
+        assert (await sink.outcome(order)).reason == ("" if landed else "Stale")
+    assert not cluster.to("binding")

@@ -77,6 +77,7 @@ class _Job:
     command: Command
     line: str
     basis: int
+    announced: Result | None
     history: History = field(default_factory=History)
     ticket: Ticket | None = None
     timer: asyncio.TimerHandle | None = None
@@ -134,13 +135,17 @@ class Executor:
         """Marks the takeover. An earlier sink's writes have until `settle_seconds` after it to land."""
         self._started_at = self._loop.time()
 
-    def submit(self, command: Command, basis: int, inherited: bool) -> None:
-        """An inherited command was in the log while an earlier sink could act, which may have tried it."""
+    def submit(self, command: Command, basis: int, inherited: bool, announced: Result | None) -> None:
+        """An inherited command was in the log while an earlier sink could act, which may have tried it.
+
+        One whose failure such a sink has announced is never written. It may have been applied all the same,
+        by a successor that started before the announcement reached the log.
+        """
         if cause := objection(command, self._config):
             self._report(command, Result(OUT_OF_SCOPE, cause))
             return
-        job = _Job(command, _line_of(command), basis)
-        if inherited:
+        job = _Job(command, _line_of(command), basis, announced)
+        if inherited or announced:
             job.history.doubtful = True
             job.settled_at = self._started_at + self._settle_seconds
         self.open += 1
@@ -234,7 +239,7 @@ class Executor:
     async def _exchange(self, job: _Job, call: Call) -> Reply:
         lane = await self._next_turn(job) if job.turn is None else job.turn
         job.turn = None
-        if call.writes and needs_clearance(job.command) and (hindrance := self._hindrance(job)):
+        if call.writes and (hindrance := self._hindrance(job)):
             self._dispatcher.forfeit(lane)
             raise hindrance
         sent_at = self._loop.time()
@@ -252,11 +257,16 @@ class Executor:
         return reply
 
     def _hindrance(self, job: _Job) -> Exception | None:
-        if not self._clearance.overtaken(job.basis):
-            return None if self._clearance.cleared(job.basis) else _Held()
+        failure = job.announced
+        if failure is None:
+            if not needs_clearance(job.command):
+                return None
+            if not self._clearance.overtaken(job.basis):
+                return None if self._clearance.cleared(job.basis) else _Held()
+            failure = Result(STALE, WENT_BACK)
         # An earlier sink may have applied it, and only a retry is sure to read before it writes.
         unread = job.history.doubtful and not job.history.attempts
-        return Again(WENT_BACK) if unread else RefusalError(STALE, WENT_BACK)
+        return Again(failure.message) if unread else RefusalError(failure.reason, failure.message)
 
     def _pause(self, job: _Job, again: Again) -> None:
         # In an outage nothing is set aside: the scheduler's cap on queued binds must then hold it back.

@@ -29,9 +29,9 @@ from berth.model.events import (
     Event,
     Outcome,
     ProducerClaimed,
-    outcome_of,
 )
 from berth.model.rounds import DECIDERS, Round
+from berth.sink.attempt import Result
 from berth.sink.clearance import Clearance, basis_at
 from berth.sink.dispatcher import Limiter
 from berth.sink.executor import SETTLE_SECONDS, WENT_BACK, Executor
@@ -178,13 +178,8 @@ class Relay:
             if done or not self._commands.open(topic, entry.offset, record.id):
                 return
             deferrals = self._inherited.deferrals.pop(record.id, ())
-            if announced := next(
-                (item for item in deferrals if item.message.startswith(_ANNOUNCEMENT)), None
-            ):
-                self.report(_refusal(record, announced))
-            else:
-                maybe_tried = self._has_forerunner and (inherited or self._lease.overlaps)
-                self._executor.submit(record, self._bases[topic], maybe_tried)
+            maybe_tried = self._has_forerunner and (inherited or self._lease.overlaps)
+            self._executor.submit(record, self._bases[topic], maybe_tried, _announced(deferrals))
 
     async def _publish(self, events: Sequence[Event]) -> None:
         # A refusal is definite only if no successor tries the command. So it is announced first: a sink
@@ -238,6 +233,9 @@ def _announcement(refusal: Outcome) -> CommandDeferred:
     )
 
 
-def _refusal(command: Command, announcement: CommandDeferred) -> Outcome:
-    message = announcement.message.removeprefix(_ANNOUNCEMENT)
-    return outcome_of(command, announcement.at_ms, STALE if message == WENT_BACK else REFUSED, message)
+def _announced(deferrals: Sequence[CommandDeferred]) -> Result | None:
+    for deferral in deferrals:
+        if deferral.message.startswith(_ANNOUNCEMENT):
+            message = deferral.message.removeprefix(_ANNOUNCEMENT)
+            return Result(STALE if message == WENT_BACK else REFUSED, message)
+    return None
