@@ -5,6 +5,8 @@ import uuid
 
 import pytest
 
+from berth.bus.archive import Exported
+from berth.bus.schemagen import schema_of
 from berth.localstack.cluster import ControlPlane
 from berth.localstack.kafka import Kafka
 from tests.support.docker_kafka import docker_kafka
@@ -13,6 +15,9 @@ from tests.support.wiping import Wiper
 
 REAL_FIXTURES = {"kafka", "control_plane", "full_control_plane"}
 LOG_LINES_SHOWN = 40
+
+# This parses source once. Python 3.11 fails a parse during which a collected future logs its traceback.
+schema_of(Exported)
 
 
 @pytest.hookimpl(tryfirst=True)

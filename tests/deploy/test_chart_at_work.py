@@ -39,6 +39,8 @@ AUDIT_POLICY = {
 }
 # Asked of the caller by an admission plugin and by the kubelet, so no request to the API server names them.
 CHECKED_ELSEWHERE = {("", "pods/finalizers", "update"), ("", "nodes/stats", "get")}
+# This cluster serves none of these. tests/e2e uses those that a CRD can stand for, with the same grants.
+NOT_SERVED = ("podgroups", "podgroups/status", "workloads", "topologies")
 
 
 def secret(name, data):
@@ -161,7 +163,7 @@ def test_services_do_their_work_with_the_charts_grants_and_use_every_one(release
     for service in ("source", "sink", "admission"):
         assert audited(release, service)["forbid"] == set(), service
     for service in ("source", "sink"):
-        grants = {grant[1:] for grant in granted(release.documents, service)}
+        grants = {grant[1:] for grant in granted(release.documents, service) if grant[2] not in NOT_SERVED}
         assert grants - audited(release, service)["allow"] - CHECKED_ELSEWHERE == set(), service
 
     (group,) = yaml.safe_load((CHART / "alerts.yaml").read_text())["groups"]
