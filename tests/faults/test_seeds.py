@@ -68,3 +68,7 @@ def test_jobs_do_not_change_the_result():
 )
 def test_bad_options_are_refused(options, cause):
     assert cause in berth("faults", *options, status=2).stderr
+
+
+def test_a_member_whose_placeholder_had_no_node_is_an_ordinary_pod_again():
+    berth("faults", "--seeds", "296")

@@ -28,7 +28,7 @@ def take_turn(
         tuple(lone_sets(world, workload, state)),
         pod.spec.priority,
         pod.created_ms,
-        None if replaces else workload.queue,
+        None if replaces and held_node else workload.queue,
         workload.starts,
         pod.spec.may_preempt,
         workload.key if workload.gang else "",
@@ -36,9 +36,10 @@ def take_turn(
     )
     plan = planner.plan(job, Means(outbox.now_ms, world.fitter_for(state), not replaces))
     if isinstance(plan, Blocked):
-        if not held_node or isinstance(plan.reason, AwaitingVictims):
+        if not (held_node or replaces) or isinstance(plan.reason, AwaitingVictims):
             return plan
-        end_nomination(outbox, pod, f"the room held on {held_node} no longer suits the pod")
+        stale = f"the room held on {held_node} no longer suits the pod"
+        end_nomination(outbox, pod, stale if held_node else "its placeholder had no room to pass on")
         return None
     assignment = plan.assignments[0][1]
     if plan.victims:

@@ -92,7 +92,7 @@ class SchedulingQueue:
         if state.partner_uid in self._world.pods.by_uid:
             return None
         rank = self._world.fit.plugins.rank(pod)
-        if state.held_node:
+        if state.held_node or state.partner_uid:
             return (pod.uid, workload, queue, rank), EntryKind.NOMINEE, rank
         gang, daemon = workload.gang, pod.daemon
         if (gang or workload.declarers) and waits_for_gang(workload, state, self._world):
