@@ -45,6 +45,10 @@ def test_small_clusters_with_resources_volumes_affinity_and_quota():
     assert min(kinds[kind] for kind in ("blocked", "preempts", "fits")) > len(SEEDS) / 10, kinds
 
 
+def test_no_victim_is_a_pod_that_another_member_must_be_near():
+    check(2324)
+
+
 @pytest.mark.long
 def test_many_more_of_them():
     assert len(Counter(map(check, range(1000, 6000)))) == 3

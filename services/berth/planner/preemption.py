@@ -202,9 +202,9 @@ class Preemption:
             # The draft knew its domain, but nothing of slices or ranks.
             return self._spared(victims, placed) if anywhere else self._plan_with(victims)
 
-    def _spared(self, victims: Victims, placed: list[Placed]) -> Plan:
-        placed = Sparing(self._fitter, victims, placed, Steps()).run()
-        return Plan(placed, tuple(victims.chosen.values()))
+    def _spared(self, victims: Victims, placed: list[Placed]) -> Plan | None:
+        final = Sparing(self._fitter, victims, placed, Steps()).run()
+        return None if final is None else Plan(final, tuple(victims.chosen.values()))
 
     def _evict(self, victims: Victims, residents: Iterable[Resident]) -> list[Resident] | None:
         added = victims.take(residents)

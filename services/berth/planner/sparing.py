@@ -24,13 +24,14 @@ class Sparing:
         self._steps = steps
         self._placed = placed
 
-    def run(self) -> list[Placed]:
-        """Returns the assignments, which it may have changed."""
+    def run(self) -> list[Placed] | None:
+        """Returns the assignments, which it may have changed, or None if they do not hold together."""
         self._spare_where_room_is_left()
         with suppress(OutOfSteps):
             while self._spare_by_moving():
                 pass
-        return self._placed
+        # A victim that was taken for one pod may be what an earlier one had to be near.
+        return self._placed if all(fit.only_needs_room for fit in self._fits) or self._still_fits() else None
 
     def _units(self) -> list[list[Resident]]:
         """The most important first. A gang that goes whole comes back whole."""
