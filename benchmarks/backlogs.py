@@ -1,26 +1,10 @@
 """How the processor time of `berth simulate` grows when there is ten times as much of something."""
 
 import json
-import tempfile
-import time
-from pathlib import Path
 
-import click
-from click.testing import CliRunner
-
-from berth.cli.main import berth
+from benchmarks.tenfold import AT_ONCE, command, ending, nodes
 from tests.scheduler.stories import gang, queued, queues
-from tests.support.manifests import HOST, event, node, pod, write_documents
-
-AT_ONCE = {"terminationGracePeriodSeconds": 0}
-
-
-def nodes(count, cpu):
-    return [node(f"n{index}", cpu=str(cpu), memory="256Gi") for index in range(count)]
-
-
-def ending(pods, start=1, every=1.0):
-    return [event(start + index * every, "DELETED", each) for index, each in enumerate(pods)]
+from tests.support.manifests import HOST, pod
 
 
 def gang_preempts(n):
@@ -108,36 +92,5 @@ SIZES = {
 }
 
 
-def simulator(story, directory):
-    """A function that simulates the story, and returns the commands as text."""
-    arguments = ["simulate", str(write_documents(directory / "story.yaml", *story)), "--output", "json"]
-
-    def run():
-        result = CliRunner().invoke(berth, arguments, catch_exceptions=False)
-        if result.exit_code:
-            raise click.ClickException(result.output)
-        return result.stdout
-
-    return run
-
-
-def seconds(story):
-    with tempfile.TemporaryDirectory() as directory:
-        run, start = simulator(story, Path(directory)), time.process_time()
-        run()
-        return time.process_time() - start
-
-
-@click.command()
-@click.argument("names", nargs=-1, type=click.Choice([workload.__name__ for workload in SIZES]))
-def main(names):
-    """Prints processor seconds at N and at 10 N, for the workloads named or for all."""
-    seconds(volumes(10))
-    for workload, n in SIZES.items():
-        if not names or workload.__name__ in names:
-            small, large = seconds(workload(n)), seconds(workload(10 * n))
-            click.echo(f"{workload.__name__:16} N={n:<5} {small:6.2f} s {large:6.2f} s {large / small:5.1f}x")
-
-
 if __name__ == "__main__":
-    main()
+    command(SIZES)()
