@@ -1,17 +1,22 @@
 """Counts, node by node, of the occupants that match a query or leave a mark."""
 
+from collections import Counter, defaultdict
+
 import numpy as np
 
 from berth.model.base import Map
 from berth.model.pods import Pod
 from berth.placement.columns import Numbers
 from berth.placement.hosts import NOMINATED, SETTLED, TERMINATING, Occupant
+from berth.placement.labels import K, Labelled, Selecting
 from berth.placement.lru import Lru
 from berth.placement.marks import Mark, TermMark, marks_of
 from berth.placement.nodes import NodeTable
-from berth.placement.queries import CONTROLLER_LABEL, Query, QueryIndex
+from berth.placement.queries import CONTROLLER_LABEL, MAX_WEIGHT, NAMESPACE, Query, Sum, count_of, pod_traits
 
 _TALLY_CELLS = 4_000_000
+# Up to so many cells are quicker to add up than an array is.
+_FEW_CELLS = 8
 _REPLICA_CONTROLLERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 # Occupants by row * 3 + presence.
@@ -28,9 +33,15 @@ def replica_controller(pod: Pod) -> str:
 class Tally:
     __slots__ = ("_counts", "totals")
 
-    def __init__(self, capacity: int) -> None:
-        self._counts = np.zeros((3, capacity), np.int32)
+    def __init__(self, capacity: int, weighted: bool = False) -> None:
+        self._counts: Numbers = np.zeros((3, capacity), np.int64 if weighted else np.int32)
         self.totals = [0, 0, 0]
+
+    def __add__(self, other: "Tally") -> "Tally":
+        both = Tally(0)
+        both._counts = self._counts + other._counts
+        both.totals = [one + two for one, two in zip(self.totals, other.totals, strict=True)]
+        return both
 
     def add(self, cell: int, count: int) -> None:
         row, presence = divmod(cell, 3)
@@ -50,13 +61,14 @@ class Tally:
 class _Cohort:
     """Occupants that no query can tell apart."""
 
-    __slots__ = ("cells", "labels", "namespace", "queries", "version")
+    __slots__ = ("cells", "labels", "namespace", "tallies", "version")
 
     def __init__(self, namespace: str, labels: Map[str], controller: str) -> None:
         self.namespace = namespace
         self.labels = {**labels, CONTROLLER_LABEL: controller} if controller else labels
         self.cells: Cells = {}
-        self.queries: tuple[Query, ...] = ()
+        # Those that count it, each with its weight there.
+        self.tallies: tuple[tuple[Tally, int], ...] = ()
         self.version = -1
 
 
@@ -65,119 +77,202 @@ class Census:
 
     def __init__(self, nodes: NodeTable) -> None:
         self.namespaces: dict[str, Map[str]] = {}
+        # While it stays equal, so does which terms a pod matches.
+        self.terms_version = 0
+        # How many of the occupants' terms keep other pods away, and how many only score.
+        self.hard_terms = self.soft_terms = 0
         self._nodes = nodes
         self._cohorts: dict[tuple[str, Map[str], str], _Cohort] = {}
-        self._cohorts_by_label: dict[tuple[str, str], dict[_Cohort, None]] = {}
+        self._labelled: Labelled[_Cohort] = Labelled()
         self._marks: dict[Mark, Cells] = {}
-        self._terms: QueryIndex[TermMark] = QueryIndex()
-        # How many of those terms keep other pods away, and how many only score.
-        self.hard_terms = self.soft_terms = 0
-        self._drops = 0
-        self._queries: QueryIndex[Query] = QueryIndex()
-        self.drop_tallies()
+        self._terms: Selecting[TermMark] = Selecting()
+        self._term_counts: Counter[TermMark] = Counter()
+        self._last_asked: tuple[object, list[TermMark]] = None, []
+        self._sums_version = 0
+        self._drop_tallies()
 
-    def drop_tallies(self) -> None:
-        self._drops += 1
+    def _drop_tallies(self) -> None:
         self._capacity = self._nodes.capacity
-        self._tallies: Lru[Query | Mark, Tally] = Lru(max(64, min(4096, _TALLY_CELLS // self._capacity)))
-        version = self._queries.version + 1
-        self._queries = QueryIndex()
-        self._queries.version = version
+        self._tallies: Lru[Sum | Mark, Tally] = Lru(max(64, min(4096, _TALLY_CELLS // self._capacity)))
+        # Each part of a cached sum, by its place there.
+        self._parts: Selecting[tuple[Sum, int]] = Selecting()
+        self._sums: dict[Sum, Tally] = {}
+        self._sums_version += 1
+
+    def set_namespace(self, name: str, labels: Map[str] | None) -> None:
+        cohorts = self._labelled.anchored([[(NAMESPACE, name)]])
+        self._recount(cohorts, -1)
+        if labels is None:
+            del self.namespaces[name]
+        else:
+            self.namespaces[name] = labels
+        self.terms_version += 1
+        for cohort in cohorts:
+            self._labelled.discard(cohort)
+            self._file(cohort)
+        self._recount(cohorts, 1)
 
     def count(self, occupant: Occupant, row: int, sign: int) -> None:
         if row >= self._capacity:
-            self.drop_tallies()
+            self._drop_tallies()
         pod, cell = occupant.pod, row * 3 + occupant.presence
         key = (pod.namespace, pod.labels, replica_controller(pod))
-        cohort = self._cohorts.get(key) or self._add_cohort(key)
+        cohort = self._cohorts.get(key)
+        if cohort is None:
+            cohort = self._cohorts[key] = _Cohort(*key)
+            self._file(cohort)
         _add(cohort.cells, cell, sign)
-        if self._queries:
-            if cohort.version != self._queries.version:
-                cohort.version = self._queries.version
-                cohort.queries = tuple(self._queries.matching(pod.namespace, cohort.labels, self.namespaces))
-            for query in cohort.queries:
-                self._add_to_tally(query, cell, sign)
+        if self._sums:
+            for tally, weight in self._tallies_of(cohort):
+                tally.add(cell, sign * weight)
         if not cohort.cells:
-            self._remove_cohort(key)
-        for mark in marks_of(pod.namespace, pod.spec):
-            self._count_mark(mark, cell, sign)
+            self._labelled.discard(self._cohorts.pop(key))
+        if marks := marks_of(pod.namespace, pod.spec):
+            for mark, count in marks.items():
+                self._count_mark(mark, cell, sign * count)
 
     def is_marked(self, mark: Mark) -> bool:
         return mark in self._marks
 
-    @property
-    def terms_version(self) -> tuple[int, int]:
-        """While it stays equal, so does which terms a pod matches."""
-        return self._terms.version, self._drops
-
     def terms_about(self, pod: Pod) -> list[TermMark]:
-        """The occupants' terms that this pod matches, in no set order."""
-        return list(self._terms.matching(pod.namespace, pod.labels, self.namespaces)) if self._terms else []
+        """The parts of occupants' terms that this pod matches, in no set order. Do not write to it."""
+        if not (self.hard_terms or self.soft_terms):
+            return []
+        asked = (self.terms_version, pod.namespace, pod.labels)
+        if asked != self._last_asked[0]:
+            seen = (pod.namespace, pod.labels, self.namespaces)
+            marks = self._terms.candidates(pod_traits(*seen))
+            self._last_asked = asked, [mark for mark in marks if mark.query.matches(*seen)]
+        return self._last_asked[1]
 
-    def tally(self, subject: Query | Mark) -> Tally:
+    def is_subject_to(self, pod: Pod, *, hard: bool) -> bool:
+        """Whether some occupant has such a term about this pod."""
+        if not (self.hard_terms if hard else self.soft_terms):
+            return False
+        return (
+            sum([self._term_counts[mark] for mark in self.terms_about(pod) if hard != bool(mark.weight)]) > 0
+        )
+
+    def terms_by_key(self, pod: Pod, *, hard: bool) -> dict[str, Numbers]:
+        """By topology key and node: how many terms keep the pod away, or what those that score it weigh."""
+        sums: dict[str, Numbers] = {}
+        for mark in self.terms_about(pod):
+            key, weight, cells = mark.topology_key, mark.weight or 1, self._marks[mark]
+            if hard == bool(mark.weight) or not self._nodes.has_label(key):
+                continue
+            if key not in sums:
+                sums[key] = np.zeros(self._nodes.capacity, np.int64)
+            if len(cells) > _FEW_CELLS:
+                counts = self.tally(mark).per_node(nominated=hard)
+                sums[key] += counts if weight == 1 else counts * np.int64(weight)
+                continue
+            for cell, count in cells.items():
+                if hard or cell % 3 != NOMINATED:
+                    sums[key][cell // 3] += count * weight
+        return sums
+
+    def tally(self, subject: Query | Sum | Mark) -> Tally:
+        """Read it before the cluster changes."""
         if self._capacity != self._nodes.capacity:
-            self.drop_tallies()
-        tally = self._tallies.get(subject)
-        if tally is None:
-            tally = Tally(self._capacity)
-            for cells in self._sources(subject):
-                for cell, count in cells.items():
-                    tally.add(cell, count)
-            if isinstance(subject, Query):
-                self._queries.add(subject, subject)
-            if isinstance(dropped := self._tallies.put(subject, tally), Query):
-                self._queries.remove(dropped, dropped)
+            self._drop_tallies()
+        if isinstance(subject, Query):
+            subject = count_of(subject)
+        if isinstance(subject, Sum) and subject.exceptions is not None:
+            return self.tally(subject.exceptions) + self.tally(Sum(subject.parts))
+        return self._tallies.get(subject) or self._build(subject)
+
+    def weight_in(self, subject: Sum, occupant: Pod) -> int:
+        """How much this occupant adds to the sum."""
+        if subject.exceptions is not None:
+            return self.weight_in(subject.exceptions, occupant) + self.weight_in(Sum(subject.parts), occupant)
+        tally = self.tally(subject)
+        cohort = self._cohorts[occupant.namespace, occupant.labels, replica_controller(occupant)]
+        return dict(self._tallies_of(cohort)).get(tally, 0)
+
+    def _build(self, subject: Sum | Mark) -> Tally:
+        if isinstance(subject, Sum):
+            tally = self._sums[subject] = Tally(
+                self._capacity, sum(abs(w) for _, w in subject.parts) > MAX_WEIGHT
+            )
+            self._sums_version += 1
+            cells = self._add_up(subject)
+        else:
+            tally, cells = Tally(self._capacity), self._marks.get(subject, {})
+        for cell, count in cells.items():
+            tally.add(cell, count)
+        if isinstance(dropped := self._tallies.put(subject, tally), Sum):
+            del self._sums[dropped]
+            self._sums_version += 1
+            for at in range(len(dropped.parts)):
+                self._parts.discard((dropped, at))
         return tally
 
-    def _sources(self, subject: Query | Mark) -> list[Cells]:
-        if not isinstance(subject, Query):
-            return [self._marks.get(subject, {})]
-        anchors = subject.anchors()
-        if anchors is None:
-            cohorts = list(self._cohorts.values())
-        else:
-            cohorts = [cohort for anchor in anchors for cohort in self._cohorts_by_label.get(anchor, ())]
-        return [c.cells for c in cohorts if subject.matches(c.namespace, c.labels, self.namespaces)]
+    def _add_up(self, subject: Sum) -> Cells:
+        """It also files each part, so that later occupants find it."""
+        by_weight: defaultdict[int, Counter[_Cohort]] = defaultdict(Counter)
+        for at, (query, weight) in enumerate(subject.parts):
+            anchors = query.anchors()
+            self._parts.add((subject, at), anchors)
+            cohorts = self._labelled.anchored(anchors)
+            if not query.anchors_suffice:
+                cohorts = {c for c in cohorts if query.matches(c.namespace, c.labels, self.namespaces)}
+            by_weight[weight].update(cohorts)
+        cells: Cells = defaultdict(int)
+        for weight, matches in by_weight.items():
+            for cohort, times in matches.items():
+                for cell, count in cohort.cells.items():
+                    cells[cell] += weight * times * count
+        return cells
 
-    def _count_term(self, mark: TermMark, sign: int) -> None:
-        self.soft_terms += sign * bool(mark.weight)
-        self.hard_terms += sign * (not mark.weight)
+    def _file(self, cohort: _Cohort) -> None:
+        cohort.version = -1
+        self._labelled.add(cohort, pod_traits(cohort.namespace, cohort.labels, self.namespaces))
 
-    def _count_mark(self, mark: Mark, cell: int, sign: int) -> None:
+    def _tallies_of(self, cohort: _Cohort) -> tuple[tuple[Tally, int], ...]:
+        if cohort.version != self._sums_version:
+            weights: dict[Tally, int] = defaultdict(int)
+            for subject, at in self._parts.candidates(self._labelled.traits(cohort)):
+                query, weight = subject.parts[at]
+                if query.matches(cohort.namespace, cohort.labels, self.namespaces):
+                    weights[self._sums[subject]] += weight
+            cohort.version, cohort.tallies = self._sums_version, tuple(weights.items())
+        return cohort.tallies
+
+    def _recount(self, cohorts: set[_Cohort], sign: int) -> None:
+        for cohort in cohorts:
+            for tally, weight in self._tallies_of(cohort):
+                for cell, count in cohort.cells.items():
+                    tally.add(cell, sign * weight * count)
+
+    def _count_mark(self, mark: Mark, cell: int, count: int) -> None:
         cells = self._marks.get(mark)
         if cells is None:
             cells = self._marks[mark] = {}
-            if isinstance(mark, TermMark):
-                self._terms.add(mark, mark.query)
-                self._count_term(mark, 1)
-        _add(cells, cell, sign)
-        self._add_to_tally(mark, cell, sign)
+        _add(cells, cell, count)
+        if (tally := self._tallies.peek(mark)) is not None:
+            tally.add(cell, count)
         if not cells:
             del self._marks[mark]
-            if isinstance(mark, TermMark):
-                self._terms.remove(mark, mark.query)
-                self._count_term(mark, -1)
+        if isinstance(mark, TermMark):
+            self._count_term(mark, count)
 
-    def _add_to_tally(self, subject: Query | Mark, cell: int, sign: int) -> None:
-        if (tally := self._tallies.peek(subject)) is not None:
-            tally.add(cell, sign)
-
-    def _add_cohort(self, key: tuple[str, Map[str], str]) -> _Cohort:
-        cohort = self._cohorts[key] = _Cohort(*key)
-        for label in cohort.labels.items():
-            self._cohorts_by_label.setdefault(label, {})[cohort] = None
-        return cohort
-
-    def _remove_cohort(self, key: tuple[str, Map[str], str]) -> None:
-        cohort = self._cohorts.pop(key)
-        for label in cohort.labels.items():
-            del self._cohorts_by_label[label][cohort]
-            if not self._cohorts_by_label[label]:
-                del self._cohorts_by_label[label]
+    def _count_term(self, mark: TermMark, count: int) -> None:
+        known = mark in self._term_counts
+        _add(self._term_counts, mark, count)
+        if known and mark in self._term_counts:
+            return
+        if known:
+            self._terms.discard(mark)
+        else:
+            self._terms.add(mark, mark.query.anchors())
+        sign = -1 if known else 1
+        self.terms_version += 1
+        self.soft_terms += sign * bool(mark.weight)
+        self.hard_terms += sign * (not mark.weight)
 
 
-def _add(cells: Cells, cell: int, sign: int) -> None:
-    if count := cells.get(cell, 0) + sign:
-        cells[cell] = count
+def _add(counts: dict[K, int], key: K, more: int) -> None:
+    if count := counts.get(key, 0) + more:
+        counts[key] = count
     else:
-        del cells[cell]
+        del counts[key]

@@ -14,16 +14,15 @@ from berth.model.hami import offering, wishes_of
 from berth.model.nodes import Node
 from berth.model.pods import Pod
 from berth.placement import changes
+from berth.placement.attached import Attached
 from berth.placement.census import Census
 from berth.placement.columns import Mask
 from berth.placement.devices.supply import Devices
 from berth.placement.hosts import NOMINATED, SETTLED, Host, Occupant
-from berth.placement.marks import Mark, marks_of
 from berth.placement.nodes import NodeTable
-from berth.placement.queries import Query
 from berth.placement.shares.hami_nodes import HamiNodes
 from berth.placement.shares.table import CardTable
-from berth.placement.storage import Storage, StorageObject
+from berth.placement.storage import Storage, StorageObject, Topic
 from berth.placement.waiting import Waiting
 
 
@@ -31,7 +30,8 @@ class Cluster:
     def __init__(self) -> None:
         self.nodes = NodeTable()
         self.census = Census(self.nodes)
-        self.storage = Storage(self.nodes)
+        self.storage = Storage(self.nodes, self._storage_changed)
+        self.attached = Attached(self.nodes, self.storage)
         self.occupants: dict[str, Occupant] = {}
         self.waiting = Waiting(self.occupants)
         self.devices = Devices(self.nodes, self.occupants, self._devices_changed)
@@ -81,11 +81,7 @@ class Cluster:
 
     def set_namespace(self, name: str, labels: Map[str] | None) -> None:
         if self.census.namespaces.get(name) != labels:
-            if labels is None:
-                del self.census.namespaces[name]
-            else:
-                self.census.namespaces[name] = labels
-            self.census.drop_tallies()
+            self.census.set_namespace(name, labels)
         self.note(changes.NAMESPACES)
 
     def set_storage(self, item: StorageObject, present: bool) -> None:
@@ -132,17 +128,10 @@ class Cluster:
         node, volumes, devices, claims = astuple(assignment)
         self.set_occupant(pod.uid, Occupant(pod, node, pod.spec.requests, SETTLED, volumes, devices, claims))
 
-    def counted_by(self, subject: Query | Mark, among: Mask) -> Iterator[Occupant]:
-        """The occupants of these nodes that match a query or leave a mark, in no set order."""
-        for row in np.flatnonzero(among & (self.census.tally(subject).per_node() > 0)).tolist():
-            for occupant in self.nodes.at(row).occupants.values():
-                pod = occupant.pod
-                if (
-                    subject.matches(pod.namespace, pod.labels, self.census.namespaces)
-                    if isinstance(subject, Query)
-                    else subject in marks_of(pod.namespace, pod.spec)
-                ):
-                    yield occupant
+    def occupants_of(self, among: Mask) -> Iterator[Occupant]:
+        """In no set order."""
+        for row in np.flatnonzero(among).tolist():
+            yield from self.nodes.at(row).occupants.values()
 
     def remove(self, uid: str) -> None:
         self.set_occupant(uid, None)
@@ -210,6 +199,9 @@ class Cluster:
             self.storage.count_promises(occupant, sign)
             change |= changes.STORAGE
         self._stamp(host, change)
+
+    def _storage_changed(self, topic: Topic) -> None:
+        self.attached.storage_changed(topic)
 
     def _devices_changed(self, host: Host | None, freed: bool) -> None:
         change = changes.DEVICES | changes.ROOM_FREED if freed else 0

@@ -1,6 +1,7 @@
 """One attribute of every node, held as small integers so that tests of it are array operations."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import count
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -28,6 +29,12 @@ class Column(Generic[V]):
             code = self._code_of[value] = len(self.values)
         self.codes[row] = code
         self._distinct = self._present = None
+
+    def fill(self, values: Mapping[int, V]) -> None:
+        """Sets rows of a new column."""
+        self.values = list(dict.fromkeys(values.values()))
+        self._code_of = dict(zip(self.values, count(1)))
+        self.codes[list(values)] = list(map(self._code_of.__getitem__, values.values()))
 
     @property
     def size(self) -> int:

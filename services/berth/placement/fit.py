@@ -132,8 +132,8 @@ class Fitter:
         if suited is None:
             suited = self.cluster.nodes.present.copy()
             for rule in NODE_RULES:
-                for rejection in rule(self.cluster, pod).rejections():
-                    suited &= ~rejection.nodes
+                for refused in rule(self.cluster, pod).refused():
+                    suited &= ~refused
             self._suited.put(key, suited)
         return suited
 
@@ -162,11 +162,11 @@ class Fit:
         """Whether, on a suited node, free resources alone decide."""
         if len(self._beyond_resources) > 1:
             return False
-        return all(mark.weight for mark in self._cluster.census.terms_about(self.pod))
+        return not self._cluster.census.is_subject_to(self.pod, hard=True)
 
     def local_key(self) -> Hashable:
         """If its own occupants decide whether a node admits the pod: equal for pods that need the same."""
-        if not all(mark.weight for mark in self._cluster.census.terms_about(self.pod)):
+        if self._cluster.census.is_subject_to(self.pod, hard=True):
             return None
         keys = [
             rule.local_key() for rule in self._beyond_resources if not isinstance(rule, OthersAntiAffinity)

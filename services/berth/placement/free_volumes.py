@@ -1,90 +1,145 @@
 """The volumes that no claim has, as columns, so that finding each node's smallest scans none in Python."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Container, Hashable, Sequence
 
 import numpy as np
 
+from berth.model.selectors import Selector
 from berth.model.storage import Claim, Volume
 from berth.placement.columns import Mask, Numbers
+from berth.placement.labels import Labelled, selector_test, traits_of
+from berth.placement.nodes import NodeTable
+from berth.placement.reach import Pools
 
 NO_VOLUME = 2**62
-_KINDS_KEPT = 64
+_WISHES_KEPT = 16
+_MODE = " mode"
+
+# A claim's access modes and selector.
+Wish = tuple[tuple[str, ...], Selector | None]
 
 
 def is_free(volume: Volume) -> bool:
     return volume.available and not volume.claim and not volume.terminating
 
 
-def is_of_kind(volume: Volume, claim: Claim) -> bool:
+def kind_of(item: Volume | Claim) -> Hashable:
     """What must agree even for a volume that is reserved for the claim."""
-    return (volume.storage_class, volume.volume_mode, volume.attributes_class) == (
-        claim.storage_class,
-        claim.volume_mode,
-        claim.attributes_class,
-    )
+    return item.storage_class, item.volume_mode, item.attributes_class
 
 
 class FreeVolumes:
-    """It follows volumes that are taken or promised. Make another when one is added, or nodes change."""
+    """Those of one kind. The columns catch up with changes when they are read."""
 
-    def __init__(
-        self, volumes: Iterable[Volume], promised: Collection[str], reach: Callable[[Volume], Numbers]
-    ) -> None:
-        # Smallest first. A volume is known by its place here.
-        self.volumes = sorted(filter(is_free, volumes), key=lambda volume: (volume.size, volume.name))
-        self._place = {volume.name: place for place, volume in enumerate(self.volumes)}
-        self._sizes = np.array([volume.size for volume in self.volumes], np.int64)
-        self._present = np.ones(len(self.volumes), bool)
-        self._promised = np.array([volume.name in promised for volume in self.volumes], bool)
-        # Volumes with one node affinity are a pool. Each pair of a pool and a node that reaches it is listed.
-        samples = {volume.node_affinity: volume for volume in self.volumes}
-        numbers = {affinity: number for number, affinity in enumerate(samples)}
-        reached = [reach(volume) for volume in samples.values()]
-        self._pools = len(samples)
-        self._pool_of = np.array([numbers[volume.node_affinity] for volume in self.volumes], np.int64)
-        self._pair_pools = np.repeat(np.arange(self._pools), np.array([*map(len, reached)], np.int64))
-        self._pair_rows = np.concatenate([np.zeros(0, np.int64), *reached])
-        self._kinds: dict[Hashable, Mask] = {}
+    def __init__(self, nodes: NodeTable, promised: Container[str]) -> None:
+        # Smallest first. A volume is known by its place here, until one comes or goes.
+        self.volumes: list[Volume] = []
+        self._by_name: dict[str, Volume] = {}
+        self._changed: dict[str, Volume | None] = {}
+        self._nodes = nodes
+        self._promised = promised
+        self._labelled: Labelled[str] = Labelled()
+        self._pools = Pools(nodes)
+        self._pool_of: Numbers = np.zeros(0, np.int64)
+        self._open: Mask = np.zeros(0, np.bool_)
+        self._suiting: dict[Wish, Mask] = {}
 
-    def withdraw(self, name: str) -> None:
-        if name in self._place:
-            self._present[self._place[name]] = False
+    def put(self, name: str, volume: Volume | None) -> None:
+        if volume is None and name not in self._by_name:
+            self._changed.pop(name, None)
+        else:
+            self._changed[name] = volume
 
-    def promise(self, name: str, promised: bool) -> None:
-        if name in self._place:
-            self._promised[self._place[name]] = promised
+    def is_empty(self) -> bool:
+        return not (self._by_name or self._changed)
 
-    def smallest(self, claim: Claim, rows: int, taken: Sequence[Numbers]) -> Numbers:
-        """For each node, the place of the smallest volume that suits, apart from those `taken` there."""
-        open_ = self._suiting(claim) & self._present & ~self._promised & (self._sizes >= claim.size)
-        choice = np.full(rows, NO_VOLUME)
-        # Of one pool, no more can be passed over than are taken.
-        for _ in range(len(taken) + 1):
-            places, firsts = np.flatnonzero(open_), np.full(self._pools, NO_VOLUME)
-            np.minimum.at(firsts, self._pool_of[places], places)
-            open_[firsts[firsts != NO_VOLUME]] = False
-            offered = firsts[self._pair_pools]
-            for earlier in taken:
-                offered[offered == earlier[self._pair_rows]] = NO_VOLUME
-            np.minimum.at(choice, self._pair_rows, offered)
+    def promise_changed(self, name: str) -> None:
+        if name in self._by_name:
+            self._open[self._place(self._by_name[name])] = name not in self._promised
+
+    def smallest(self, claims: Sequence[Claim]) -> list[Numbers]:
+        """For claims in order of size: the place of the volume that each would get on each node."""
+        self._catch_up()
+        choices: list[tuple[Wish, Numbers]] = []
+        last: dict[Wish, Numbers] = {}
+        for claim in claims:
+            wish = (claim.access_modes, claim.selector)
+            open_ = self._suits(wish) & self._open
+            open_[: bisect_left(self.volumes, (claim.size, ""), key=_order)] = False
+            # All that suits it, up to the choice of a like claim, has been taken.
+            passed = last.get(wish, np.full(self._nodes.capacity, -1))
+            last[wish] = self._first(open_, passed, [choice for other, choice in choices if other != wish])
+            choices.append((wish, last[wish]))
+        return [choice for _, choice in choices]
+
+    def _first(self, open_: Mask, passed: Numbers, taken: list[Numbers]) -> Numbers:
+        """For each node, the first open place beyond the one passed that is not taken there."""
+        count, places = len(self.volumes), np.flatnonzero(open_)
+        by_pool = np.append(np.sort(self._pool_of[places] * count + places), NO_VOLUME)
+        pools, rows = self._pools.pairs()
+        choice = np.full(len(passed), NO_VOLUME)
+        while len(rows):
+            wanted = pools * count + np.minimum(passed[rows] + 1, count)
+            offered = by_pool[by_pool.searchsorted(wanted)] - pools * count
+            np.minimum.at(choice, rows, np.where(offered < count, offered, NO_VOLUME))
+            if not taken:
+                break
+            clashing = (choice != NO_VOLUME) & np.equal(taken, choice).any(axis=0)
+            passed, choice = choice, np.where(clashing, NO_VOLUME, choice)
+            pools, rows = pools[clashing[rows]], rows[clashing[rows]]
         return choice
 
-    def _suiting(self, claim: Claim) -> Mask:
-        kind = (
-            claim.storage_class,
-            claim.volume_mode,
-            claim.attributes_class,
-            claim.access_modes,
-            claim.selector,
-        )
-        if kind not in self._kinds:
-            if len(self._kinds) == _KINDS_KEPT:
-                self._kinds.clear()
-            self._kinds[kind] = np.array([_suits(volume, claim) for volume in self.volumes], bool)
-        return self._kinds[kind]
+    def _suits(self, wish: Wish) -> Mask:
+        if wish not in self._suiting:
+            if len(self._suiting) == _WISHES_KEPT:
+                del self._suiting[next(iter(self._suiting))]
+            modes, selector = wish
+            anchors = [
+                *([(_MODE, mode)] for mode in modes),
+                *(selector_test(selector).anchors() if selector else ()),
+            ]
+            volumes = map(self._by_name.__getitem__, self._labelled.anchored(anchors))
+            self._suiting[wish] = np.zeros(len(self.volumes), np.bool_)
+            self._suiting[wish][[self._place(each) for each in volumes if _grants(each, wish)]] = True
+        return self._suiting[wish]
+
+    def _place(self, volume: Volume) -> int:
+        return bisect_left(self.volumes, _order(volume), key=_order)
+
+    def _catch_up(self) -> None:
+        if not self._changed:
+            return
+        gone = [self._by_name.pop(name) for name in self._changed if name in self._by_name]
+        new, self._changed = sorted(filter(None, self._changed.values()), key=_order), {}
+        left = sorted(map(self._place, gone), reverse=True)
+        for place in left:
+            del self.volumes[place]
+        for volume in gone:
+            self._labelled.discard(volume.name)
+            self._pools.leave(volume.node_affinity)
+        places = list(map(self._place, new))
+        for earlier, (place, volume) in enumerate(zip(places, new, strict=True)):
+            self.volumes.insert(place + earlier, volume)
+            self._by_name[volume.name] = volume
+            modes = {(_MODE, mode) for mode in volume.access_modes}
+            self._labelled.add(volume.name, {*traits_of(volume.labels), *modes})
+
+        def updated(column: Numbers, values: Sequence[int]) -> Numbers:
+            column = np.delete(column, left) if left else column
+            return np.insert(column, places, values) if new else column
+
+        self._pool_of = updated(self._pool_of, [self._pools.join(each.node_affinity) for each in new])
+        self._open = updated(self._open, [each.name not in self._promised for each in new])
+        for wish, suiting in self._suiting.items():
+            self._suiting[wish] = updated(suiting, [_grants(each, wish) for each in new])
 
 
-def _suits(volume: Volume, claim: Claim) -> bool:
-    selected = claim.selector is None or claim.selector.matches(volume.labels)
-    modes = all(mode in volume.access_modes for mode in claim.access_modes)
-    return selected and modes and is_of_kind(volume, claim)
+def _order(volume: Volume) -> tuple[int, str]:
+    return volume.size, volume.name
+
+
+def _grants(volume: Volume, wish: Wish) -> bool:
+    modes, selector = wish
+    selected = selector is None or selector_test(selector).passes(volume.labels)
+    return selected and all(mode in volume.access_modes for mode in modes)

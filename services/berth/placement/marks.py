@@ -1,17 +1,18 @@
 """What an occupant leaves on its node, besides its requests, that other pods must heed."""
 
+from collections import Counter
 from functools import lru_cache
 
 from berth.model.base import Frozen
 from berth.model.pods import PodSpec
-from berth.placement.queries import Query, term_query
+from berth.placement.queries import Query, bounded, term_query
 
 REQUIRED_AFFINITY_WEIGHT = 1
 ANY_VOLUME = ("volume",)
 
 
 class TermMark(Frozen, frozen=True, cache_hash=True):
-    """An occupant's term as it bears on newcomers. Weight 0 forbids; any other is a preference."""
+    """A part of an occupant's term, as it bears on newcomers. Weight 0 forbids; any other is a preference."""
 
     query: Query
     topology_key: str
@@ -35,16 +36,21 @@ def claim_mark(namespace: str, name: str) -> Mark:
 
 
 @lru_cache(maxsize=4096)
-def marks_of(namespace: str, spec: PodSpec) -> tuple[Mark, ...]:
-    weighted = [
+def marks_of(namespace: str, spec: PodSpec) -> Counter[Mark]:
+    """How often it leaves each. The exceptions to a term count below zero. Do not write to the result."""
+    marks = Counter[Mark](
+        (
+            *(port_mark(port.protocol, port.port, ip) for port in spec.host_ports for ip in ("", port.ip)),
+            *(disk_mark(disk.id, disk.shareable) for disk in spec.disks if disk.exclusive),
+            *(claim_mark(namespace, claim.name) for claim in spec.claims),
+            *(ANY_VOLUME for _ in (*spec.claims, *spec.disks)),
+        )
+    )
+    for term, weight in (
         *((term, 0) for term in spec.anti_affinity),
         *((term, REQUIRED_AFFINITY_WEIGHT) for term in spec.affinity),
-        *((term, term.weight) for term in spec.preferred_pods if term.weight),
-    ]
-    return (
-        *(TermMark(term_query(namespace, term), term.topology_key, weight) for term, weight in weighted),
-        *(port_mark(port.protocol, port.port, ip) for port in spec.host_ports for ip in ("", port.ip)),
-        *(disk_mark(disk.id, disk.shareable) for disk in spec.disks if disk.exclusive),
-        *(claim_mark(namespace, claim.name) for claim in spec.claims),
-        *(ANY_VOLUME for _ in (*spec.claims, *spec.disks)),
-    )
+        *((term, bounded(term.weight)) for term in spec.preferred_pods if term.weight),
+    ):
+        for query, sign in term_query(namespace, term).signed_parts():
+            marks[TermMark(query, term.topology_key, weight)] += sign
+    return marks

@@ -1,17 +1,23 @@
 """All nodes as rows of arrays. Row numbers depend on history, so no result may depend on them."""
 
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
-from berth.model.nodes import Node, Taint
+from berth.model.base import EMPTY
+from berth.model.nodes import Node
 from berth.model.quantities import MAX_QUANTITY
 from berth.model.selectors import NodeTerm, Requirement
 from berth.placement.columns import Column, Mask, Numbers
 from berth.placement.hosts import Host
+from berth.placement.labels import label_test
+from berth.placement.taints import TaintColumn
 
-_MAX_LABEL_COLUMNS = 256
-_MAX_RESOURCE_COLUMNS = 64
+NAME_FIELD = "metadata.name"
+# Columns are dropped once there are more of a sort than this, and more cells than that.
+_COLUMNS, _CELLS = 64, 2_000_000
 
 
 class NodeTable:
@@ -24,6 +30,14 @@ class NodeTable:
         # Changes whenever a node does, or the arrays grow.
         self.layout = 0
         self._vacant: list[int] = []
+        # By key, the value of each row that has the label.
+        self._labelled: dict[str, dict[int, str]] = {}
+        # By resource, the rows that had it in their accounts at that position.
+        self._accounting: dict[str, set[int]] = {}
+        self._accounted = 0
+        # The rows whose nodes changed, latest last.
+        self._replaced: list[int] = []
+        self.replacements = 0
         self._touched: list[int] = []
         self._forgotten = 0
         self._grow()
@@ -37,12 +51,14 @@ class NodeTable:
     def _rebuild(self) -> None:
         self.layout += 1
         self.present, self.cordoned = self.nowhere(), self.nowhere()
-        self.taints: Column[tuple[Taint, ...]] = Column(self.capacity)
+        self.taints = TaintColumn(self.capacity)
+        self._unlabelled: Column[str] = Column(self.capacity)
         self._labels: dict[str, Column[str]] = {}
         self._allocatable: dict[str, Numbers] = {}
         self._free: dict[str, Numbers] = {}
         self._loads: Numbers | None = None
         self._ranks: Numbers | None = None
+        self._names: list[str] = []
         self._synced = self.position
         for host in self.hosts.values():
             if host.node:
@@ -70,28 +86,65 @@ class NodeTable:
             self._vacant.append(host.row)
 
     def set_node(self, host: Host, node: Node | None) -> None:
-        if (node is None) != (host.node is None):
+        old = host.node
+        if (node is None) != (old is None):
             self.count += -1 if node is None else 1
-            self._ranks = None
+            self._rerank(host, node is not None)
         host.set_node(node)
         self.layout += 1
         self.touch(host.row)
+        self.replacements += 1
+        self._replaced.append(host.row)
+        if len(self._replaced) > 2 * self.capacity:
+            del self._replaced[: self.capacity]
         self.present[host.row] = node is not None
         self.cordoned[host.row] = node is not None and node.unschedulable
         self.taints.set(host.row, (node.taints or None) if node else None)
-        for key, column in self._labels.items():
-            column.set(host.row, node.labels.get(key) if node else None)
-        for resource, amounts in self._allocatable.items():
-            amounts[host.row] = host.allocatable(resource)
+        before, after = old.labels if old else EMPTY, node.labels if node else EMPTY
+        for key in {key for key, _ in before.items() ^ after.items()}:
+            self._relabel(host.row, key, after.get(key))
+        self._restate(
+            host, (*(old.allocatable if old else ()), *(node.allocatable if node else ()), *host.supply)
+        )
         # Codes of departed values pile up under churn.
-        if max(self.taints.size, 0, *(column.size for column in self._labels.values())) > 2 * self.capacity:
+        if self.taints.size > 2 * self.capacity:
             self._rebuild()
 
+    def _relabel(self, row: int, key: str, value: str | None) -> None:
+        if value is not None:
+            self._labelled.setdefault(key, {})[row] = value
+        else:
+            del self._labelled[key][row]
+            if not self._labelled[key]:
+                del self._labelled[key]
+        if (column := self._labels.get(key)) is not None:
+            column.set(row, value)
+            if column.size > 2 * self.capacity:
+                del self._labels[key]
+
+    def _rerank(self, host: Host, joins: bool) -> None:
+        if self._ranks is None:
+            return
+        rank = bisect_left(self._names, host.name)
+        self._names[rank : rank + (not joins)] = [host.name] * joins
+        later = self.present & (self._ranks >= rank)
+        self._ranks = self._ranks + later if joins else self._ranks - later
+        self._ranks[host.row] = rank * joins
+
+    def _restate(self, host: Host, resources: Iterable[str]) -> None:
+        for resource in self._allocatable.keys() & resources:
+            self._allocatable[resource][host.row] = host.allocatable(resource)
+
+    def replaced_since(self, replacements: int) -> set[int] | None:
+        """The rows whose nodes have come, changed or gone, or None if that is too long ago."""
+        start = len(self._replaced) - (self.replacements - replacements)
+        return None if start < 0 else set(self._replaced[start:])
+
     def set_supply(self, host: Host, supply: Mapping[str, int]) -> None:
+        resources = (*host.supply, *supply)
         host.set_supply(supply)
         self.touch(host.row)
-        for resource, amounts in self._allocatable.items():
-            amounts[host.row] = host.allocatable(resource)
+        self._restate(host, resources)
 
     def touch(self, row: int) -> None:
         self._touched.append(row)
@@ -132,42 +185,47 @@ class NodeTable:
     def ranks(self) -> Numbers:
         """Each node's place in the order of names, which breaks every tie."""
         if self._ranks is None:
-            rows = [host.row for _, host in sorted(self.hosts.items()) if host.node]
+            self._names = sorted(name for name, host in self.hosts.items() if host.node)
+            rows = [self.hosts[name].row for name in self._names]
             self._ranks = np.zeros(self.capacity, np.int64)
             self._ranks[rows] = np.arange(len(rows))
         return self._ranks
 
+    def has_label(self, key: str) -> bool:
+        return key in self._labelled
+
     def label(self, key: str) -> Column[str]:
+        """Ask again once a node has changed."""
         column = self._labels.get(key)
         if column is None:
-            if len(self._labels) >= _MAX_LABEL_COLUMNS:
-                self._labels.clear()
+            if key not in self._labelled:
+                return self._unlabelled
+            self._make_way(self._labels)
             column = self._labels[key] = Column(self.capacity)
-            for host in self.hosts.values():
-                if host.node:
-                    column.set(host.row, host.node.labels.get(key))
+            column.fill(self._labelled[key])
         return column
 
     def satisfying(self, requirements: Iterable[Requirement]) -> Mask:
-        passed = self.present.copy()
-        for requirement in requirements:
-            column = self.label(requirement.key)
-            if requirement.operator == "In":
-                passed &= column.among(requirement.values)
-            elif requirement.accepts(None):
-                passed &= ~column.present() | column.where(requirement.accepts)
-            else:
-                passed &= column.where(requirement.accepts)
+        test, passed = label_test(requirements), self.present.copy()
+        if not all(map(self.has_label, test.wanted)):
+            return self.nowhere()
+        for key, values in test.wanted.items():
+            passed &= self._having(key, values)
+        for key in test.barred.keys() & self._labelled.keys():
+            passed &= ~self._having(key, test.barred[key])
+        for requirement in test.others:
+            passed &= self.label(requirement.key).where(requirement.accepts)
         return passed
+
+    def _having(self, key: str, values: Iterable[str] | None) -> Mask:
+        return self.label(key).present() if values is None else self.label(key).among(values)
 
     def matching(self, terms: Iterable[NodeTerm] | None) -> Mask:
         """Nodes that match any term. None stands for no constraint."""
         if terms is None:
             return self.present.copy()
         matched = self.nowhere()
-        for term in terms:
-            if not (term.expressions or term.fields) or not all(map(_is_name_test, term.fields)):
-                continue
+        for term in filter(is_usable, terms):
             passed = self.satisfying(term.expressions)
             for field in term.fields:
                 named = self.mask(field.values)
@@ -177,19 +235,37 @@ class NodeTable:
 
     def allocatable(self, resource: str) -> Numbers:
         if resource not in self._allocatable:
-            if len(self._allocatable) >= _MAX_RESOURCE_COLUMNS:
-                self._allocatable.clear()
-            amounts = [host.allocatable(resource) if host else 0 for host in self.rows]
-            self._allocatable[resource] = np.array(amounts, np.int64)
+            self._make_way(self._allocatable)
+            self._allocatable[resource] = self._amounts(resource, Host.allocatable)
         return self._allocatable[resource]
 
     def free(self, resource: str) -> Numbers:
         self._catch_up()
         if resource not in self._free:
-            if len(self._free) >= _MAX_RESOURCE_COLUMNS:
+            if len(self._free) >= _COLUMNS:
                 self._free.clear()
-            self._free[resource] = np.array([_free(host, resource) for host in self.rows], np.int64)
+            self._free[resource] = self._amounts(resource, _free)
         return self._free[resource]
+
+    def _amounts(self, resource: str, amount: Callable[[Host, str], int]) -> Numbers:
+        """Only the hosts that know the resource are asked."""
+        rows = self.touched_since(self._accounted, self.capacity)
+        self._accounted = self.position
+        if rows is None:
+            self._accounting.clear()
+        for host in (
+            self.hosts.values() if rows is None else filter(None, map(self.rows.__getitem__, set(rows)))
+        ):
+            for known in (*host.free, *host.supply):
+                self._accounting.setdefault(known, set()).add(host.row)
+        hosts = list(filter(None, map(self.rows.__getitem__, self._accounting.get(resource, ()))))
+        amounts = np.zeros(self.capacity, np.int64)
+        amounts[[host.row for host in hosts]] = [amount(host, resource) for host in hosts]
+        return amounts
+
+    def _make_way(self, columns: dict[str, Any]) -> None:
+        if len(columns) >= max(_COLUMNS, _CELLS // self.capacity):
+            columns.clear()
 
     def loads(self) -> Numbers:
         """`Host.load` of every row, one array for each of its members."""
@@ -215,8 +291,13 @@ class NodeTable:
                 self._loads[:, row] = host.load() if host else 0.0
 
 
+def is_usable(term: NodeTerm) -> bool:
+    """Any other matches nothing."""
+    return bool(term.expressions or term.fields) and all(map(_is_name_test, term.fields))
+
+
 def _is_name_test(field: Requirement) -> bool:
-    return field.key == "metadata.name" and field.operator in ("In", "NotIn") and len(field.values) == 1
+    return field.key == NAME_FIELD and field.operator in ("In", "NotIn") and len(field.values) == 1
 
 
 def _free(host: Host | None, resource: str) -> int:

@@ -1,14 +1,13 @@
 """The cluster's storage objects, and the volumes promised to pods that are being bound."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from berth.model.objects import key_of, object_key
 from berth.model.pods import ClaimUse, Pod
-from berth.model.selectors import NodeTerm
 from berth.model.storage import (
     ATTACHABLE,
     AttachLimits,
@@ -19,17 +18,24 @@ from berth.model.storage import (
     StorageDriver,
     Volume,
 )
-from berth.placement.columns import Numbers
-from berth.placement.free_volumes import FreeVolumes, is_free
-from berth.placement.hosts import Occupant
+from berth.placement.capacities import Capacities
+from berth.placement.columns import Mask, Numbers
+from berth.placement.free_volumes import FreeVolumes, is_free, kind_of
+from berth.placement.hosts import Host, Occupant
 from berth.placement.nodes import NodeTable
 
 StorageObject = Claim | Volume | StorageClass | AttachLimits | Attachment | StorageDriver | StorageCapacity
 NO_LIMIT = 2**62
+# What a change to storage is about: a kind of object, and a name.
+Topic = tuple[str, str]
+
+
+def topic(kind: type, name: str) -> Topic:
+    return kind.__name__, name
 
 
 class Storage:
-    def __init__(self, nodes: NodeTable) -> None:
+    def __init__(self, nodes: NodeTable, on_change: Callable[[Topic], None]) -> None:
         self.claims: dict[str, Claim] = {}
         self.volumes: dict[str, Volume] = {}
         self.classes: dict[str, StorageClass] = {}
@@ -48,28 +54,33 @@ class Storage:
             Attachment: self._attachments,
         }
         self._nodes = nodes
+        self._on_change = on_change
         self._promised_volumes: Counter[str] = Counter()
         # By claim UID: the volume promised, or the node that one will be provisioned for.
         self._promises: dict[str, Counter[tuple[str, str]]] = {}
         # By a claim's namespace and name, the volumes that name it.
         self._reserved: dict[str, dict[str, Volume]] = {}
-        self._free: FreeVolumes | None = None
-        self._layout = -1
-        self._reach: dict[tuple[NodeTerm, ...] | None, Numbers] = {}
+        self._free: dict[Hashable, FreeVolumes] = {}
+        self._capacities: dict[str, Capacities] = {}
+        self._replacements = -1
         self._limit_columns: dict[str, Numbers] = {}
-        self._attachment_counts: Numbers | None = None
+        self._attachment_counts: Numbers = np.zeros(0, np.int64)
 
     def put(self, item: StorageObject, present: bool) -> None:
-        if isinstance(item, Attachment):
-            self._index(self._attachments.get(item.name), item if present else None)
-        if isinstance(item, Volume):
-            self._follow_volume(self.volumes.get(item.name), item if present else None)
-        if present:
-            self._tables[type(item)][key_of(item)] = item
-        else:
-            del self._tables[type(item)][key_of(item)]
-        if isinstance(item, AttachLimits):
-            self._limit_columns.clear()
+        table, key = self._tables[type(item)], key_of(item)
+        for each, sign in ((table.pop(key, None), -1), (item if present else None, 1)):
+            if sign > 0 and present:
+                table[key] = item
+            match each:
+                case Attachment():
+                    self._count_attachment(each, sign)
+                case Volume():
+                    self._count_volume(each, sign)
+                case StorageCapacity():
+                    self._count_capacity(each, sign)
+                case AttachLimits():
+                    self._restate(each.name)
+        self._on_change(topic(type(item), key))
 
     def claim(self, pod: Pod, use: ClaimUse) -> Claim | None:
         return self.claims.get(object_key(pod.namespace, use.name))
@@ -86,8 +97,10 @@ class Storage:
             self._promised_volumes[binding.volume] += sign
             if not self._promised_volumes[binding.volume]:
                 del self._promised_volumes[binding.volume]
-            if self._free is not None:
-                self._free.promise(binding.volume, binding.volume in self._promised_volumes)
+            volume = self.volumes.get(binding.volume)
+            if volume is not None and is_free(volume):
+                self._free[kind_of(volume)].promise_changed(volume.name)
+            self._on_change(topic(Claim, object_key(occupant.pod.namespace, binding.claim)))
 
     def promise_to(self, claim: Claim) -> tuple[str, str]:
         """The volume, or else the node, that the claim is already committed to."""
@@ -97,70 +110,99 @@ class Storage:
     def reserved_for(self, claim: Claim) -> Iterable[Volume]:
         return self._reserved.get(key_of(claim), {}).values()
 
-    def free_volumes(self) -> FreeVolumes:
-        self._follow_nodes()
-        if self._free is None:
-            self._free = FreeVolumes(self.volumes.values(), self._promised_volumes, self.reach)
-        return self._free
+    def volume_of(self, claim: Claim) -> Volume | None:
+        """The one that it has, or has been promised."""
+        return self.volumes.get(claim.volume or self.promise_to(claim)[0])
 
-    def reach(self, volume: Volume) -> Numbers:
-        """The rows of the nodes that can use the volume."""
-        self._follow_nodes()
-        if volume.node_affinity not in self._reach:
-            self._reach[volume.node_affinity] = np.flatnonzero(self._nodes.matching(volume.node_affinity))
-        return self._reach[volume.node_affinity]
+    def topics_of(self, pod: Pod) -> Iterator[Topic]:
+        """The pod's claims, and what says which volumes they stand for."""
+        for use in pod.spec.claims:
+            yield topic(Claim, object_key(pod.namespace, use.name))
+            if (claim := self.claim(pod, use)) is not None:
+                yield topic(Volume, claim.volume or self.promise_to(claim)[0])
+                if self.volume_of(claim) is None:
+                    yield topic(StorageClass, claim.storage_class)
+
+    def free_volumes(self, kind: Hashable) -> FreeVolumes | None:
+        return self._free.get(kind)
+
+    def has_capacity(self, claim: Claim) -> Mask:
+        capacities = self._capacities.get(claim.storage_class)
+        return self._nodes.nowhere() if capacities is None else capacities.enough_for(claim.size)
 
     def attach_limits(self, driver: str) -> Numbers:
         self._follow_nodes()
         if driver not in self._limit_columns:
-            stated = self._nodes.allocatable(ATTACHABLE + driver)
-            column = self._limit_columns[driver] = np.where(stated > 0, stated, NO_LIMIT)
-            for name, limits in self._limits.items():
-                if driver in limits.limits and self._nodes.node(name):
-                    column[self._nodes.hosts[name].row] = limits.limits[driver]
+            column = self._limit_columns[driver] = np.full(self._nodes.capacity, NO_LIMIT)
+            for host in self._nodes.hosts.values():
+                column[host.row] = self._limit(host, driver)
         return self._limit_columns[driver]
 
     def attachment_counts(self) -> Numbers:
         """How many VolumeAttachments each node has, of any driver."""
         self._follow_nodes()
-        if self._attachment_counts is None:
-            self._attachment_counts = np.zeros(self._nodes.capacity, np.int64)
-            for name, attachments in self._attached_to.items():
-                if self._nodes.node(name):
-                    self._attachment_counts[self._nodes.hosts[name].row] = len(attachments)
         return self._attachment_counts
 
-    def attached(self, node: str, driver: str) -> set[str]:
-        """The identities of the driver's volumes that have a VolumeAttachment to the node."""
-        attachments = self._attached_to.get(node, {}).values()
-        volumes = (self.volumes.get(each.volume) for each in attachments if each.driver == driver)
-        return {volume.handle or volume.name for volume in volumes if volume and volume.driver}
+    def attachments_to(self, node: str) -> Collection[Attachment]:
+        return self._attached_to.get(node, {}).values()
 
-    def _index(self, old: Attachment | None, new: Attachment | None) -> None:
-        self._attachment_counts = None
-        if old:
-            del self._attached_to[old.node][old.name]
-            if not self._attached_to[old.node]:
-                del self._attached_to[old.node]
-        if new:
-            self._attached_to.setdefault(new.node, {})[new.name] = new
+    def _limit(self, host: Host | None, driver: str) -> int:
+        if host is None or host.node is None:
+            return NO_LIMIT
+        stated, limits = host.allocatable(ATTACHABLE + driver) or NO_LIMIT, self._limits.get(host.name)
+        return stated if limits is None else limits.limits.get(driver, stated)
 
-    def _follow_volume(self, old: Volume | None, new: Volume | None) -> None:
-        if old and old.claim:
-            del self._reserved[old.claim][old.name]
-            if not self._reserved[old.claim]:
-                del self._reserved[old.claim]
-        if new and new.claim:
-            self._reserved.setdefault(new.claim, {})[new.name] = new
-        if new and is_free(new):
-            self._free = None
-        elif old and self._free is not None:
-            self._free.withdraw(old.name)
+    def _count_attachment(self, attachment: Attachment, sign: int) -> None:
+        _file(self._attached_to, attachment.node, attachment, sign)
+        self._restate(attachment.node)
+        self._on_change(topic(Attachment, attachment.node))
+
+    def _count_volume(self, volume: Volume, sign: int) -> None:
+        if volume.claim:
+            _file(self._reserved, volume.claim, volume, sign)
+        if is_free(volume):
+            kind = kind_of(volume)
+            if kind not in self._free:
+                self._free[kind] = FreeVolumes(self._nodes, self._promised_volumes)
+            self._free[kind].put(volume.name, volume if sign > 0 else None)
+            if self._free[kind].is_empty():
+                del self._free[kind]
+
+    def _count_capacity(self, capacity: StorageCapacity, sign: int) -> None:
+        name = capacity.storage_class
+        if capacity.nodes is not None:
+            if name not in self._capacities:
+                self._capacities[name] = Capacities(self._nodes)
+            self._capacities[name].count(capacity.nodes, capacity.largest, sign)
+            if self._capacities[name].is_empty():
+                del self._capacities[name]
+
+    def _restate(self, node: str) -> None:
+        host = self._nodes.hosts.get(node)
+        if host is not None and host.row < len(self._attachment_counts):
+            self._restate_row(host.row)
+
+    def _restate_row(self, row: int) -> None:
+        host = self._nodes.rows[row]
+        self._attachment_counts[row] = len(self.attachments_to(host.name)) if host and host.node else 0
+        for driver, column in self._limit_columns.items():
+            column[row] = self._limit(host, driver)
 
     def _follow_nodes(self) -> None:
-        if self._layout != self._nodes.layout or len(self._reach) > 2 * len(self.volumes) + 16:
-            self._layout = self._nodes.layout
-            self._reach.clear()
-            self._free = None
-            self._attachment_counts = None
+        nodes = self._nodes
+        rows: Iterable[int] | None = nodes.replaced_since(self._replacements)
+        self._replacements = nodes.replacements
+        if rows is None or len(self._attachment_counts) != nodes.capacity:
             self._limit_columns.clear()
+            rows, self._attachment_counts = range(nodes.capacity), np.zeros(nodes.capacity, np.int64)
+        for row in rows:
+            self._restate_row(row)
+
+
+def _file(index: dict[str, dict[str, Any]], key: str, item: Attachment | Volume, sign: int) -> None:
+    if sign > 0:
+        index.setdefault(key, {})[item.name] = item
+        return
+    del index[key][item.name]
+    if not index[key]:
+        del index[key]

@@ -47,7 +47,7 @@ class LapsedDrains:
     def _lapses(self) -> Iterator[tuple[int, Node]]:
         """Another autoscaler uses the same key. Berth's taint has the second of the node's last command."""
         nodes = self._world.cluster.nodes
-        tainted = nodes.taints.where(lambda taints: any(taint.key == DRAIN_TAINT for taint in taints))
+        tainted = nodes.taints.with_key(DRAIN_TAINT)
         for node in filter(None, map(nodes.node, nodes.names(tainted))):
             stamp = node.annotations.get(LAST_COMMAND, "").partition(" ")[0]
             if (

@@ -46,6 +46,10 @@ class Rule:
     def rejections(self) -> Iterator[Rejection]:
         raise NotImplementedError
 
+    def refused(self) -> Iterator[Mask]:
+        """The nodes of its rejections, for a caller that needs no reasons."""
+        return (rejection.nodes for rejection in self.rejections())
+
     def admits(self, row: int) -> bool:
         return not any(rejection.nodes[row] for rejection in self.rejections())
 

@@ -8,8 +8,8 @@ from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.placement.columns import Numbers
 from berth.placement.hosts import Occupant
-from berth.placement.marks import Mark
-from berth.placement.queries import Query, term_query
+from berth.placement.marks import marks_of
+from berth.placement.queries import sums_by_key, term_query
 from berth.placement.rules.base import Rejection, Rule
 
 
@@ -21,6 +21,10 @@ class PodAffinity(Rule):
     def __init__(self, cluster: Cluster, pod: Pod) -> None:
         super().__init__(cluster, pod)
         self._query = term_query(pod.namespace, *pod.spec.affinity)
+        keys = dict.fromkeys(term.topology_key for term in pod.spec.affinity)
+        # One key that no node has settles the matter.
+        absent = [key for key in keys if not cluster.nodes.has_label(key)]
+        self._keys = absent[:1] or list(keys)
 
     @staticmethod
     def applies(cluster: Cluster, pod: Pod) -> bool:
@@ -31,8 +35,8 @@ class PodAffinity(Rule):
         # A nominee may yet land elsewhere, so it attracts nobody.
         partners = census.tally(self._query).per_node(nominated=False)
         keyed, near, anywhere = nodes.present.copy(), nodes.present.copy(), False
-        for term in pod.spec.affinity:
-            column = nodes.label(term.topology_key)
+        for key in self._keys:
+            column = nodes.label(key)
             shared = column.shared(partners) > 0
             keyed &= column.present()
             near &= shared
@@ -42,8 +46,7 @@ class PodAffinity(Rule):
 
     def likeness(self) -> Iterator[Numbers]:
         yield self.cluster.census.tally(self._query).per_node(nominated=False) > 0
-        for term in self.pod.spec.affinity:
-            yield self.cluster.nodes.label(term.topology_key).likeness()
+        yield from (self.cluster.nodes.label(key).likeness() for key in self._keys)
 
 
 class _AntiAffinity(Rule):
@@ -51,24 +54,28 @@ class _AntiAffinity(Rule):
     wake_on = changes.ROOM_FREED | changes.NAMESPACES
     reason: ClassVar[str]
 
-    def terms(self) -> list[tuple[Query | Mark, str]]:
-        """The pods that may not share a domain with this one, and the label that makes the domains."""
+    def clashes(self) -> dict[str, Numbers]:
+        """By topology key: above zero on each node with a pod that may not share this one's domain."""
+        raise NotImplementedError
+
+    def clashes_with(self, other: Pod, key: str) -> bool:
         raise NotImplementedError
 
     def rejections(self) -> Iterator[Rejection]:
-        for subject, key in self.terms():
-            near = self.cluster.nodes.label(key).occupied(self.cluster.census.tally(subject).per_node())
-            yield Rejection(self.reason, near, True)
+        for key, counts in self.clashes().items():
+            yield Rejection(self.reason, self.cluster.nodes.label(key).occupied(counts), True)
 
     def blockers(self, row: int) -> Iterator[Occupant]:
-        for subject, key in self.terms():
+        for key, counts in self.clashes().items():
             codes = self.cluster.nodes.label(key).codes
             if codes[row]:
-                yield from self.cluster.counted_by(subject, codes == codes[row])
+                nearby = self.cluster.occupants_of((codes == codes[row]) & (counts > 0))
+                yield from (each for each in nearby if self.clashes_with(each.pod, key))
 
     def likeness(self) -> Iterator[Numbers]:
-        yield from (rejection.nodes for rejection in self.rejections())
-        yield from (self.cluster.nodes.label(key).likeness() for _, key in self.terms())
+        for key, counts in self.clashes().items():
+            column = self.cluster.nodes.label(key)
+            yield from (column.occupied(counts), column.likeness())
 
 
 class PodAntiAffinity(_AntiAffinity):
@@ -76,16 +83,18 @@ class PodAntiAffinity(_AntiAffinity):
 
     def __init__(self, cluster: Cluster, pod: Pod) -> None:
         super().__init__(cluster, pod)
-        self._terms: list[tuple[Query | Mark, str]] = [
-            (term_query(pod.namespace, term), term.topology_key) for term in pod.spec.anti_affinity
-        ]
+        sums = sums_by_key(pod.namespace, pod.spec.anti_affinity, False)
+        self._sums = {key: each for key, each in sums.items() if cluster.nodes.has_label(key)}
 
     @staticmethod
     def applies(cluster: Cluster, pod: Pod) -> bool:
         return bool(pod.spec.anti_affinity)
 
-    def terms(self) -> list[tuple[Query | Mark, str]]:
-        return self._terms
+    def clashes(self) -> dict[str, Numbers]:
+        return {key: self.cluster.census.tally(each).per_node() for key, each in self._sums.items()}
+
+    def clashes_with(self, other: Pod, key: str) -> bool:
+        return self.cluster.census.weight_in(self._sums[key], other) > 0
 
 
 class OthersAntiAffinity(_AntiAffinity):
@@ -93,6 +102,10 @@ class OthersAntiAffinity(_AntiAffinity):
 
     reason = "node(s) didn't satisfy existing pods anti-affinity rules"
 
-    def terms(self) -> list[tuple[Query | Mark, str]]:
-        marks = self.cluster.census.terms_about(self.pod)
-        return [(mark, mark.topology_key) for mark in marks if not mark.weight] if marks else []
+    def clashes(self) -> dict[str, Numbers]:
+        census = self.cluster.census
+        return census.terms_by_key(self.pod, hard=True) if census.is_subject_to(self.pod, hard=True) else {}
+
+    def clashes_with(self, other: Pod, key: str) -> bool:
+        marks, about = marks_of(other.namespace, other.spec), self.cluster.census.terms_about(self.pod)
+        return sum(marks[mark] for mark in about if mark.topology_key == key and not mark.weight) > 0

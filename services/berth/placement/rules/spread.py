@@ -1,16 +1,16 @@
 """Topology spread constraints that say DoNotSchedule."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from berth.model.pods import Pod, SpreadConstraint
+from berth.model.pods import Pod, PodTerm, SpreadConstraint
 from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.placement.columns import Mask, Numbers
 from berth.placement.hosts import NOMINATED
 from berth.placement.nodes import NodeTable
-from berth.placement.queries import Query, Scope
+from berth.placement.queries import count_of, term_query
 from berth.placement.rules.base import Rejection, Rule
 from berth.placement.rules.node_selection import selected_by
 from berth.placement.rules.taints import tainted_against
@@ -21,20 +21,31 @@ _REASON = "node(s) didn't match pod topology spread constraints"
 class Spread:
     """One constraint on the present nodes: which of them count, and which pods."""
 
-    def __init__(self, cluster: Cluster, pod: Pod, constraint: SpreadConstraint, keyed: Mask) -> None:
-        nodes, selector = cluster.nodes, constraint.selector
+    def __init__(self, nodes: NodeTable, pod: Pod, constraint: SpreadConstraint, eligible: Mask) -> None:
+        selector = constraint.selector
         self.constraint = constraint
         self.column = nodes.label(constraint.topology_key)
-        self.eligible = keyed.copy()
-        if constraint.honor_node_affinity:
-            self.eligible &= selected_by(nodes, pod.spec)
-        if constraint.honor_node_taints:
-            self.eligible &= ~tainted_against(nodes, pod.spec)
+        self.eligible = eligible
         self.counts_itself = selector is not None and selector.matches(pod.labels)
         counted = selector if selector is not None and selector.requirements else None
-        self.query = Query((Scope(counted, (pod.namespace,)),))
+        self.query = count_of(term_query(pod.namespace, PodTerm("", counted)))
         self.all_eligible = np.array_equal(self.eligible, self.column.present())
         self.domains: Mask = self.column.by_domain(self.eligible) > 0
+
+
+def spreads_of(
+    cluster: Cluster, pod: Pod, constraints: Iterable[SpreadConstraint], keyed: Mask
+) -> list[Spread]:
+    nodes, spreads = cluster.nodes, []
+    eligible: dict[tuple[bool, bool], Mask] = {}
+    for constraint in constraints:
+        policies = (constraint.honor_node_affinity, constraint.honor_node_taints)
+        if policies not in eligible:
+            eligible[policies] = keyed & selected_by(nodes, pod.spec) if policies[0] else keyed.copy()
+            if policies[1]:
+                eligible[policies] &= ~tainted_against(nodes, pod.spec)
+        spreads.append(Spread(nodes, pod, constraint, eligible[policies]))
+    return spreads
 
 
 def with_keys(nodes: NodeTable, constraints: Sequence[SpreadConstraint]) -> Mask:
@@ -53,7 +64,7 @@ class TopologySpread(Rule):
         hard = [constraint for constraint in pod.spec.spread if constraint.hard]
         keyed = with_keys(cluster.nodes, hard)
         self._unkeyed = None if np.array_equal(keyed, cluster.nodes.present) else ~keyed
-        self._spreads = [Spread(cluster, pod, constraint, keyed) for constraint in hard]
+        self._spreads = spreads_of(cluster, pod, hard, keyed)
 
     @staticmethod
     def applies(cluster: Cluster, pod: Pod) -> bool:

@@ -7,16 +7,18 @@ from berth.model.pods import PodSpec
 from berth.placement.columns import Mask
 from berth.placement.nodes import NodeTable
 from berth.placement.rules.base import Rejection, Rule
-
-HARD_EFFECTS = ("NoSchedule", "NoExecute")
+from berth.placement.taints import HARD_EFFECTS as HARD_EFFECTS
+from berth.placement.taints import patterns_of, tolerated_by
 
 
 def untolerated(spec: PodSpec, taints: tuple[Taint, ...], effects: tuple[str, ...]) -> list[Taint]:
-    return [t for t in taints if t.effect in effects and not any(x.tolerates(t) for x in spec.tolerations)]
+    tolerated = tolerated_by(spec.tolerations)
+    return [taint for taint in taints if taint.effect in effects and tolerated.isdisjoint(patterns_of(taint))]
 
 
 def tainted_against(nodes: NodeTable, spec: PodSpec) -> Mask:
-    return nodes.taints.where(lambda taints: bool(untolerated(spec, taints, HARD_EFFECTS)))
+    counts = nodes.taints.untolerated(spec.tolerations, hard=True)
+    return nodes.nowhere() if counts is None else counts > 0
 
 
 class Cordon(Rule):
@@ -31,10 +33,8 @@ class Taints(Rule):
     name = "TaintToleration"
 
     def rejections(self) -> Iterator[Rejection]:
-        column = self.cluster.nodes.taints
-        by_first: dict[tuple[str, str], list[tuple[Taint, ...]]] = {}
-        for taints in column.values:
-            if blocking := untolerated(self.pod.spec, taints, HARD_EFFECTS):
-                by_first.setdefault((blocking[0].key, blocking[0].value), []).append(taints)
-        for (key, value), sets in sorted(by_first.items(), key=lambda item: item[0]):
-            yield Rejection(f"node(s) had untolerated taint {{{key}: {value}}}", column.among(sets))
+        for (key, value), nodes in self.cluster.nodes.taints.by_first_blocking(self.pod.spec.tolerations):
+            yield Rejection(f"node(s) had untolerated taint {{{key}: {value}}}", nodes)
+
+    def refused(self) -> Iterator[Mask]:
+        yield tainted_against(self.cluster.nodes, self.pod.spec)

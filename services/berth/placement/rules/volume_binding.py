@@ -1,6 +1,6 @@
 """Claims: bound ones must be reachable, and waiting ones need a free volume or a provisioner."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from berth.model.storage import NO_PROVISIONER, Claim, Volume
 from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.placement.columns import Mask, Numbers
-from berth.placement.free_volumes import NO_VOLUME, is_of_kind
+from berth.placement.free_volumes import NO_VOLUME, kind_of
 from berth.placement.rules.base import Rejection, Rule
 
 
@@ -88,19 +88,21 @@ class ClaimBinding(Rule):
     def _matches(self) -> list[_Match]:
         """Smallest claim first, each takes the smallest volume that the node can reach."""
         storage, rows = self.cluster.storage, self.cluster.nodes.capacity
-        matches: list[_Match] = []
-        taken: list[Numbers] = []
-        for claim in sorted((claim for claim in self._claims() if not claim.bound), key=lambda c: c.size):
-            free = storage.free_volumes()
-            if (volumes := self._committed(claim)) is None:
-                taken.append(choice := free.smallest(claim, rows, taken))
-                matches.append(_Match(claim, free.volumes, choice))
-                continue
-            choice = np.full(rows, NO_VOLUME)
-            for volume in volumes:
-                choice[storage.reach(volume)] = 0
-            matches.append(_Match(claim, volumes, choice))
-        return matches
+        waiting = sorted((claim for claim in self._claims() if not claim.bound), key=lambda claim: claim.size)
+        matches: dict[str, _Match] = {}
+        choosing: dict[Hashable, list[Claim]] = {}
+        for claim in waiting:
+            volumes, choice = self._committed(claim), np.full(rows, NO_VOLUME)
+            if volumes is None:
+                choosing.setdefault(kind_of(claim), []).append(claim)
+            for volume in volumes or ():
+                choice[self.cluster.nodes.matching(volume.node_affinity)] = 0
+            matches[claim.name] = _Match(claim, volumes or [], choice)
+        for kind, claims in choosing.items():
+            if (free := storage.free_volumes(kind)) is not None:
+                for claim, choice in zip(claims, free.smallest(claims), strict=True):
+                    matches[claim.name] = _Match(claim, free.volumes, choice)
+        return list(matches.values())
 
     def _committed(self, claim: Claim) -> list[Volume] | None:
         """The one volume that it must take, or none if it must be provisioned. None if it has the choice."""
@@ -125,13 +127,9 @@ class ClaimBinding(Rule):
         driver = storage.drivers.get(storage.classes[claim.storage_class].provisioner)
         if driver is None or not driver.reports_capacity:
             return nodes.present
-        enough = nodes.nowhere()
-        for capacity in storage.capacities.values():
-            if capacity.storage_class == claim.storage_class and capacity.largest >= claim.size:
-                enough |= capacity.nodes is not None and nodes.satisfying(capacity.nodes.requirements)
-        return enough
+        return storage.has_capacity(claim)
 
 
 def _serves(reserved: Volume, claim: Claim) -> bool:
-    usable = not reserved.terminating and reserved.size >= claim.size and is_of_kind(reserved, claim)
+    usable = not reserved.terminating and reserved.size >= claim.size and kind_of(reserved) == kind_of(claim)
     return usable and reserved.claim_uid in ("", claim.uid)

@@ -6,7 +6,7 @@ from berth.model.pods import Pod
 from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.placement.hosts import Occupant
-from berth.placement.marks import claim_mark, disk_mark
+from berth.placement.marks import claim_mark, disk_mark, marks_of
 from berth.placement.rules.base import Rejection, Rule
 
 _CLAIM_IN_USE = (
@@ -40,4 +40,7 @@ class VolumeConflicts(Rule):
         for use in self.pod.spec.claims:
             claim, mark = cluster.storage.claim(self.pod, use), claim_mark(namespace, use.name)
             if claim is not None and "ReadWriteOncePod" in claim.access_modes:
-                yield from cluster.counted_by(mark, cluster.nodes.present)
+                nearby = cluster.occupants_of(
+                    cluster.nodes.present & (cluster.census.tally(mark).per_node() > 0)
+                )
+                yield from (each for each in nearby if mark in marks_of(each.pod.namespace, each.pod.spec))

@@ -10,13 +10,10 @@ from berth.model.pods import Pod, SpreadConstraint
 from berth.placement.census import replica_controller
 from berth.placement.cluster import Cluster
 from berth.placement.columns import Mask, Numbers
-from berth.placement.marks import Mark
-from berth.placement.queries import Query, controller_selector, term_query
-from berth.placement.rules.spread import Spread, with_keys
-from berth.placement.rules.taints import untolerated
+from berth.placement.queries import bounded, controller_selector, sums_by_key
+from berth.placement.rules.spread import spreads_of, with_keys
 from berth.placement.scores.resources import FULL
 
-_MAX_WEIGHT = 100
 _DEFAULT_SKEWS = ((HOSTNAME_LABEL, 3), (ZONE_LABEL, 5))
 
 
@@ -50,12 +47,11 @@ class SoftTaints(Preference):
     follows_pods = False
 
     def prepare(self) -> None:
-        column = self.cluster.nodes.taints
-        counts = [len(untolerated(self.pod.spec, taints, ("PreferNoSchedule",))) for taints in column.values]
-        self._counts = np.array([0, *counts]).take(column.codes) if any(counts) else None
+        counts = self.cluster.nodes.taints.untolerated(self.pod.spec.tolerations, hard=False)
+        self._counts = counts if counts is not None and counts.any() else None
 
     def has_say(self) -> bool:
-        return self._counts is not None and bool(self._counts.any())
+        return self._counts is not None
 
     def scores(self, feasible: Mask) -> Numbers:
         return FULL - _share_of_largest(np.asarray(self._counts), feasible)
@@ -69,7 +65,7 @@ class PreferredNodes(Preference):
     def prepare(self) -> None:
         nodes = self.cluster.nodes
         self._sums = sum(
-            nodes.matching((p.term,)) * _bounded(p.weight) for p in self.pod.spec.preferred_nodes
+            nodes.matching((p.term,)) * float(bounded(p.weight)) for p in self.pod.spec.preferred_nodes
         )
 
     def has_say(self) -> bool:
@@ -87,25 +83,23 @@ class PreferredPods(Preference):
 
     def prepare(self) -> None:
         terms = self.pod.spec.preferred_pods
-        self._own = [(term_query(self.pod.namespace, t), t.topology_key, t.weight) for t in terms]
+        sums = sums_by_key(self.pod.namespace, terms, True).items() if terms else ()
+        self._own = [(key, each) for key, each in sums if self.cluster.nodes.has_label(key)]
 
     def has_say(self) -> bool:
         census = self.cluster.census
-        if self._own or not census.soft_terms:
-            return bool(self._own)
-        return any(mark.weight for mark in census.terms_about(self.pod))
+        if self.pod.spec.preferred_pods:
+            return True
+        return bool(census.soft_terms) and census.is_subject_to(self.pod, hard=False)
 
     def scores(self, feasible: Mask) -> Numbers:
         nodes, census = self.cluster.nodes, self.cluster.census
-        terms: list[tuple[Query | Mark, str, int]] = [*self._own]
-        terms += [(mark, mark.topology_key, mark.weight) for mark in census.terms_about(self.pod)]
         # Whole numbers, so the order of the sum cannot show.
         sums = np.zeros(nodes.capacity)
-        for subject, key, weight in terms:
-            if weight:
-                sums += nodes.label(key).shared(census.tally(subject).per_node(nominated=False)) * _bounded(
-                    weight
-                )
+        for key, each in self._own:
+            sums += nodes.label(key).shared(census.tally(each).per_node(nominated=False))
+        for key, weights in census.terms_by_key(self.pod, hard=False).items():
+            sums += nodes.label(key).shared(weights)
         return _share_of_largest(sums - sums[feasible].min(), feasible)
 
 
@@ -120,7 +114,7 @@ class SoftSpread(Preference):
         nodes, spec = self.cluster.nodes, self.pod.spec
         constraints = [constraint for constraint in spec.spread if not constraint.hard]
         self._keyed = with_keys(nodes, constraints) if constraints else nodes.present
-        self._spreads = [Spread(self.cluster, self.pod, c, self._keyed) for c in constraints]
+        self._spreads = spreads_of(self.cluster, self.pod, constraints, self._keyed)
 
     def has_say(self) -> bool:
         return bool(self._spreads)
@@ -145,11 +139,6 @@ class SoftSpread(Preference):
         return scores
 
 
-def _bounded(weight: int) -> float:
-    """An API server allows no more, and another producer's larger weight must not overflow a sum."""
-    return float(max(-_MAX_WEIGHT, min(weight, _MAX_WEIGHT)))
-
-
 def _share_of_largest(values: Numbers, feasible: Mask) -> Numbers:
     largest = values[feasible].max()
     shares: Numbers = values * (FULL / largest if largest else 0)
@@ -164,7 +153,7 @@ class DefaultSpread(SoftSpread):
         if not self.pod.spec.spread and (controller := replica_controller(self.pod)):
             selector = controller_selector(controller)
             constraints = (SpreadConstraint(key, skew, False, selector) for key, skew in _DEFAULT_SKEWS)
-            self._spreads = [Spread(self.cluster, self.pod, c, self._keyed) for c in constraints]
+            self._spreads = spreads_of(self.cluster, self.pod, constraints, self._keyed)
 
 
 PREFERENCES = (SoftTaints, PreferredNodes, SoftSpread, PreferredPods)
