@@ -13,13 +13,13 @@ from benchmarks.harness.workloads import SCHEDULER_NAME
 from berth.localstack.process import Process
 
 SPINE = ("source", "scheduler", "sink")
-_BERTH = (sys.executable, "-m", "berth")
 
 
 class Deployment:
     def __init__(self, directory: Path, kafka: str, kubeconfig: Path, **settings: Any) -> None:
         self.directory = directory
         self.kafka = kafka
+        self.program = "berth"
         self.prefix = f"bench-{uuid.uuid4().hex[:10]}"
         config = {
             "topicPrefix": self.prefix,
@@ -30,12 +30,22 @@ class Deployment:
         path = directory / "berth.json"
         directory.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(config))
-        self._env = {"BERTH_KAFKA": kafka, "BERTH_CONFIG": str(path), "KUBECONFIG": str(kubeconfig)}
+        self.env = {"BERTH_KAFKA": kafka, "BERTH_CONFIG": str(path), "KUBECONFIG": str(kubeconfig)}
 
     def process(self, service: str, *flags: str, name: str = "") -> Process:
         """Not yet started."""
-        return Process(name or service, [*_BERTH, "run", service, *flags], self.directory, self._env)
+        return Process(
+            name or service,
+            [sys.executable, "-m", self.program, "run", service, *flags],
+            self.directory,
+            self.env,
+        )
 
     def replay(self, *arguments: str, hash_seed: str = "random") -> subprocess.CompletedProcess[str]:
-        env = os.environ | self._env | {"PYTHONHASHSEED": hash_seed}
-        return subprocess.run([*_BERTH, "replay", *arguments], env=env, capture_output=True, text=True)
+        env = os.environ | self.env | {"PYTHONHASHSEED": hash_seed}
+        return subprocess.run(
+            [sys.executable, "-m", self.program, "replay", *arguments],
+            env=env,
+            capture_output=True,
+            text=True,
+        )

@@ -61,8 +61,12 @@ async def throughput(
                 else observer.until_finished(workload)
             )
             await first_of(work, meter.run())
-            used = {"cpu_seconds": meter.cpu_seconds(), "peak_mib": meter.peak_mib}
-    binds = list(observer.bound_at.values())
+            binds = list(observer.bound_at.values())
+            used = {
+                "cpu_seconds": meter.cpu_seconds(),
+                "cpu_seconds_while_binding": meter.cpu_seconds_between(binds[0], binds[-1]),
+                "peak_mib": meter.peak_mib,
+            }
     return {
         "bound": len(binds),
         "pods_per_second": round(len(binds) / max(binds[-1] - binds[0], 0.001), 1),
@@ -100,10 +104,10 @@ async def latency(
     share, figures = max(min(scale, 1), 0.1), Figures()
 
     async def work(meter: Meter) -> None:
-        await post(session, _PODS, pod("warm-up"))
-        await observer.until(lambda: observer.bound_at, "the first bind")
-        await asyncio.sleep(_REST_SECONDS)
-        waits = await _steady_load(session, observer, round(STEADY_PODS_PER_SECOND * _STEADY_SECONDS * share))
+        sent_at = await steady_load(
+            session, observer, round(STEADY_PODS_PER_SECOND * _STEADY_SECONDS * share)
+        )
+        waits = [1000 * (observer.bound_at[name] - sent) for name, sent in sent_at.items()]
         await observer.until(lambda: observer.silence > _REST_SECONDS, "the Events")
         before, seconds = meter.cpu_seconds(), _IDLE_SECONDS * share
         await asyncio.sleep(seconds)
@@ -122,8 +126,11 @@ async def latency(
     return figures | {"problems": audit(plane.api).problems[:20]}
 
 
-async def _steady_load(session: aiohttp.ClientSession, observer: Observer, count: int) -> list[float]:
-    """No creation waits for the one before, so a slow spell cannot hide by slowing the load."""
+async def steady_load(session: aiohttp.ClientSession, observer: Observer, count: int) -> dict[str, float]:
+    """When each pod was sent. None waits for the last, so a slow spell cannot hide by slowing the load."""
+    await post(session, _PODS, pod("warm-up"))
+    await observer.until(lambda: observer.bound_at, "the first bind")
+    await asyncio.sleep(_REST_SECONDS)
     began, sent_at = time.monotonic(), {}
     async with asyncio.TaskGroup() as creations:
         for index in range(count):
@@ -131,4 +138,4 @@ async def _steady_load(session: aiohttp.ClientSession, observer: Observer, count
             sent_at[name := f"steady-{index}"] = time.monotonic()
             creations.create_task(post(session, _PODS, pod(name)))
     await observer.until(lambda: sent_at.keys() <= observer.bound_at.keys(), "the binds")
-    return [1000 * (observer.bound_at[name] - sent) for name, sent in sent_at.items()]
+    return sent_at

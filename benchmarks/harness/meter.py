@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterable
 
+import numpy as np
 import psutil
 
 from berth.localstack.process import Process
@@ -23,6 +24,7 @@ class Meter:
         self._watched["harness"] = psutil.Process(os.getpid())
         self._before = self._cpu() | {child.name: 0.0 for child in newborn}
         self.peak_mib = dict.fromkeys(self._watched, 0)
+        self._samples: dict[float, dict[str, float]] = {}
 
     def _cpu(self) -> dict[str, float]:
         return {name: sum(process.cpu_times()[:2]) for name, process in self._watched.items()}
@@ -30,14 +32,25 @@ class Meter:
     def cpu_seconds(self) -> dict[str, float]:
         return {name: round(used - self._before[name], 2) for name, used in self._cpu().items()}
 
+    def cpu_seconds_between(self, start: float, end: float) -> dict[str, float]:
+        """Interpolated from the samples."""
+        samples = self._samples | {time.monotonic(): self._cpu()}
+        return {
+            name: round(
+                float(np.ptp(np.interp([start, end], [*samples], [at[name] for at in samples.values()]))), 2
+            )
+            for name in self._watched
+        }
+
     async def run(self) -> None:
-        """Samples memory until it is cancelled, and fails if a process ends."""
+        """Samples CPU and memory until it is cancelled, and fails if a process ends."""
         while True:
             for child in self._children:
                 if not child.alive:
                     raise child.failure(f"exited with status {child.exit_status}")
             for name, process in self._watched.items():
                 self.peak_mib[name] = max(self.peak_mib[name], process.memory_info().rss >> 20)
+            self._samples[time.monotonic()] = self._cpu()
             await asyncio.sleep(_SAMPLE_SECONDS)
 
 

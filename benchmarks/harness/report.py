@@ -54,7 +54,7 @@ def _ratio(above: list[Figures], below: list[Figures], key: str) -> str:
     return f"{median(_values(above, key)) / median(_values(below, key)):.2f}\N{MULTIPLICATION SIGN}"
 
 
-def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     lines = [list(header), *map(list, rows)]
     lines.insert(1, ["---"] * len(lines[0]))
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
@@ -116,8 +116,8 @@ def markdown(runs: list[Figures]) -> str:
     cost += ("To last write, s", "CPU a pod, ms (+ Kafka)", "Peak memory, MiB (+ Kafka)")
     parts = [
         "Medians, with ranges in brackets. A ratio above 1 means that Berth is faster.",
-        _table(speed, (_speed_row(name, sides) for name, sides in workloads.items())),
-        _table(
+        table(speed, (_speed_row(name, sides) for name, sides in workloads.items())),
+        table(
             cost,
             (
                 _cost_row(n, side, sides[side])
@@ -134,7 +134,7 @@ def markdown(runs: list[Figures]) -> str:
             "p99, ms",
             "Idle, % of a core (+ Kafka)",
         )
-        parts.append(_table(header, (_latency_row(side, steady[side]) for side in _OWN if steady[side])))
+        parts.append(table(header, (_latency_row(side, steady[side]) for side in _OWN if steady[side])))
     parts += [
         f"Left out as invalid: {run['workload']}, {run['side']}, run {run['run']}: {run['problems'][0]}"
         for run in runs

@@ -5,10 +5,12 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
 from berth.bus import progress
+from berth.bus.pace import Pace
 from berth.model.events import Event
 
 _MAX_BATCH = 2000
-_INTERVAL_SECONDS = 0.01
+_URGENT_PER_SECOND = 100
+_LONGEST_PAUSE_SECONDS = 0.05
 _PATIENCE_SECONDS = 0.25
 
 
@@ -18,6 +20,8 @@ class Batcher:
     def __init__(self, write: Callable[[Sequence[Event]], Awaitable[None]]) -> None:
         self._write = write
         self._events: list[Event] = []
+        self._urgent = 0
+        self._pace = Pace(_URGENT_PER_SECOND, _LONGEST_PAUSE_SECONDS)
         self._filled = asyncio.Event()
         self._pressing = asyncio.Event()
         self._progressed = asyncio.Event()
@@ -25,6 +29,7 @@ class Batcher:
     def put(self, event: Event, urgent: bool = True) -> None:
         """An event that is not urgent goes with the next that is, or after a quarter of a second."""
         self._events.append(event)
+        self._urgent += urgent
         self._filled.set()
         if urgent or len(self._events) >= _MAX_BATCH:
             self._pressing.set()
@@ -42,7 +47,7 @@ class Batcher:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
                     await self._pressing.wait()
-            batch = self._events[:_MAX_BATCH]
+            batch, urgent, self._urgent = self._events[:_MAX_BATCH], self._urgent, 0
             if len(batch) == len(self._events):
                 self._pressing.clear()
             with progress.step("a write of events"):
@@ -51,5 +56,6 @@ class Batcher:
             self._progressed.set()
             if not self._events:
                 self._filled.clear()
-            if len(self._events) < _MAX_BATCH:
-                await asyncio.sleep(_INTERVAL_SECONDS)
+            pause = self._pace.pause_after(urgent, asyncio.get_running_loop().time())
+            if pause and len(self._events) < _MAX_BATCH:
+                await asyncio.sleep(pause)

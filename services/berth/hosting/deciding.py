@@ -10,6 +10,7 @@ import structlog
 from berth.bus import progress
 from berth.bus.leader import Leader
 from berth.bus.machine import Build, Step, make_decider
+from berth.bus.pace import Pace
 from berth.hosting.awaiting import report_awaited
 from berth.hosting.clock import now_ms
 from berth.hosting.context import Context
@@ -20,9 +21,11 @@ from berth.model.rounds import SCHEDULER, SHADOW
 from berth.model.shadow import Disagreement
 from berth.scheduler.decider import Scheduler
 
-# The least time from one round's start to the next. A transaction costs the same whatever it holds, so
-# under load this gathers input, and when all is quiet it delays nothing. No pod waits on a follower.
-_SCHEDULER_PACE_SECONDS = 0.02
+# The scheduler follows its input at once, up to this many small rounds a second. Larger ones count for more.
+_ROUNDS_PER_SECOND = 100
+_INPUTS_WORTH_A_ROUND = 10
+_LONGEST_PAUSE_SECONDS = 0.02
+# No pod waits on a follower, so this always lies between the starts of its rounds.
 _FOLLOWER_PACE_SECONDS = 0.2
 _IDLE_SECONDS = 60
 _STANDBY_POLL_SECONDS = 5
@@ -62,6 +65,7 @@ class _Tenure:
         self._context = context
         self._leader = leader
         self._snapshot: asyncio.Task[None] | None = None
+        self._pace = Pace(_ROUNDS_PER_SECOND, _LONGEST_PAUSE_SECONDS)
         metrics, service = context.metrics, context.service
         self._round_seconds = metrics.histogram(
             "round_seconds", "Time to read, decide and commit one round.", ["service"]
@@ -118,11 +122,15 @@ class _Tenure:
         if step is not None and wait <= 0 and (step.decisions or not step.round.limit):
             await asyncio.sleep(0)
         elif step is not None:
-            pace = _SCHEDULER_PACE_SECONDS if self._context.service == SCHEDULER else _FOLLOWER_PACE_SECONDS
-            await pause(stop, began + pace - time.monotonic())
+            await pause(stop, began + self._interval(step, began) - time.monotonic())
         else:
             with progress.step("a wait for input", max(wait, 0)):
                 await first_of(leader.wait_for_input(max(wait, 0.001)), stop.wait(), reconfigured.wait())
+
+    def _interval(self, step: Step, began: float) -> float:
+        if self._context.service != SCHEDULER:
+            return _FOLLOWER_PACE_SECONDS
+        return self._pace.pause_after(1 + len(step.inputs) / _INPUTS_WORTH_A_ROUND, began)
 
     def _report(self, step: Step) -> None:
         for kind, count in Counter(map(type, step.decisions)).items():

@@ -4,16 +4,26 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from aiokafka import TopicPartition
+from aiokafka.producer import sender
+
 from berth.bus.codec import encode, format_of
 from berth.bus.kafka.client import make_producer
 from berth.bus.kafka.endpoint import FORMAT_HEADER, Endpoint, close_quietly
 from berth.bus.kafka.identity import STAMP_HEADER
 from berth.bus.records import Barrier, Logged, Snapshot
+from berth.bus.topics import commands_topic
 from berth.model.errors import UnavailableError
 
 _BATCH_BYTES = 512 * 1024
 # A dead leader's open transaction holds readers back for this long, unless a successor ends it.
 _TRANSACTION_TIMEOUT_MS = 30_000
+# While commits come within this time of each other, each transaction is opened before it is needed.
+_AHEAD_SECONDS = 2
+# Kafka opens none until it has written the markers of the last.
+_MARKERS_SECONDS = 0.008
+# How long aiokafka sleeps when it has asked too soon. Its own 20 ms are ten times what markers take.
+sender.BACKOFF_OVERRIDE = 0.002
 
 
 class _Sent(NamedTuple):
@@ -107,6 +117,9 @@ class KafkaCommitter:
             endpoint, transactional_id=self._name, transaction_timeout_ms=_TRANSACTION_TIMEOUT_MS
         )
         self._turn = asyncio.Lock()
+        self._commands = TopicPartition(endpoint.named(commands_topic(name)), 0)
+        self._committed_at = float("-inf")
+        self._opening: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         try:
@@ -120,12 +133,42 @@ class KafkaCommitter:
         producer = self._producer
         batches = {topic: producer.batches(batch, self._stamp) for topic, batch in records.items()}
         async with self._turn, self._endpoint.attempt(f"commit a transaction as {self._name}"):
-            await producer.client.begin_transaction()
+            if self._opening is not None and not self._opening.cancel():
+                self._opening.result()
+            self._opening = None
+            await self._begin()
             sent = {topic: await producer.send(topic, batch) for topic, batch in batches.items()}
             # aiokafka would commit the rest of a transaction whose batch the broker has rejected.
             ends = {topic: (await _delivered(batch)).stop for topic, batch in sent.items()}
             await producer.client.commit_transaction()
+            before, self._committed_at = self._committed_at, asyncio.get_running_loop().time()
+            if self._committed_at - before < _AHEAD_SECONDS:
+                self._opening = asyncio.create_task(self._open_ahead())
+                self._opening.add_done_callback(lambda done: done.cancelled() or done.exception())
         return ends
 
+    async def _begin(self) -> None:
+        client = self._producer.client
+        # Only its sender knows why a transaction that was opened ahead has failed.
+        if client._sender.sender_task.done():
+            client._sender.sender_task.result()
+        if not client._txn_manager.is_in_transaction():
+            await client.begin_transaction()
+
+    async def _open_ahead(self) -> None:
+        """Saves the next commit a round trip. A transaction with no record holds no reader back."""
+        client = self._producer.client
+        await asyncio.sleep(_MARKERS_SECONDS)
+        async with self._turn, self._endpoint.attempt(f"open a transaction as {self._name}"):
+            await self._begin()
+            client._txn_manager.maybe_add_partition_to_txn(self._commands)
+        await asyncio.sleep(_AHEAD_SECONDS)
+        # Left open, it would time out, and Kafka would fence this producer.
+        async with self._turn, self._endpoint.attempt(f"commit a transaction as {self._name}"):
+            await self._begin()
+            await client.commit_transaction()
+
     async def close(self) -> None:
+        if self._opening is not None:
+            self._opening.cancel()
         await self._producer.abandon()
