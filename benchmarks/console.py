@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,11 +13,9 @@ import urllib3
 from msgspec.structs import replace
 
 from benchmarks.in_process import UNCAPPED, nodes, pod, spec
-from berth.bus.local import complete
 from berth.localstack.ports import free_port
 from berth.localstack.process import Process
 from berth.model.events import Event
-from berth.model.rounds import SCHEDULER
 from berth.simulation.run import Simulation, new_log
 
 WAVES = 10
@@ -40,11 +39,7 @@ def main(node_count: int, pod_count: int, keep: Path | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         directory, port = keep or Path(scratch, "log"), free_port()
         with new_log(directory) as log:
-            simulation = Simulation(UNCAPPED, workload(node_count, pod_count), log=log)
-            for _ in simulation.instants():
-                # As a live scheduler does.
-                if (leader := simulation.leaders[SCHEDULER]).snapshot_due:
-                    complete(leader.snapshot())
+            deque(Simulation(UNCAPPED, workload(node_count, pod_count), log=log).instants(), maxlen=0)
         command = ["run", "console", "--log", str(directory), "--console-listen", str(port)]
         console = Process("console", [sys.executable, "-m", "berth", *command], Path(scratch))
         console.start()

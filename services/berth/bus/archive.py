@@ -60,7 +60,10 @@ async def export_log(log: Log, file: IO[bytes], progress: OnProgress) -> int:
     # Topics refer only to those listed before them, so ends taken from the last agree even on a live log.
     bounds = {topic: await log.bounds(topic) for topic in reversed(TOPICS)}
     # An older release can import the file, unless it holds a record that needs a newer one.
-    newest = max({format_of(entry.record) async for _, page in _pages(log, bounds) for entry in page} | {1})
+    newest = 1
+    async for _, page in _pages(log, bounds):
+        newest = max([newest, *(format_of(entry.record) for entry in page)])
+        progress(len(page))
     metadata = {FORMAT_KEY: str(min(newest, schema_index().format))}
     writer = Writer(file, fastavro.parse_schema(schema_of(Exported)), codec="deflate", metadata=metadata)
     to_datum, count = struct_to_datum(Exported), 0

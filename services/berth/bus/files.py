@@ -12,11 +12,12 @@ import msgspec
 from berth.bus.codec import decode_or_keep, encode, format_of
 from berth.bus.frames import TopicFile
 from berth.bus.log import Bounds, DamagedLogError, Entry, LogUnavailableError, missing
+from berth.bus.marks import drop_marks
 from berth.bus.records import Logged
 from berth.bus.topics import EVENTS, TOPICS
 from berth.model.errors import InputError
 
-_PAGE_RECORDS = 1000
+_PAGE_RECORDS, _PAGE_BYTES = 250, 64 * 1024
 _PROBE_SECONDS = 0.2
 
 
@@ -119,8 +120,14 @@ class FileStore:
         if not bounds.start <= offset <= bounds.end:
             raise missing(topic, offset, bounds)
         entries: list[Entry] = []
+        size = 0
         with self._reporting("read"):
-            while file is not None and offset < bounds.end and len(entries) < _PAGE_RECORDS:
+            while (
+                file is not None
+                and offset < bounds.end
+                and len(entries) < _PAGE_RECORDS
+                and size < _PAGE_BYTES
+            ):
                 try:
                     header, values = file.read(offset)
                 except DamagedLogError:
@@ -128,6 +135,7 @@ class FileStore:
                     if entries:
                         break
                     raise
+                size += header.length
                 for value in values:
                     entries.append(Entry(offset, decode_or_keep(value, header.format)))
                     offset += 1
@@ -157,6 +165,7 @@ class FileStore:
         self._close_files()
         with self._reporting("reset"):
             for path in (*map(self._path, reversed(TOPICS)), *self._directory.glob("*.offsets")):
+                drop_marks(path)
                 path.unlink(missing_ok=True)
             self._create(EVENTS)
 

@@ -13,17 +13,20 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 import structlog
 
 from berth.bus.log import Bounds, DamagedLogError, missing
+from berth.bus.marks import Mark, add_mark, drop_marks, read_marks
 
 _MAGIC = b"BRTH"
 _FIELDS = struct.Struct(">4sHQIII")
 _CHECKSUM = _LENGTH = struct.Struct(">I")
 _HEADER_BYTES = _FIELDS.size + _CHECKSUM.size
+_MARK_EVERY_BYTES = 64 * 1024
 
 
 class Header(NamedTuple):
@@ -67,27 +70,43 @@ class TopicFile:
 
     def _open(self) -> None:
         self._file = self._path.open("r+b" if self._writable else "rb", buffering=0)
-        # Each frame's first offset, and its place in the file.
+        # Frames' first offsets, and their places in the file. Those between two marks come in on demand.
         self._firsts, self._places = array("q"), array("q")
-        self._size = self._end = 0
+        self._size = self._end = self._marked = 0
+        self._skip_to_last_mark()
         self._scan()
         if self._writable and (torn := os.fstat(self._file.fileno()).st_size - self._size):
             structlog.get_logger().warning("cutting off a torn write", file=str(self._path), bytes=torn)
             self._file.truncate(self._size)
+            if self._size == self._marked:
+                drop_marks(self._path)
+
+    def _skip_to_last_mark(self) -> None:
+        marks = read_marks(self._path)
+        header = _header(self._bytes(marks[-1].place, _HEADER_BYTES)) if marks else None
+        if header is None or marks[-1] != Mark(header.first, marks[-1].place, header.checksum):
+            if self._writable:
+                drop_marks(self._path)
+            return
+        self._add(*next(self._headers(0)))
+        self._firsts.extend(mark.first for mark in marks[:-1])
+        self._places.extend(mark.place for mark in marks[:-1])
+        # That frame is scanned like any other, since it may be a torn one.
+        self._end, self._size = header.first, marks[-1].place
+        self._marked = self._size
 
     def _scan(self) -> None:
         last = None
-        for found in self._headers():
+        for found in self._headers(self._size):
             if last is not None:
                 self._add(*last)
             last = found
         if last is not None and self._payload(*last) is not None:
             self._add(*last)
 
-    def _headers(self) -> Iterator[tuple[int, Header]]:
-        """Those beyond what is indexed, by place. Payloads are not read."""
+    def _headers(self, place: int) -> Iterator[tuple[int, Header]]:
+        """Those from a frame on, by place. Payloads are not read."""
         size = os.fstat(self._file.fileno()).st_size
-        place = self._size
         while 0 <= place <= size - _HEADER_BYTES:
             header = _header(self._bytes(place, _HEADER_BYTES))
             if header is None:
@@ -104,6 +123,21 @@ class TopicFile:
         self._firsts.append(header.first)
         self._places.append(place)
         self._end, self._size = header.first + header.records, place + _HEADER_BYTES + header.length
+        if self._writable and place >= self._marked + _MARK_EVERY_BYTES:
+            add_mark(self._path, Mark(header.first, place, header.checksum))
+            self._marked = place
+
+    def _frame_of(self, offset: int) -> tuple[int, Header | None]:
+        after = bisect_right(self._firsts, offset)
+        place = self._places[after - 1]
+        header = _header(self._bytes(place, _HEADER_BYTES))
+        if header is not None and offset < header.first + header.records:
+            return place, header
+        end = self._places[after] if after < len(self._places) else self._size
+        between = list(takewhile(lambda found: found[0] < end, self._headers(place)))[header is not None :]
+        self._firsts[after:after] = array("q", (header.first for _, header in between))
+        self._places[after:after] = array("q", (place for place, _ in between))
+        return self._frame_of(offset) if between else (place, header)
 
     def _bytes(self, place: int, length: int) -> bytes:
         return os.pread(self._file.fileno(), length, place)
@@ -128,8 +162,7 @@ class TopicFile:
         start, end = self.bounds()
         if not start <= offset < end:
             raise missing(self._path.stem, offset, self.bounds())
-        place = self._places[bisect_right(self._firsts, offset) - 1]
-        header = _header(self._bytes(place, _HEADER_BYTES))
+        place, header = self._frame_of(offset)
         payload = None if header is None else self._payload(place, header)
         if header is None or payload is None or offset >= header.first + header.records:
             raise DamagedLogError(f"{self._path} is damaged at offset {offset}")
@@ -158,16 +191,17 @@ class TopicFile:
         if offset <= start:
             return
         header, values = self.read(offset) if offset < end else (None, [])
-        following = bisect_right(self._firsts, offset)
+        following = self._frame_of(offset)[0] + _HEADER_BYTES + header.length if header else self._size
         draft = self._path.with_suffix(".trimming")
         try:
             with draft.open("wb") as copy:
                 # Even with no records left, a frame keeps the next offset.
                 copy.write(_frame(header.format if header else 0, offset, values))
-                self._file.seek(self._places[following] if following < len(self._places) else self._size)
+                self._file.seek(following)
                 shutil.copyfileobj(self._file, copy)
                 copy.flush()
                 os.fsync(copy.fileno())
+            drop_marks(self._path)
             draft.replace(self._path)
         finally:
             draft.unlink(missing_ok=True)

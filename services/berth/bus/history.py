@@ -1,7 +1,7 @@
 """A decider's recorded rounds, in order, each with its input. Reading them writes nothing."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing, asynccontextmanager
 from typing import Self
 
 from berth.bus import snapshots
@@ -17,6 +17,7 @@ from berth.bus.machine import (
     before_first_round,
     make_decider,
 )
+from berth.bus.records import Snapshot
 from berth.bus.rounds import Recorded, RoundCursor
 from berth.bus.topics import EVENTS, commands_topic
 from berth.model.rounds import DECIDER_NAMES
@@ -84,18 +85,27 @@ class History:
         await self.inputs.close()
 
 
+async def has_beginning(log: Log, name: str, listed: Iterable[Snapshot]) -> bool:
+    """Whether the decider's state can be had with no snapshot."""
+    trimmed = (await log.bounds(EVENTS)).start or (await log.bounds(commands_topic(name))).start
+    return not trimmed and all(manifest.round.number for manifest in listed)
+
+
 async def find_start(log: Log, name: str, since_ms: int | None) -> Checkpoint | None:
     """The newest sound snapshot up to that time, or else the earliest start. None is the beginning."""
-    listed = list((await snapshots.list_snapshots(log, name)).values())
-    usable = await snapshots.continuable(log, name, listed)
-    earlier = [manifest for manifest in usable if since_ms is not None and manifest.round.now_ms <= since_ms]
-    for manifest in reversed(earlier):
-        if checkpoint := await snapshots.load(log, name, manifest):
-            return checkpoint
-    trimmed = (await log.bounds(EVENTS)).start or (await log.bounds(commands_topic(name))).start
-    if not trimmed and all(manifest.round.number for manifest in listed):
+    listed, later = [], []
+    async with aclosing(snapshots.newest_first(log, name)) as manifests:
+        async for manifest in manifests:
+            listed.append(manifest)
+            if since_ms is None or manifest.round.now_ms > since_ms:
+                later.append(manifest)
+            elif await snapshots.continuable(log, name, [manifest]) and (
+                checkpoint := await snapshots.load(log, name, manifest)
+            ):
+                return checkpoint
+    if await has_beginning(log, name, listed):
         return None
-    for manifest in usable[len(earlier) :]:
+    for manifest in await snapshots.continuable(log, name, reversed(later)):
         if checkpoint := await snapshots.load(log, name, manifest):
             return checkpoint
     raise GapError(f"the log has a gap: its beginning is gone, and no sound snapshot of the {name} covers it")

@@ -24,14 +24,19 @@ from berth.bus.notes import notes_span, part_notes, write_notes
 from berth.bus.records import Barrier, Logged
 from berth.bus.topics import DEAD_LETTERS, EVENTS, commands_topic, snapshots_topic
 from berth.config.settings import Config
+from berth.explain.indexer import Indexer
 from berth.model.commands import Command
 from berth.model.records import StateRecord
-from berth.model.rounds import SCHEDULER, Round
+from berth.model.rounds import SCHEDULER, SHADOW, Round
+from berth.model.state import Tombstone
+from berth.state.decider import WorldDecider
 from berth.state.protocol import Decider
 
 ROUND_LIMIT = 2000
 MAX_INPUTS = 20_000
-SNAPSHOT_EVERY = 20_000
+# A question to the log reads from one snapshot to the next, so a small state is kept often.
+SNAPSHOT_EVERY = 2_500
+_LARGE_SNAPSHOT_EVERY = 20_000
 # A quiet cluster needs snapshots too, or nothing could ever be trimmed.
 SNAPSHOT_AGE_MS = 3_600_000
 # A large restore takes seconds, and must be seen to advance meanwhile.
@@ -55,9 +60,13 @@ class Leader:
         limit: int = ROUND_LIMIT,
         max_inputs: int = MAX_INPUTS,
         snapshot_every: int = SNAPSHOT_EVERY,
+        indexes: bool = True,
     ) -> None:
+        """`indexes` is for a leader that takes snapshots: between them it gathers which pods came up."""
         self.name = service
-        self.machine = Machine(service, build)
+        self.machine = Machine(service, self._build_watched)
+        self._build = build
+        self._indexer = Indexer() if indexes else None
         self._log = log
         self._setup = Setup.of(service, config)
         self._limit = limit
@@ -70,9 +79,15 @@ class Leader:
         self._has_led = False
         # Input before this offset is read before anything more is decided.
         self._backlog_end = 0
-        self._since_snapshot = self._snapshot_size = 0
+        self._since_snapshot = self._snapshot_size = self._heeded_at = 0
         self._snapshot_ms: int | None = None
         self._notes_after_snapshot: Span | None = None
+
+    def _build_watched(self, service: str, config: Config) -> Decider:
+        decider = self._build(service, config)
+        if self._indexer and service in (SCHEDULER, SHADOW) and isinstance(decider, WorldDecider):
+            self._indexer.watch(decider.world)
+        return decider
 
     @property
     def decider(self) -> Decider:
@@ -98,7 +113,16 @@ class Leader:
         step = await self._history.arrived()
         if step is not None:
             self._fold(step)
+            if self._since_snapshot >= self._heeded_at + self._snapshot_every:
+                await self._heed_newest_snapshot()
         return step is not None
+
+    async def _heed_newest_snapshot(self) -> None:
+        """The next index begins where another leader's last one ended, so a standby's stays small."""
+        self._heeded_at = self._since_snapshot
+        async with aclosing(snapshots.newest_first(self._log, self.name)) as manifests:
+            if self._indexer and (manifest := await anext(manifests, None)):
+                self._indexer.begin_after(manifest.round)
 
     async def wait_for_rounds(self, seconds: float) -> None:
         if self._history is not None:
@@ -113,6 +137,7 @@ class Leader:
         committer = self._committer = await self._log.fence(self.name)
         topic = commands_topic(self.name)
         end = (await committer.commit({topic: [Barrier(service=self.name, version=__version__)]}))[topic]
+        stood_by = self._history is not None
         history = self._history = self._history or await self._open(
             await self._starting_point(committer, end)
         )
@@ -121,6 +146,8 @@ class Leader:
             self._fold(step)
             await asyncio.sleep(0)
         await history.rounds.aclose()
+        if stood_by:
+            await self._heed_newest_snapshot()
         self._after = history.rounds.after
         self.machine.configure(self._setup)
         leading = history.inputs.leading(self.decider.follows_scheduler)
@@ -136,7 +163,7 @@ class Leader:
             for first in range(0, len(start.records) or 1, _RESTORE_SLICE):
                 self.machine.restore(start._replace(records=start.records[first : first + _RESTORE_SLICE]))
                 await asyncio.sleep(0)
-            self._snapshot_size, self._snapshot_ms = len(start.records), start.manifest.round.now_ms
+            self._begin_stretch(start.manifest.round, start.records)
             # The decider has what it needs of them.
             start.records.clear()
         return history
@@ -213,17 +240,32 @@ class Leader:
         return (leading.pending[0].offset if leading.pending else leading.reader.position) < self._backlog_end
 
     def _count(self, step: Step) -> None:
+        if self._indexer:
+            self._indexer.end_round(step.round, step.decisions)
         self._since_snapshot += len(step.inputs) + len(step.rejected) + len(step.decisions) + 1
         if self._snapshot_ms is None:
             self._snapshot_ms = step.round.now_ms
 
+    def _begin_stretch(self, round: Round, records: list[StateRecord]) -> None:
+        self._since_snapshot, self._snapshot_ms = 0, round.now_ms
+        # Tombstones are cheap, and their number has a limit.
+        self._snapshot_size = sum(type(record) is not Tombstone for record in records)
+        if self._indexer:
+            self._indexer.begin_after(round)
+
+    @property
+    def snapshot_earned(self) -> bool:
+        """Snapshots cost a share of the work that has a bound for any size of cluster."""
+        size = self._snapshot_size
+        return self._since_snapshot >= max(
+            self._snapshot_every, min(2 * size, _LARGE_SNAPSHOT_EVERY), size // 2
+        )
+
     @property
     def snapshot_due(self) -> bool:
-        """Snapshots cost a share of the work that is the same for any size of cluster."""
         if self._snapshot_ms is None or not self._since_snapshot:
             return False
-        old = self.machine.round.now_ms - self._snapshot_ms >= SNAPSHOT_AGE_MS
-        return old or self._since_snapshot >= max(self._snapshot_every, self._snapshot_size // 2)
+        return self.snapshot_earned or self.machine.round.now_ms - self._snapshot_ms >= SNAPSHOT_AGE_MS
 
     def snapshot(self) -> Coroutine[Any, Any, None]:
         """Takes the state now. Rounds may go on while the coroutine writes it."""
@@ -231,16 +273,17 @@ class Leader:
         if round.config_digest != self._setup.record.digest:
             return _nothing()
         records = list(self.decider.snapshot())
-        self._since_snapshot, self._snapshot_size, self._snapshot_ms = 0, len(records), round.now_ms
+        index = self._indexer.index().to_bytes() if self._indexer else b""
+        self._begin_stretch(round, records)
         self._notes_after_snapshot = None
-        return self._write(records, round, self._after)
+        return self._write(records, index, round, self._after)
 
-    async def _write(self, records: list[StateRecord], round: Round, after: int) -> None:
+    async def _write(self, records: list[StateRecord], index: bytes, round: Round, after: int) -> None:
         manifest = await snapshots.write_snapshot(self._log, records, round, self._setup.record, after)
         # A trim keeps the chunks from this offset on, and a later round's notes may have overtaken them.
         if (notes := self._notes_after_snapshot) and notes.first < manifest.first_chunk_offset:
             manifest = replace(manifest, first_chunk_offset=notes.first)
-        await self._held.committer.commit({snapshots_topic(self.name): [manifest]})
+        await self._held.committer.commit({snapshots_topic(self.name): snapshots.with_index(manifest, index)})
 
     async def close(self) -> None:
         if self._committer is not None:

@@ -67,6 +67,7 @@ async def _status(lookout: Lookout, _: web.Request) -> dict[str, object]:
         "startMs": lookout.start_ms,
         "end": (lookout.end_ms - lookout.start_ms) / 1000,
         "trouble": lookout.trouble,
+        "readBack": lookout.read_back,
         "scheduler": dict(zip(("state", "trouble"), lookout.pulse.reading(), strict=True)),
     }
 
@@ -87,7 +88,7 @@ async def _queues(lookout: Lookout, request: web.Request) -> object:
 
 
 async def _pods(lookout: Lookout, request: web.Request) -> object:
-    known = lookout.live.witness.stories.values()
+    known = (await lookout.past()).stories.values()
     return {"pods": search((story.pod for story in known), parameters.name(request))}
 
 

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
 from typing import NamedTuple, cast
 
+from berth.bus.history import LATEST
 from berth.bus.log import GapError, Log
-from berth.bus.snapshots import list_snapshots
+from berth.bus.snapshots import newest_first
 from berth.bus.span import span_of
 from berth.console.pulse import LIVE, Pulse
 from berth.console.recent import Recent
@@ -18,17 +19,18 @@ from berth.explain.jobs import Forecast, JobList
 from berth.explain.why import PENDING, choose, explain
 from berth.explain.witness import Witness
 from berth.hindsight.forecast import forecaster
-from berth.hindsight.inquiry import UnknownPodError, ask_why, judge_again, play_to, with_standing
-from berth.hindsight.playback import Playback, open_playback, scheduler_name
+from berth.hindsight.inquiry import UnknownPodError, ask_why, judge_again, with_standing
+from berth.hindsight.playback import Playback, open_playback, play_to, scheduler_name
 from berth.hosting.clock import now_ms
 from berth.hosting.context import Context
+from berth.hosting.racing import first_of
 from berth.model.commands import Bind
 from berth.model.errors import UnavailableError
 from berth.placement.lru import Lru
 
 _POLL_SECONDS = 0.5
 _RETRY_SECONDS = 3
-# How far back it reads at its start. Older questions are answered by reading the log again.
+# How far back it reads, once it shows the present. Older questions are answered by reading the log again.
 _REMEMBERED_MS = 24 * 3_600_000
 _CHOICES_KEPT = 256
 
@@ -44,6 +46,9 @@ class Lookout:
     def __init__(self, log: Log) -> None:
         self.start_ms = 0
         self.trouble = "the scheduler has recorded nothing yet"
+        # While it reads back, the share of that which is done.
+        self.read_back: float | None = None
+        self._has_read_back = asyncio.Event()
         self.pulse = Pulse(log)
         self.recent = Recent()
         self._forecast_turn = asyncio.Lock()
@@ -62,8 +67,10 @@ class Lookout:
             raise UnavailableError(self.trouble)
         return self._live
 
-    @property
-    def past(self) -> Historian:
+    async def past(self) -> Historian:
+        """Waits until the console has read back."""
+        if self.live.from_snapshot:
+            await self._has_read_back.wait()
         return cast(Historian, self.live.witness)
 
     @property
@@ -91,17 +98,57 @@ class Lookout:
             await asyncio.sleep(_POLL_SECONDS)
         self.trouble = "still reading the log"
         span = await span_of(self._log)
-        async with open_playback(
-            self._log, span.last_ms - _REMEMBERED_MS, Historian, followers=True
-        ) as playback:
-            self._live, self.start_ms = playback, self.start_ms or span.first_ms
-            while True:
-                await playback.play()
-                await self.pulse.take(playback.machine.round)
-                self.trouble = ""
-                context.ready()
-                await asyncio.sleep(_POLL_SECONDS)
-                await playback.look_for_more()
+        self.start_ms = self.start_ms or span.first_ms
+        async with AsyncExitStack() as stack:
+            async with self._opened(LATEST) as present:
+                self._live = present
+                if not present.from_snapshot:
+                    await self._keep_up(context, present)
+                self._has_read_back.clear()
+                self.read_back = 0
+                try:
+                    await self._catch_up(context, present)
+                    since_ms = max(span.first_ms, span.last_ms - _REMEMBERED_MS)
+                    await first_of(self._keep_up(context, present), self._read_back(stack, since_ms))
+                finally:
+                    self.read_back = None
+                    self._has_read_back.set()
+            del present
+            await self._keep_up(context, self.live)
+
+    @asynccontextmanager
+    async def _opened(self, since_ms: int) -> AsyncIterator[Playback]:
+        async with open_playback(self._log, since_ms, Historian, followers=True) as playback:
+            await playback.pass_over_heard()
+            yield playback
+
+    async def _catch_up(self, context: Context, playback: Playback) -> None:
+        await playback.look_for_more()
+        await playback.play()
+        await self.pulse.take(playback.machine.round)
+        self.trouble = ""
+        context.ready()
+
+    async def _keep_up(self, context: Context, playback: Playback) -> None:
+        while True:
+            await self._catch_up(context, playback)
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _read_back(self, stack: AsyncExitStack, since_ms: int) -> None:
+        """A second playback gathers the histories, and takes the first one's place when it draws level."""
+        # Those who wait for the console to start are answered first.
+        await asyncio.sleep(_POLL_SECONDS)
+        whole = await stack.enter_async_context(self._opened(since_ms - 1))
+        first = whole.machine.round.events_offset
+
+        def note(_: int) -> None:
+            done, total = (it.machine.round.events_offset - first for it in (whole, self.live))
+            self.read_back = min(1, done / max(1, total))
+
+        while not whole.machine.started or whole.machine.round.number < self.live.machine.round.number:
+            await whole.look_for_more()
+            await whole.play(progress=note)
+        self._live = whole
 
     @asynccontextmanager
     async def view(self, at_ms: int | None) -> AsyncIterator[View]:
@@ -133,7 +180,7 @@ class Lookout:
         found = choose(live.witness.stories.values(), query, until_ms)
         if not found and (quick or not (live.from_snapshot or live.witness.has_forgotten)):
             raise UnknownPodError(query, at_ms)
-        if not found or (not quick and getattr(found[-1].happenings[0].what, "type", "") == stories.FOUND):
+        if not found or (not quick and (self.read_back is not None or _began_unseen(found[-1]))):
             async with self._reading_turn:
                 return await ask_why(self._log, query, self.start_ms, at_ms)
         bind = found[-1].bind(until_ms)
@@ -157,8 +204,17 @@ class Lookout:
     async def _is_nearest(self, past: Playback, at_ms: int) -> bool:
         """Whether playing on from there beats loading a snapshot."""
         reached_ms = past.machine.round.now_ms
-        manifests = (await list_snapshots(self._log, past.machine.round.service)).values()
-        return reached_ms <= at_ms and not any(reached_ms < m.round.now_ms <= at_ms for m in manifests)
+        if reached_ms > at_ms:
+            return False
+        async with aclosing(newest_first(self._log, past.machine.round.service)) as manifests:
+            async for manifest in manifests:
+                if manifest.round.now_ms <= at_ms:
+                    return manifest.round.now_ms <= reached_ms
+        return True
+
+
+def _began_unseen(story: stories.Story) -> bool:
+    return getattr(story.happenings[0].what, "type", "") == stories.FOUND
 
 
 async def _foresee(witness: Witness) -> Forecast:

@@ -9,7 +9,9 @@ from berth.console.lookout import Lookout
 from berth.console.paging import listed, paged
 from berth.explain.answers import JobRow
 from berth.explain.gangs import gang_status
-from berth.explain.jobs import JobList, belongs_to
+from berth.explain.historian import Historian
+from berth.explain.jobs import JobList
+from berth.explain.names import belongs_to
 from berth.explain.pod_rows import PodRow, member_rows, waiting_rows
 from berth.explain.queue_history import borrowers_from, is_under, losses_of, series_of
 from berth.explain.queues import queue_uses
@@ -42,7 +44,8 @@ async def waiting(lookout: Lookout, request: web.Request) -> object:
 async def job(lookout: Lookout, request: web.Request) -> object:
     """A gang, a lone pod, or all the pods of an application or owner."""
     name, start_ms, asked_ms = parameters.name(request), lookout.start_ms, parameters.at_ms(lookout, request)
-    if not (members := _members(lookout, name, lookout.end_ms if asked_ms is None else asked_ms)):
+    past = await lookout.past()
+    if not (members := _members(past, name, lookout.end_ms if asked_ms is None else asked_ms)):
         return None
     uids = {story.pod.uid for story in members}
     async with lookout.foreseen(asked_ms) as ((witness, at_ms), forecast):
@@ -57,19 +60,19 @@ async def job(lookout: Lookout, request: web.Request) -> object:
             "standing": standing and replace(standing, job=replace(standing.job, pods=[])),
             "firstWaiting": next((row for row in rows if row.uid == waits), None),
             "gang": first and gang_status(witness, first.workload, at_ms),
-            "losses": losses_of(lookout.past, lambda stay: stay.pod.uid in uids, at_ms, start_ms),
+            "losses": losses_of(past, lambda stay: stay.pod.uid in uids, at_ms, start_ms),
             "members": listed(rows, PodRow, request.query, _pod_text),
         }
 
 
 async def queue(lookout: Lookout, request: web.Request) -> object:
-    name, start_ms, past = parameters.name(request).lower(), lookout.start_ms, lookout.past
+    name, start_ms, past = parameters.name(request).lower(), lookout.start_ms, await lookout.past()
     span_ms = parameters.duration_ms(request, "span") or _DAY_MS
     async with lookout.view(parameters.at_ms(lookout, request)) as (witness, at_ms):
         uses = queue_uses(witness)
     if (use := next((each for each in uses if each.queue == name), None)) is None:
         return None
-    from_ms = _from_ms(lookout, at_ms, span_ms)
+    from_ms = _from_ms(past, start_ms, at_ms, span_ms)
     return {
         "use": use,
         "children": [each for each in uses if each.queue.rpartition(".")[0] == name],
@@ -83,10 +86,11 @@ async def queue(lookout: Lookout, request: web.Request) -> object:
 
 async def timeline(lookout: Lookout, request: web.Request) -> object:
     span_ms, start_ms = parameters.duration_ms(request, "span"), lookout.start_ms
+    past = await lookout.past()
     async with lookout.foreseen(parameters.at_ms(lookout, request)) as ((witness, at_ms), forecast):
-        from_ms = _from_ms(lookout, at_ms, span_ms or _HOURS_MS)
+        from_ms = _from_ms(past, start_ms, at_ms, span_ms or _HOURS_MS)
         line = lookout.recent.get(
-            "timeline", witness, lambda: Timeline(lookout.past, witness, forecast, from_ms, at_ms), span_ms
+            "timeline", witness, lambda: Timeline(past, witness, forecast, from_ms, at_ms), span_ms
         )
     known_ms = max(line.last_ms - at_ms, (at_ms - from_ms) // 4, _MINUTE_MS)
     until_ms = at_ms + (span_ms or min(_DAY_MS, known_ms * 11 // 10))
@@ -99,13 +103,13 @@ async def timeline(lookout: Lookout, request: web.Request) -> object:
     }
 
 
-def _from_ms(lookout: Lookout, at_ms: int, span_ms: int) -> int:
+def _from_ms(past: Historian, start_ms: int, at_ms: int, span_ms: int) -> int:
     """The past is shown only as far back as the console remembers all of it."""
-    return min(at_ms, max(at_ms - span_ms, lookout.past.since_ms or 0, lookout.start_ms))
+    return min(at_ms, max(at_ms - span_ms, past.since_ms or 0, start_ms))
 
 
-def _members(lookout: Lookout, name: str, at_ms: int) -> list[Story]:
-    known = [story for story in lookout.past.stories.values() if story.first_ms <= at_ms]
+def _members(past: Historian, name: str, at_ms: int) -> list[Story]:
+    known = [story for story in past.stories.values() if story.first_ms <= at_ms]
     found = [story for story in known if story.pod.key == name or belongs_to(story.pod, name)]
     if len(namespaces := sorted({story.pod.namespace for story in found})) > 1:
         raise InputError(f"{name} is a job in {some_of(namespaces)}; name the namespace too")

@@ -9,12 +9,9 @@ from berth.explain import standing as stands
 from berth.explain.answers import JobReservation, JobRow, JobStanding
 from berth.model.applications import RUNNING
 from berth.model.bookings import Booking
-from berth.model.pods import Pod
 from berth.model.state import PodState
 from berth.planner.blocked import Reserved
 from berth.planner.wording import describe
-from berth.policy.applications import application_id
-from berth.policy.membership import group_of
 from berth.scheduler.decider import Scheduler
 from berth.scheduler.entries import Entry, EntryKind, ticket_of
 from berth.scheduler.gangs.progress import phase_of
@@ -75,18 +72,6 @@ class ListedJob:
     def end_ms(self, runs: Mapping[str, Run]) -> int | None:
         ends = [runs[state.pod.uid].end_ms for state in self.states if state.pod.uid in runs]
         return max(filter(None, ends)) if ends and all(ends) else None
-
-
-def belongs_to(pod: Pod, query: str) -> bool:
-    """Whether the query names the pod's gang, application or owner, with or without the namespace."""
-    group = group_of(pod)
-    names = (
-        group and group.name,
-        group and group.application,
-        application_id(pod),
-        pod.owner and pod.owner.name,
-    )
-    return query in names or query.removeprefix(f"{pod.namespace}/") in names
 
 
 class JobList:

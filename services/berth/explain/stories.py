@@ -46,25 +46,30 @@ class Happening(NamedTuple):
 
 
 class Story:
-    __slots__ = ("choice", "happenings", "left_out", "pod")
+    __slots__ = ("choice", "first_ms", "happenings", "left_out", "pod")
 
-    def __init__(self, pod: Pod) -> None:
+    def __init__(self, pod: Pod, first_ms: int) -> None:
         # The pod as last seen.
         self.pod = pod
+        self.first_ms = first_ms
         self.happenings: list[Happening] = []
         self.left_out = 0
         # The last Bind that was judged, and the judgement.
         self.choice: tuple[Bind, Choice] | None = None
-
-    @property
-    def first_ms(self) -> int:
-        return self.happenings[0].at_ms
 
     def add(self, at_ms: int, what: Sighting | Record) -> None:
         self.happenings.append(Happening(at_ms, what))
         if len(self.happenings) > MAX_HAPPENINGS:
             del self.happenings[_OPENING_KEPT]
             self.left_out += 1
+
+    def extend(self, sequel: "Story", *, with_pod: bool) -> None:
+        for happening in sequel.happenings:
+            self.add(*happening)
+        self.left_out += sequel.left_out
+        self.choice = sequel.choice or self.choice
+        if with_pod:
+            self.pod = sequel.pod
 
     def until(self, at_ms: int) -> list[Happening]:
         return sorted((item for item in self.happenings if item.at_ms <= at_ms), key=lambda item: item.at_ms)
@@ -77,6 +82,11 @@ class Story:
 
     def bind(self, at_ms: int) -> Bind | None:
         return next((what for what in self.standing(at_ms) if isinstance(what, Bind)), None)
+
+
+def moment_of(at_ms: int, last_round_ms: int, round_ms: int) -> int:
+    """A producer's own time counts only where it falls between the last round and this one."""
+    return max(at_ms, last_round_ms) if 0 < at_ms <= round_ms else round_ms
 
 
 def changes_between(old: Pod, new: Pod) -> Iterator[Sighting]:

@@ -11,9 +11,9 @@ from berth.explain.devices import device_notes
 from berth.explain.fitting import diagnose
 from berth.explain.gangs import gang_status
 from berth.explain.moves import move_notes
+from berth.explain.names import matches
 from berth.explain.preemption import preemption_notes
 from berth.explain.stories import Sighting, Story
-from berth.explain.witness import matches
 from berth.explain.wording import amount_of, counted, quantity, sentence, some_of
 from berth.model.commands import (
     GANG_INCOMPLETE,

@@ -3,19 +3,18 @@
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
 from berth.config.settings import Config
 from berth.explain import stories
 from berth.explain.fitting import judge_choice
+from berth.explain.names import uids_concerned
 from berth.explain.stories import Sighting, Story
 from berth.model.applications import RESERVING
 from berth.model.commands import (
     Bind,
     CreatePlaceholder,
-    DeletePlaceholder,
     Evict,
     FailPod,
     PodOrder,
@@ -28,14 +27,14 @@ from berth.model.pods import Pod
 from berth.model.records import Decision, Record
 from berth.model.scaling import ScaleVerdict
 from berth.model.shadow import Disagreement
-from berth.model.state import PodState
-from berth.placement.hosts import Occupant
+from berth.placement.lru import Lru
 from berth.scheduler.decider import Scheduler
 from berth.scheduler.gangs.progress import phase_of
 from berth.scheduler.workloads import Workload
 
 MAX_ENDED_STORIES = 50_000
 MAX_ACTIONS = 5_000
+_VERDICTS_KEPT = 10
 
 Action = Evict | EvictionAdvice | FailPod | ScaleGroup | TaintNode
 
@@ -50,10 +49,6 @@ NOBODY = Interest(lambda pod: False)
 EVERYBODY = Interest(lambda pod: True)
 
 
-def matches(pod: Pod, query: str) -> bool:
-    return query in (pod.uid, pod.name, pod.key)
-
-
 class Witness(Scheduler):
     def __init__(self, config: Config, interest: Interest = NOBODY) -> None:
         super().__init__(config)
@@ -65,38 +60,43 @@ class Witness(Scheduler):
         self.has_forgotten = False
         self._interest = interest
         self._ended: OrderedDict[str, None] = OrderedDict()
-        self._verdicts: WeakKeyDictionary[Workload, ScaleVerdict] = WeakKeyDictionary()
+        # By application key, which gangs in several namespaces may share.
+        self._verdicts: Lru[str, deque[ScaleVerdict]] = Lru(MAX_ACTIONS)
         # The record that is being applied. None while a snapshot is restored.
         self.cause: Record | None = None
-        self._eavesdrop()
+        self.world.on_fact, self.world.pods.on_change = self._note_fact, self.pod_changed
 
-    def configure(self, config: Config) -> None:
-        super().configure(config)
-        self._eavesdrop()
+    def take_up(self, begun: dict[str, Story]) -> None:
+        """After a restore: goes on with these stories, in place of those of the pods that it found."""
+        for uid, found in self.stories.items():
+            if uid in begun:
+                begun[uid].pod = found.pod
+        self.stories = begun
 
     def apply(self, record: Record) -> None:
         self.cause = record
         if isinstance(record, PodOrder | CreatePlaceholder | Disagreement):
             self.hear(record)
-        elif isinstance(record, Fact) and not self.world.producers.is_stale(record):
-            self._note_fact(record)
         super().apply(record)
 
     def hear(self, decision: Decision) -> None:
         """Takes note of any decider's decision, before the state has moved for it."""
         if isinstance(decision, Action):
             self.actions.append(decision)
-        concerned = [getattr(decision, "uid", "")]
-        if isinstance(decision, ScaleVerdict):
-            concerned = [*decision.uids, *self._members_to_tell(decision)]
-        elif isinstance(decision, Evict):
-            concerned.append(decision.preemptor_uid)
-        elif isinstance(decision, DeletePlaceholder):
-            concerned.append(decision.member_uid)
+        concerned = uids_concerned(decision)
+        if isinstance(decision, ScaleVerdict) and decision.application:
+            self.keep_verdict(decision)
+            concerned = (*concerned, *self._members_to_tell(decision))
         for story in filter(None, map(self.stories.get, concerned)):
             story.add(getattr(decision, "at_ms", self.clock_ms), decision)
             if self._interest.judges and isinstance(decision, Bind):
                 story.choice = (decision, judge_choice(self.world, story.pod, decision))
+
+    def keep_verdict(self, verdict: ScaleVerdict) -> None:
+        """For the members of its gang that have yet to come."""
+        kept = self._verdicts.get(verdict.application) or deque(maxlen=_VERDICTS_KEPT)
+        kept.appendleft(verdict)
+        self._verdicts.put(verdict.application, kept)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None:
@@ -105,9 +105,7 @@ class Witness(Scheduler):
             self._left(old)
 
     def time_of(self, record: Record | None) -> int:
-        """A producer's own time counts only where it falls between the last round and this one."""
-        at_ms = getattr(record, "at_ms", 0)
-        return max(at_ms, self.world.now_ms) if 0 < at_ms <= self.clock_ms else self.clock_ms
+        return stories.moment_of(getattr(record, "at_ms", 0), self.world.now_ms, self.clock_ms)
 
     def last_sight(self, pod: Pod) -> Pod:
         """A pod that is leaving the state, as the record that ends it shows it."""
@@ -115,25 +113,14 @@ class Witness(Scheduler):
 
     def _members_to_tell(self, verdict: ScaleVerdict) -> list[str]:
         """A gang's verdicts name its placeholders, and people ask about its members."""
-        known = (self.workloads.of_pod.get(uid) for uid in verdict.uids)
-        workload = next(filter(None, known), None) if verdict.application else None
+        workload = self._gang_of(verdict)
         if workload is None:
             return []
-        self._verdicts[workload] = verdict
         return [uid for uid in workload.unplaced if uid in workload.members and uid not in verdict.uids]
 
-    def _eavesdrop(self) -> None:
-        inner = self.world.pods.observer
-
-        def observer(
-            old: PodState | None, new: PodState | None, before: Occupant | None, after: Occupant | None
-        ) -> None:
-            if inner is not None:
-                inner(old, new, before, after)
-            if old is None or new is None or new.pod is not old.pod:
-                self.pod_changed(old.pod if old else None, new.pod if new else None)
-
-        self.world.pods.observer = observer
+    def _gang_of(self, verdict: ScaleVerdict) -> Workload | None:
+        """None once the pods that it names have gone."""
+        return next(filter(None, map(self.workloads.of_pod.get, verdict.uids)), None)
 
     def _time(self) -> int:
         return self.time_of(self.cause)
@@ -143,7 +130,7 @@ class Witness(Scheduler):
             pod = fact.pod
             # The state never holds a pod that had ended before it was first seen.
             if pod.finished and pod.uid not in self.stories and self._interest.follows(pod):
-                self.stories[pod.uid] = Story(pod)
+                self.stories[pod.uid] = Story(pod, self._time())
                 self._left(pod)
         elif isinstance(fact, CommandDeferred) or (isinstance(fact, Outcome) and not fact.applied):
             if story := self.stories.get(fact.target):
@@ -156,21 +143,22 @@ class Witness(Scheduler):
     def _arrived(self, pod: Pod) -> None:
         if not self._interest.follows(pod):
             return
-        story = self.stories.setdefault(pod.uid, Story(pod))
+        at_ms = self.world.now_ms if self.cause is None else self._time()
+        story = self.stories.setdefault(pod.uid, Story(pod, at_ms))
         story.pod = pod
         self._ended.pop(pod.uid, None)
         if self.cause is None:
             where = f"on {pod.node}" if pod.node else "there"
-            story.add(
-                self.world.now_ms, Sighting(stories.FOUND, f"was already {where} where the reading begins")
-            )
+            story.add(at_ms, Sighting(stories.FOUND, f"was already {where} where the reading begins"))
         elif pod.node:
-            story.add(self._time(), Sighting(stories.ON_NODE, f"appeared, already on {pod.node}"))
+            story.add(at_ms, Sighting(stories.ON_NODE, f"appeared, already on {pod.node}"))
         else:
-            story.add(self._time(), stories.CREATED)
+            story.add(at_ms, stories.CREATED)
             workload = self.workloads.of_pod.get(pod.uid)
-            if workload is not None and phase_of(workload) == RESERVING and workload in self._verdicts:
-                story.add(self._time(), self._verdicts[workload])
+            if workload is not None and phase_of(workload) == RESERVING:
+                kept = self._verdicts.get(workload.name) or ()
+                if verdict := next((each for each in kept if self._gang_of(each) is workload), None):
+                    story.add(at_ms, verdict)
 
     def _changed(self, pod: Pod) -> None:
         if story := self.stories.get(pod.uid):

@@ -9,19 +9,18 @@ from berth.bus.history import LATEST
 from berth.bus.log import Log, OnProgress
 from berth.bus.span import Span
 from berth.explain.answers import Choice, Explanation, JobRow, JobStanding
-from berth.explain.jobs import JobList, belongs_to
+from berth.explain.jobs import JobList
 from berth.explain.queues import QueueUse, queue_uses
-from berth.explain.stories import Story
 from berth.explain.usage import Accountant, UsageReport
-from berth.explain.why import choose, explain
-from berth.explain.witness import Interest, Witness, matches
-from berth.explain.wording import counted, printable, sentence, some_of
+from berth.explain.why import explain
+from berth.explain.witness import Interest, Witness
+from berth.explain.wording import counted, printable, sentence
 from berth.hindsight.forecast import forecast
-from berth.hindsight.playback import Playback, open_playback, scheduler_name
+from berth.hindsight.playback import open_playback, play_to, recorded_scheduler
+from berth.hindsight.recall import recall
 from berth.model.commands import Bind
 from berth.model.errors import InputError
 from berth.model.rounds import SHADOW
-from berth.policy.applications import reserves_room
 from berth.scheduler.decider import Scheduler
 
 
@@ -35,28 +34,18 @@ class UnknownPodError(InputError):
         )
 
 
-async def play_to(playback: Playback, at_ms: int | None, progress: OnProgress | None = None) -> None:
-    await playback.play(LATEST if at_ms is None else at_ms, progress)
-    if not playback.machine.started or (at_ms is not None and playback.machine.round.now_ms > at_ms):
-        raise InputError("the log does not reach back to that time")
-
-
 async def ask_why(
     log: Log, query: str, start_ms: int, at_ms: int | None, progress: OnProgress | None = None
 ) -> Explanation:
-    interest = Interest(lambda pod: matches(pod, query) or belongs_to(pod, query), judges=True)
-    async with open_playback(log, None, partial(Witness, interest=interest), followers=True) as playback:
-        await play_to(playback, at_ms, progress)
-        unread = await playback.read_ahead() if at_ms is None else 0
-    witness, now_ms = playback.witness, playback.now_ms if at_ms is None else at_ms
-    found = choose(witness.stories.values(), query, now_ms) or _member_to_explain(witness, query, now_ms)
+    name = await recorded_scheduler(log)
+    found, witness, now_ms, unread = await recall(log, name, query, at_ms, progress)
     if not found:
         raise UnknownPodError(query, at_ms)
     judged = found[-1].choice
     choice = judged[1] if judged and judged[0] == found[-1].bind(now_ms) else None
     answer = explain(found, witness, choice, start_ms, now_ms)
     notes = [f"The scheduler has yet to read {counted(unread, 'event')}, shown here."] if unread else []
-    if await scheduler_name(log) == SHADOW:
+    if name == SHADOW:
         notes.append("This is a shadow log: another scheduler placed the pods, and Berth only watched.")
     standing = job_standing(witness, answer.uid, start_ms, now_ms, progress)
     return with_standing(replace(answer, notes=[*answer.notes, *notes]), standing)
@@ -65,17 +54,6 @@ async def ask_why(
 def with_standing(answer: Explanation, standing: JobStanding | None) -> Explanation:
     summary = sentence(standing.reserved) if standing and standing.reserved else answer.summary
     return replace(answer, summary=summary, job=standing)
-
-
-def _member_to_explain(witness: Witness, query: str, at_ms: int) -> list[Story]:
-    """Of the job that the query names, the first pod that waits, or else the latest."""
-    members = [s for s in witness.stories.values() if belongs_to(s.pod, query) and s.first_ms <= at_ms]
-    members = [story for story in members if not reserves_room(story.pod)]
-    if len(namespaces := sorted({story.pod.namespace for story in members})) > 1:
-        raise InputError(f"{query} is a job in {some_of(namespaces)}; name the namespace too")
-    states = witness.world.pods.by_uid
-    live = [story for story in members if story.pod.uid in states]
-    return [story for story in live if not states[story.pod.uid].node][:1] or (live or members)[-1:]
 
 
 def job_standing(

@@ -1,17 +1,19 @@
 """Folds the scheduler's recorded rounds into a witness, up to any time, and on again from there."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import cast
 
 from msgspec.structs import replace
 
-from berth.bus.history import LATEST, History, open_history
+from berth.bus.history import LATEST, History, find_start
 from berth.bus.log import Log, OnProgress
-from berth.bus.machine import Step
-from berth.bus.records import DeadLetter
+from berth.bus.machine import Checkpoint, Step
+from berth.bus.records import DeadLetter, Snapshot
 from berth.bus.rounds import Recorded, RoundCursor
+from berth.bus.snapshots import list_snapshots
 from berth.bus.span import edge_round
 from berth.bus.topics import EVENTS, commands_topic
 from berth.config.settings import Config
@@ -31,13 +33,49 @@ async def scheduler_name(log: Log) -> str | None:
     return None
 
 
+async def recorded_scheduler(log: Log) -> str:
+    name = await scheduler_name(log)
+    if name is None:
+        raise InputError("the scheduler has recorded nothing in this log")
+    return name
+
+
+async def follower_names(log: Log, scheduler: str) -> list[str]:
+    """The other deciders that have recorded something."""
+    others = DECIDERS[1:] if scheduler == SCHEDULER else ()
+    return [name for name in others if (await log.bounds(commands_topic(name))).end]
+
+
+def _goes_before(coming: Round, folded_to: int, round: Round) -> bool:
+    """Whether another decider's round had read no more than the scheduler's coming one will have."""
+    earlier = (round.events_offset, round.now_ms) < (coming.events_offset, coming.now_ms)
+    return round.scheduler_offset <= folded_to and (earlier or round.scheduler_offset > 0)
+
+
+def is_heard_by(manifest: Snapshot, round: Round) -> bool:
+    """Whether a playback has heard another decider's round when it reaches this snapshot of the scheduler."""
+    return _goes_before(manifest.round, manifest.commands_offset - 1, round)
+
+
 class Follower:
     """The rounds of the autoscaler or the evictor. Their decisions are heard, and need no folding."""
 
-    def __init__(self, log: Log, name: str, start: int) -> None:
+    def __init__(self, log: Log, name: str, start: int, manifests: Sequence[Snapshot]) -> None:
         self.rounds = RoundCursor(log, name, start, None)
         self.end = start
+        self._log = log
+        self._name = name
+        self._manifests = [manifest for manifest in manifests if manifest.commands_offset >= start]
         self._next: Recorded | None = None
+
+    async def pass_over(self, is_past: Callable[[Round], bool]) -> int:
+        """Before anything is taken. Returns the time of the last round that it passed."""
+        passed: list[Snapshot | Recorded] = []
+        if manifest := next((each for each in reversed(self._manifests) if is_past(each.round)), None):
+            self.rounds = RoundCursor(self._log, self._name, manifest.commands_offset, None)
+            passed.append(manifest)
+        passed += await self.take(is_past)
+        return passed[-1].round.now_ms if passed else 0
 
     async def take(self, is_due: Callable[[Round], bool]) -> list[Recorded]:
         """Of rounds that decided nothing, only the last is given, for its time."""
@@ -52,10 +90,20 @@ class Follower:
             taken.append(recorded)
         return taken
 
+    async def close(self) -> None:
+        await self.rounds.aclose()
+
+
+def _witness_of(build: Build, service: str, config: Config) -> Witness:
+    witness = build(config)
+    # In a shadow's log, the shadow's rounds are its own, and move its clock.
+    witness.service = service
+    return witness
+
 
 class Playback:
     def __init__(self, log: Log, history: History, followers: list[Follower], build: Build) -> None:
-        self.machine = history.machine(build=lambda _, config: build(config))
+        self.machine = history.machine(build=partial(_witness_of, build))
         self.from_snapshot = history.start is not None
         self._log = log
         self._history = history
@@ -78,9 +126,20 @@ class Playback:
         for follower in self._followers:
             follower.end = (await self._log.bounds(follower.rounds.cursor.topic)).end
 
-    async def play(self, until_ms: int = LATEST, progress: OnProgress | None = None) -> None:
+    async def pass_over_heard(self) -> None:
+        """Leaves out what the other deciders did before the snapshot that it starts from."""
+        if (start := self._history.start) is not None:
+            for follower in self._followers:
+                passed_ms = await follower.pass_over(partial(is_heard_by, start.manifest))
+                self._heard_ms = max(self._heard_ms, passed_ms)
+
+    async def play(
+        self, until_ms: int = LATEST, progress: OnProgress | None = None, *, last_round: int | None = None
+    ) -> None:
         """Whenever it awaits, the state is that between two rounds."""
-        while step := self._next or await anext(self._history, None):
+        while self.machine.round.number != last_round:
+            if (step := self._next or await anext(self._history, None)) is None:
+                break
             self._next = step
             if step.round.now_ms > until_ms:
                 break
@@ -93,7 +152,7 @@ class Playback:
             if progress:
                 progress(len(step.inputs) + len(step.decisions))
             await asyncio.sleep(0)
-        if self.machine.started:
+        if self.machine.started and last_round is None:
             heard = await self._followers_before(replace(self.machine.round, now_ms=LATEST), until_ms)
             self._read([], [], heard, self.now_ms)
 
@@ -107,13 +166,8 @@ class Playback:
         return len(intake.records)
 
     async def _followers_before(self, coming: Round, until_ms: int) -> list[Recorded]:
-        """The other deciders' rounds that had read no more than the scheduler's coming one will have."""
-
         def is_due(round: Round) -> bool:
-            if round.now_ms > until_ms or round.scheduler_offset > self._folded_to:
-                return False
-            earlier = (round.events_offset, round.now_ms) < (coming.events_offset, coming.now_ms)
-            return earlier or round.scheduler_offset > 0
+            return round.now_ms <= until_ms and _goes_before(coming, self._folded_to, round)
 
         taken = [recorded for follower in self._followers for recorded in await follower.take(is_due)]
         return sorted(taken, key=lambda recorded: (recorded.round.events_offset, recorded.round.now_ms))
@@ -140,20 +194,36 @@ class Playback:
             witness.apply(event)
 
 
+async def play_to(playback: Playback, at_ms: int | None, progress: OnProgress | None = None) -> None:
+    await playback.play(LATEST if at_ms is None else at_ms, progress)
+    if not playback.machine.started or (at_ms is not None and playback.machine.round.now_ms > at_ms):
+        raise InputError("the log does not reach back to that time")
+
+
+@asynccontextmanager
+async def playback_from(
+    log: Log, name: str, start: Checkpoint | None, build: Build, others: Mapping[str, Sequence[Snapshot]]
+) -> AsyncIterator[Playback]:
+    """`others` names the deciders that are to be heard, each with its snapshots."""
+    async with AsyncExitStack() as stack:
+        history, followers = History(log, name, start, 0), []
+        stack.push_async_callback(history.close)
+        for other, manifests in others.items():
+            followers.append(Follower(log, other, (await log.bounds(commands_topic(other))).start, manifests))
+            stack.push_async_callback(followers[-1].close)
+        playback = Playback(log, history, followers, build)
+        await playback.look_for_more()
+        yield playback
+
+
 @asynccontextmanager
 async def open_playback(
     log: Log, since_ms: int | None, build: Build = Witness, *, followers: bool = False
 ) -> AsyncIterator[Playback]:
     """It starts from the newest snapshot up to `since_ms`, or with None as early as the log allows."""
-    name = await scheduler_name(log)
-    if name is None:
-        raise InputError("the scheduler has recorded nothing in this log")
-    async with AsyncExitStack() as stack:
-        history = await stack.enter_async_context(open_history(log, name, since_ms))
-        others = []
-        for other in DECIDERS[1:] if followers and name == SCHEDULER else ():
-            others.append(Follower(log, other, (await log.bounds(commands_topic(other))).start))
-            await stack.enter_async_context(aclosing(others[-1].rounds))
-        playback = Playback(log, history, others, build)
-        await playback.look_for_more()
+    name = await recorded_scheduler(log)
+    start = await find_start(log, name, since_ms)
+    names = DECIDERS[1:] if followers and name == SCHEDULER else ()
+    others = {other: [*(await list_snapshots(log, other)).values()] for other in names}
+    async with playback_from(log, name, start, build, others) as playback:
         yield playback

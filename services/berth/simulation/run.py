@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from berth.bus.files import FileStore
-from berth.bus.leader import Leader
+from berth.bus.leader import SNAPSHOT_EVERY, Leader
 from berth.bus.local import LocalLog, Store, complete
 from berth.bus.memory import MemoryStore
 from berth.bus.topics import EVENTS
@@ -46,14 +46,21 @@ class Simulation:
         *,
         log: Store | None = None,
         cluster: SimulatedCluster | None = None,
+        snapshot_every: int | None = None,
     ) -> None:
+        """A log that is kept gets snapshots. One in memory gets them only if `snapshot_every` is given."""
         self.config = config
         self.start_ms = self.now_ms = start_ms
         self.cluster = cluster or SimulatedCluster(config)
         self.ledger = Ledger()
         self.log = MemoryStore() if log is None else log
         port = LocalLog(self.log)
-        self.leaders = {service: Leader(port, service, config) for service in config.deciders}
+        self._takes_snapshots = kept = snapshot_every is not None or not isinstance(self.log, MemoryStore)
+        every = snapshot_every or SNAPSHOT_EVERY
+        self.leaders = {
+            service: Leader(port, service, config, snapshot_every=every, indexes=kept)
+            for service in config.deciders
+        }
         for leader in self.leaders.values():
             complete(leader.recover())
         self._input = iter(events)
@@ -95,6 +102,9 @@ class Simulation:
         waiting = deque(self.leaders)
         while waiting:
             step = complete(self.leaders[waiting[0]].step(self.now_ms, force=force))
+            # Not by age, as in a live run: a virtual hour may hold next to no work.
+            if self._takes_snapshots and self.leaders[waiting[0]].snapshot_earned:
+                complete(self.leaders[waiting[0]].snapshot())
             if step is not None and step.decisions:
                 for decision in step.decisions:
                     self._patience.note_decision(waiting[0], decision)

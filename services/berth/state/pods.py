@@ -52,6 +52,8 @@ class Pods:
         self.observer: Observer | None = None
         # Told of a pod that has been deleted or has failed, just before it is forgotten.
         self.on_lost: Callable[[PodState], None] | None = None
+        # Told of the old and the new pod, whenever one comes, goes or is replaced by a later sight of it.
+        self.on_change: Callable[[Pod | None, Pod | None], None] | None = None
         # The UIDs of those that still take room on a node, and have been told to go.
         self.leaving: dict[str, None] = {}
         self.daemons = Daemons()
@@ -402,6 +404,8 @@ class Pods:
         partner_uid = (new and new.partner_uid) or (old and old.partner_uid)
         if partner_uid and (partner := self.by_uid.get(partner_uid)) is not None:
             self._charge(partner_uid, partner, partner)
+        if before is not after and self.on_change is not None:
+            self.on_change(before, after)
 
     def _charge(self, uid: str, old: PodState | None, new: PodState | None) -> None:
         before = self._cluster.occupants.get(uid)

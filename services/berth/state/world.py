@@ -97,6 +97,8 @@ class World:
         self.nodes_changed = False
         # Called once the world holds a cluster that went back in time, before anything is decided on it.
         self.on_went_back: Callable[[], None] = lambda: None
+        # Told of each fact that counts, before the state moves for it.
+        self.on_fact: Callable[[Fact], None] | None = None
         self._objects: dict[str, dict[str, ObjectState]] = {k: {} for k in KINDS.values() if k != _POD}
         self.configure(config)
 
@@ -196,6 +198,8 @@ class World:
                 self.producers.unclaim(record.producer)
             self._release(record.producer)
         elif isinstance(record, Fact) and not self.producers.is_stale(record):
+            if self.on_fact is not None:
+                self.on_fact(record)
             self.producers.heard(record.producer)
             self._observe(record)
         elif isinstance(record, Note):

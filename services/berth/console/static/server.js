@@ -44,7 +44,11 @@ export async function refreshStatus() {
   answeredAt = performance.now();
   Object.assign(log, { startMs: status.startMs, end: status.end });
   const trouble = status.trouble || status.scheduler.trouble;
-  say(status.trouble ? "Stale" : status.scheduler.state, trouble && `This may be out of date: ${trouble}.`);
+  const notes = [
+    trouble && `This may be out of date: ${trouble}.`,
+    status.readBack !== null && `Reading back through the last day (${Math.floor(100 * status.readBack)}%). Pages that show the past wait for that.`,
+  ];
+  say(status.trouble ? "Stale" : status.scheduler.state, notes.filter(Boolean).join(" "));
   Object.assign(byId("zone"), { hidden: !hasDates() || Intl.DateTimeFormat().resolvedOptions().timeZone === "UTC", textContent: inUtc() ? "Show local" : "Show UTC" });
   if (!byId("time").matches(":active")) {
     Object.assign(byId("time"), { max: log.end, value: shownAt() });
