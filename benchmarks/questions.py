@@ -147,7 +147,9 @@ def main(pods: int, runs: int, kafka: str | None, keep: Path | None, only: str) 
         logs = {
             count: _log_of(count, (keep or Path(scratch)) / str(count), kafka) for count in (pods, 10 * pods)
         }
-        click.echo("| Question | Command, s | At 10 times | Ratio | Without start-up, s | At 10 times | Ratio |")
+        click.echo(
+            "| Question | Command, s | At 10 times | Ratio | Without start-up, s | At 10 times | Ratio |"
+        )
         click.echo("|---" * 7 + "|")
         for name in (name for name in questions(pods) if only in name):
             asked = [(location, questions(count)[name]) for count, location in logs.items()]

@@ -1,11 +1,14 @@
+import re
 import resource
 import signal
 from contextlib import closing, contextmanager
 
 import pytest
 
+from berth.bus import frames
 from berth.bus.files import FileStore
 from berth.bus.log import DamagedLogError
+from berth.bus.marks import read_marks
 from berth.bus.topics import EVENTS
 from berth.model.errors import InputError, UnavailableError
 from tests.support.toy_decider import pod_seen
@@ -108,3 +111,67 @@ def test_reading_creates_nothing(tmp_path):
     with pytest.raises(InputError, match="holds no Berth log"):
         FileStore(tmp_path / "typo")
     assert [*tmp_path.iterdir()] == []
+
+
+@pytest.fixture
+def marked(tmp_path, monkeypatch):
+    """Forty frames, every few of which have a mark."""
+    monkeypatch.setattr(frames, "_MARK_EVERY_BYTES", 500)
+    with writer(tmp_path) as store:
+        for number in range(40):
+            store.append(EVENTS, [pod_seen(str(2 * number)), pod_seen(str(2 * number + 1))])
+    return tmp_path / "events.marks"
+
+
+def assert_holds(directory, first, end):
+    for offset in range(first, end):
+        with closing(FileStore(directory)) as store:
+            assert store.bounds(EVENTS) == (first, end)
+            assert [int(entry.record.pod.name) for entry in store.read(EVENTS, offset)] == [
+                *range(offset, end)
+            ]
+
+
+def test_every_offset_is_found_from_the_marks_also_after_a_trim(tmp_path, marked):
+    assert_holds(tmp_path, 0, 80)
+    with writer(tmp_path) as store:
+        store.trim(EVENTS, 25)
+        store.append(EVENTS, [pod_seen("80")])
+    assert marked.exists()
+    assert_holds(tmp_path, 25, 81)
+
+
+@pytest.mark.parametrize("harm", ["missing", "cut", "damaged", "from before a trim", "beyond the end"])
+def test_marks_that_do_not_fit_the_file_are_ignored_and_written_again(tmp_path, marked, harm):
+    whole, first, end = marked.read_bytes(), 0, 80
+    if harm == "from before a trim":
+        with writer(tmp_path) as store:
+            store.trim(EVENTS, first := 25)
+    elif harm == "beyond the end":
+        path, end = tmp_path / "events.log", 40
+        path.write_bytes(path.read_bytes()[: read_place(path, 40) + 5])
+    marked.write_bytes({"cut": whole[:-1], "damaged": whole[:15] + b"!" + whole[16:]}.get(harm, whole))
+    if harm == "missing":
+        marked.unlink()
+    assert_holds(tmp_path, first, end)
+    with writer(tmp_path) as store:
+        store.append(EVENTS, [pod_seen(str(end))])
+    assert read_marks(marked)
+    assert_holds(tmp_path, first, end + 1)
+
+
+def read_place(path, offset):
+    return [found.start() for found in re.finditer(b"BRTH", path.read_bytes())][offset // 2]
+
+
+def test_damage_between_marks_costs_only_its_own_frame(tmp_path, marked):
+    path = tmp_path / "events.log"
+    whole = path.read_bytes()
+    for offset in range(20, 40, 2):
+        place = read_place(path, offset)
+        path.write_bytes(whole[:place] + b"X" + whole[place + 1 :])
+        with closing(FileStore(tmp_path)) as store:
+            assert store.read(EVENTS, offset + 2)[0].record.pod.name == str(offset + 2)
+            with pytest.raises(DamagedLogError):
+                store.read(EVENTS, offset)
+        path.write_bytes(whole)

@@ -4,11 +4,13 @@ import asyncio
 import hashlib
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 import structlog
 
-from berth.bus.codec import decode, encode
+from berth.bus.codec import HEADER_BYTES, decode, decode_tombstones, encode, tombstone_header
 from berth.bus.cursor import Cursor
 from berth.bus.frames import pack, unpack
 from berth.bus.log import DamagedLogError, Log, NewerFormatError
@@ -17,11 +19,15 @@ from berth.bus.topics import chunks_topic
 from berth.model.errors import InputError
 from berth.model.records import StateRecord
 from berth.model.rounds import Round
+from berth.model.state import Tombstone
+from berth.state.pods import MAX_TOMBSTONES
 
 # Before compression. Encoding this much takes about as long as a busy round, which may be waiting.
 CHUNK_BYTES = 256 * 1024
 # A reader that is further behind starts afresh, rather than read through whole snapshots.
 _NEAR_OFFSETS = 100
+# A small cluster's state is mostly tombstones, and each is in many snapshots.
+_encode_tombstone = lru_cache(maxsize=2 * MAX_TOMBSTONES)(encode)
 
 
 class Span(NamedTuple):
@@ -34,7 +40,7 @@ def _compressed(records: Iterable[StateRecord]) -> Iterator[bytes]:
     values: list[bytes] = []
     size = 0
     for record in records:
-        values.append(encode(record))
+        values.append(_encode_tombstone(record) if type(record) is Tombstone else encode(record))
         size += len(values[-1])
         if size >= CHUNK_BYTES:
             yield zlib.compress(pack(values), 1)
@@ -87,16 +93,23 @@ class ChunkReader:
 async def unpack_chunks(chunks: Iterable[bytes], round: Round, *, lenient: bool = False) -> list[Encodable]:
     """`lenient` leaves out the records of a newer release, where otherwise they are refused."""
     records: list[Encodable] = []
+    tombstone = tombstone_header()
     for data in chunks:
-        for value in unpack(zlib.decompress(data)):
-            try:
-                records.append(decode(value))
-            except InputError as error:
-                # The checksums hold, so these are the very bytes that were written.
-                if not lenient:
-                    raise NewerFormatError(
-                        f"the snapshot of {round.service} was written by Berth {round.version}, "
-                        f"and this version cannot read it ({error}). Upgrade it"
-                    ) from None
+        for header, run in groupby(unpack(zlib.decompress(data)), lambda value: value[:HEADER_BYTES]):
+            values = list(run)
+            records += decode_tombstones(values) if header == tombstone else _decoded(values, round, lenient)
         await asyncio.sleep(0)
     return records
+
+
+def _decoded(values: Iterable[bytes], round: Round, lenient: bool) -> Iterator[Encodable]:
+    for value in values:
+        try:
+            yield decode(value)
+        except InputError as error:
+            # The checksums hold, so these are the very bytes that were written.
+            if not lenient:
+                raise NewerFormatError(
+                    f"the snapshot of {round.service} was written by Berth {round.version}, "
+                    f"and this version cannot read it ({error}). Upgrade it"
+                ) from None

@@ -3,7 +3,7 @@
 A record is written with the oldest released schema that holds it, so that older readers can follow.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from io import BytesIO
 from operator import attrgetter
@@ -19,7 +19,7 @@ from berth.model.errors import InputError
 from berth.model.events import PodSeen
 from berth.model.pods import PodSpec
 from berth.model.records import StateRecord
-from berth.model.state import PodState
+from berth.model.state import PodState, Tombstone
 
 MARKER = b"\xc3\x01"
 HEADER_BYTES = 10
@@ -68,6 +68,22 @@ def decode(data: bytes) -> Encodable:
     if stream.tell() != len(data):
         raise InputError(f"bytes are left over after the body of {file}")
     return record
+
+
+def decode_tombstones(values: Sequence[bytes]) -> list[Tombstone]:
+    """Read as one Avro array, they take a third of the time. Each must begin with `tombstone_header`."""
+    stream = BytesIO()
+    schemaless_writer(stream, "long", len(values))
+    stream.write(b"".join([value[HEADER_BYTES:] for value in values]) + b"\0")
+    stream.seek(0)
+    schema = {"type": "array", "items": read_schema(schema_index().files[tombstone_header()[len(MARKER) :]])}
+    data: Any = schemaless_reader(stream, schema, None)
+    return [Tombstone(**datum) for datum in data]
+
+
+@cache
+def tombstone_header() -> bytes:
+    return encode(Tombstone("", 0))[:HEADER_BYTES]
 
 
 def decode_or_keep(data: bytes, declared_format: int) -> Logged:

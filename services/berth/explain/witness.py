@@ -24,9 +24,10 @@ from berth.model.commands import (
 from berth.model.events import CommandDeferred, Fact, ListEnded, Outcome, PodSeen
 from berth.model.eviction import EvictionAdvice
 from berth.model.pods import Pod
-from berth.model.records import Decision, Record
+from berth.model.records import Decision, Record, StateRecord
 from berth.model.scaling import ScaleVerdict
 from berth.model.shadow import Disagreement
+from berth.model.state import Tombstone
 from berth.placement.lru import Lru
 from berth.scheduler.decider import Scheduler
 from berth.scheduler.gangs.progress import phase_of
@@ -65,6 +66,13 @@ class Witness(Scheduler):
         # The record that is being applied. None while a snapshot is restored.
         self.cause: Record | None = None
         self.world.on_fact, self.world.pods.on_change = self._note_fact, self.pod_changed
+
+    def restore(self, record: StateRecord) -> None:
+        # In a long log most records of a snapshot are these, so they take the short way.
+        if type(record) is Tombstone:
+            self.world.pods.bury(record)
+        else:
+            super().restore(record)
 
     def take_up(self, begun: dict[str, Story]) -> None:
         """After a restore: goes on with these stories, in place of those of the pods that it found."""

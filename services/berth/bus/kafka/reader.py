@@ -14,7 +14,8 @@ from berth.bus.kafka.identity import STAMP_HEADER, Identities
 from berth.bus.log import Entry, missing
 from berth.bus.topics import EVENTS
 
-_PAGE_RECORDS = 5000
+# Pages grow with what has been read, so that one who wants a few records does not decode thousands.
+_FIRST_PAGE_RECORDS, _PAGE_RECORDS = 100, 5000
 # The broker answers as soon as it has a record, so a long wait costs no latency and saves idle work.
 _FETCH_WAIT_MS = 10_000
 # Passing a transaction's marker does not end aiokafka's wait, so a reader that is behind waits in slices.
@@ -42,6 +43,7 @@ class KafkaReader:
         self._topic = topic
         self._partition = TopicPartition(endpoint.named(topic), 0)
         self._consumer: Any = None
+        self._page = _FIRST_PAGE_RECORDS
 
     async def read(self, wait_seconds: float = 0) -> list[Entry]:
         with progress.step(f"a read of {self._topic}", wait_seconds):
@@ -106,7 +108,7 @@ class KafkaReader:
         consumer, partition = self._consumer, self._partition
         async with self._endpoint.attempt(f"read {partition.topic}", None):
             try:
-                fetched = await consumer.getmany(timeout_ms=seconds * 1000, max_records=_PAGE_RECORDS)
+                fetched = await consumer.getmany(timeout_ms=seconds * 1000, max_records=self._page)
             except (errors.OffsetOutOfRangeError, errors.NoOffsetForPartitionError):
                 await self._identities.check(at_once=True)
                 raise missing(
@@ -120,7 +122,7 @@ class KafkaReader:
                 # A read that is cancelled must lose nothing.
                 consumer.seek(partition, self.position)
                 raise
-        self.position = position
+        self.position, self._page = position, min(_PAGE_RECORDS, self._page + len(records) // 4)
         self.end = max(self.end, position, consumer.last_stable_offset(partition) or 0)
         return [
             Entry(record.offset, decode_or_keep(record.value or b"", _declared_format(record.headers)))
