@@ -1,7 +1,5 @@
 """How the cost of making plans grows: victims, gangs, topology, moves, devices, scaling and eviction."""
 
-import json
-
 from benchmarks.tenfold import AT_ONCE, command, ending, nodes
 from berth.policy.topology import PREFERRED, REQUIRED, SLICE_LEVEL, SLICE_SIZE
 from tests.scheduler.stories import config, gang, queued, queues

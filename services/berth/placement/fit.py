@@ -231,7 +231,7 @@ class Fit:
             yield from rule.likeness()
 
     def feasible(self) -> Mask:
-        refused = self._refused()
+        refused = self.refused()
         return self.roomy() if refused is None else self.roomy() & ~refused
 
     def admits(self, node: str) -> bool:
@@ -303,7 +303,8 @@ class Fit:
     def _packed(self, keys: Numbers) -> Numbers:
         return keys if self._packing is None else self._packing.keys(self.pod, keys)
 
-    def _refused(self) -> Mask | None:
+    def refused(self) -> Mask | None:
+        """The nodes that a rule other than room refuses, if there is any such rule."""
         if len(self._beyond_resources) == 1 and not self._cluster.census.hard_terms:
             return None
         refused = None
@@ -314,7 +315,7 @@ class Fit:
 
     def _keys(self, among: Mask | None) -> Numbers:
         keys = self._room_keys()
-        if (refused := self._refused()) is not None:
+        if (refused := self.refused()) is not None:
             keys = np.where(refused, NO_ROOM, keys)
         if among is not None:
             keys = np.where(among, keys, NO_ROOM)

@@ -1,6 +1,6 @@
 """Upper bounds on how many pods of a shape the nodes take. They cost the same for one pod as for 1,000."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from berth.placement.cluster import Cluster
 from berth.placement.columns import Mask, Numbers
 from berth.placement.fit import Fit
 from berth.placement.queries import term_query
+from berth.placement.rules.resources import Needs
 from berth.planner.jobs import PodSet
 
 # Each node's amount of a resource.
@@ -23,6 +24,13 @@ def places(fit: Fit, among: Mask, room: Room, most: int) -> Numbers:
     for limit in fit.limits():
         counts = np.minimum(counts, limit)
     return counts.clip(0)
+
+
+def least_needs(fits: Iterable[Fit]) -> Needs:
+    """What a node must have free to take any of these pods."""
+    needs = [dict(fit.needs) for fit in fits]
+    least = ((name, min(need.get(name, 0) for need in needs)) for name in needs[0])
+    return tuple(pair for pair in least if pair[1])
 
 
 def capacity(cluster: Cluster, pod: Pod, per_node: Numbers, together: Sequence[str] = ()) -> int:

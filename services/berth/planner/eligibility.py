@@ -36,14 +36,14 @@ class Eligibility:
         self._daemon = job.daemon
         self._nodes = world.cluster.nodes
         self._occupancy = occupancy
-        self._now_ms = now_ms
+        self.now_ms = now_ms
         self._free = {name: self._nodes.free(name).copy() for name in self.demand} if self.guaranteed else {}
         self._residents: dict[str, Resident | None] = {}
         self._judged: dict[str, list[Limit]] = {}
 
     def resident(self, uid: str) -> Resident | None:
         if uid not in self._residents:
-            self._residents[uid] = self._occupancy.resident(uid, self._now_ms)
+            self._residents[uid] = self._occupancy.resident(uid, self.now_ms)
         return self._residents[uid]
 
     def candidate(self, uid: str) -> Resident | None:

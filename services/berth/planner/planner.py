@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from berth.placement import changes
 from berth.placement.fit import Fit
-from berth.placement.rules.resources import Needs
 from berth.planner import counting
 from berth.planner.blocked import (
     AwaitingVictims,
@@ -32,8 +31,9 @@ from berth.planner.market import Market
 from berth.planner.preemption import Preemption
 from berth.planner.quota import Amounts, Ledger, Queue, Relief, add_to, with_pod_slot
 from berth.planner.residents import Occupancy, Resident
+from berth.planner.stakes import NOBODY
 from berth.planner.steps import SEARCH_STEPS, OutOfSteps, Steps
-from berth.planner.survey import NOBODY, Survey
+from berth.planner.survey import Survey
 from berth.planner.topology.domains import problem_of
 from berth.planner.topology.placing import place
 from berth.planner.topology.shortfall import shortfall
@@ -188,14 +188,22 @@ class Planner:
         """Whether the room that it holds will do, once the pods that are leaving have gone."""
         cluster, leaving = self._cluster, self._world.pods.leaving
         over = job.queue is not None and job.queue.over_max(job.demand(), own_use)
-        if all(fit.local_key() for fit in fits) and not over:
-            hosts = filter(None, map(cluster.nodes.hosts.get, {room.node for room in job.held}))
-            uids = [uid for host in hosts for uid in host.occupants if uid in leaving]
-        else:
-            uids = list(leaving)
-        going = [r for uid in uids if (r := self._occupancy.resident(uid, means.now_ms))]
-        if over and job.queue is not None and job.queue.over_max(job.demand(), _relief(own_use, going)):
+        hosts = filter(None, map(cluster.nodes.hosts.get, {room.node for room in job.held}))
+        near = [uid for host in hosts for uid in host.occupants if uid in leaving]
+        if over and not self._quota_is_coming(job, own_use, means.now_ms):
             return False
+        if self._fits_without(near, job, means, fits):
+            return True
+        local = len(near) == len(leaving) or all(fit.local_key() for fit in fits)
+        return not local and self._fits_without(list(leaving), job, means, fits)
+
+    def _quota_is_coming(self, job: Job, own_use: Relief, now_ms: int) -> bool:
+        going = [r for uid in self._world.pods.leaving if (r := self._occupancy.resident(uid, now_ms))]
+        return job.queue is None or not job.queue.over_max(job.demand(), _relief(own_use, going))
+
+    def _fits_without(self, uids: list[str], job: Job, means: Means, fits: list[Fit]) -> bool:
+        cluster = self._cluster
+        going = [r for uid in uids if (r := self._occupancy.resident(uid, means.now_ms))]
         # Affinity can rest on a pod that is leaving, so those go only if they must.
         strangers = [r for r in going if not any(counting.attracts(cluster, r.pod, fit.pod) for fit in fits)]
         attempts = [[r.pod.uid for r in gone] for gone in (strangers, going)][len(strangers) == len(going) :]
@@ -273,7 +281,9 @@ class Planner:
             return Blocked(reason, 0, queues=tuple(queues))
         if any(fit.roomy().any() for fit in fits):
             return Blocked(reason, rules | changes.VICTIMS, queues=tuple(queues))
-        return Blocked(reason, changes.NODES, _least(fits), job.priority + job.daemon, tuple(queues))
+        return Blocked(
+            reason, changes.NODES, counting.least_needs(fits), job.priority + job.daemon, tuple(queues)
+        )
 
 
 def _beyond(job: Job, own_use: Relief) -> Amounts:
@@ -286,12 +296,6 @@ def _beyond(job: Job, own_use: Relief) -> Amounts:
 def _all_held(job: Job, placed: list[Placed]) -> bool:
     """Such a plan stands, lest a gang that has its room be moved about."""
     return not Counter(assignment.node for _, assignment in placed) - Counter(room.node for room in job.held)
-
-
-def _least(fits: list[Fit]) -> Needs:
-    """What a node must have free to take any of these pods."""
-    needs = [dict(fit.needs) for fit in fits]
-    return tuple((name, min(need.get(name, 0) for need in needs)) for name in needs[0])
 
 
 def _relief(own_use: Relief, going: list[Resident]) -> Relief:

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from heapq import heappop, heappush
 from itertools import combinations, islice
+from math import inf
 
 import numpy as np
 
 from berth.model.pods import Pod
-from berth.model.quantities import MAX_QUANTITY
+from berth.model.quantities import MAX_QUANTITY, PODS
 from berth.placement.columns import Mask, Numbers
 from berth.placement.fit import Fit, Fitter
 from berth.planner import counting
@@ -17,24 +18,32 @@ from berth.planner.clearing import Clearing, affordable, clear
 from berth.planner.draft import Draft, slots_of
 from berth.planner.eligibility import Eligibility
 from berth.planner.jobs import Placed, Plan, PodSet
+from berth.planner.leads import SLACK, Leads, leads
 from berth.planner.residents import Occupancy, Resident, RunningGang
 from berth.planner.sparing import Sparing
+from berth.planner.stakes import NOBODY, Stake
 from berth.planner.steps import OutOfSteps, Steps
-from berth.planner.survey import NOBODY, Known, Survey
+from berth.planner.survey import Known, Survey
 from berth.planner.topology.domains import Space
 from berth.planner.topology.placing import place
 from berth.planner.topology.scopes import domain_scopes
 from berth.planner.victims import Cost, Victims
 from berth.state.world import World
 
-# Nodes are searched until this many more than are needed offer room that harms no budget, gang or daemon.
-ENOUGH_NODES = 100
-# What a node offers to one reclaimer says nothing to the next, so each looks at fewer.
-_ENOUGH_TO_RECLAIM = 10
+# With an offer in hand, so many more nodes are looked at while one of them could be cheaper.
+_MORE_LOOKS = 100
+# Fewer for a reclaimer, to which queues matter that no floor knows of, and where rules are in the way.
+_FEW_LOOKS = 10
+# More while the offer harms a budget, gang or daemon and another might not.
+_LOOKS_TO_SPARE = 500
 # With up to so many candidates a second way of choosing is compared, and with so few every set is tried.
 _SOME_CANDIDATES = 64
 _FEW_CANDIDATES = 10
+_HARM = Cost._fields.index("daemons") + 1
 _SCOPES_COMPARED = 16
+
+# By resource, what each node has.
+Rooms = dict[str, Numbers]
 
 
 class Preemption:
@@ -59,6 +68,7 @@ class Preemption:
         self._occupancy = occupancy
         self._survey = survey
         self._steps = steps
+        self._sparing_steps = Steps()
         self._fits = [fitter(pod_set.pods[0]) for pod_set in job.pod_sets]
         self._lone = job.size == 1
         self._constrained = rules.guaranteed or bool(world.budgets)
@@ -70,11 +80,11 @@ class Preemption:
             partnered = not self._lone and counting.attracted_by(self._cluster, fit.pod, self._job.pod_sets)
             if not partnered and not fit.curable().any():
                 return None
-        if not self._lone and not self._enough_room_with_all_gone():
+        if not self._lone and not self._is_enough(self._room_at_most):
             return None
         plans: list[Plan] = []
         try:
-            plans += islice(self._node_by_node(), _SCOPES_COMPARED)
+            plans += islice(self._node_by_node(exact=False), _SCOPES_COMPARED)
         except OutOfSteps:
             if not plans:
                 raise
@@ -88,8 +98,10 @@ class Preemption:
         if plans and self._lone and not self._rules.passed:
             return
         self.conclusive = False
+        if not plans and not self._is_enough(self._room_at_most):
+            return
         candidates = self._candidates(_SOME_CANDIDATES if plans or self._lone else None)
-        if not candidates or (self._lone and not plans and not self._enough_room_with_all_gone()):
+        if not candidates or (not plans and not self._is_enough(self._room_with_all_gone)):
             return
         try:
             plans += self._all_at_once(candidates)
@@ -104,23 +116,45 @@ class Preemption:
 
     def _candidates(self, most: int | None) -> list[Resident]:
         """All that the job may take, least important first, or none if they are more than `most`."""
-        nodes = self._cluster.nodes
-        uids = (
-            uid for row in self._survey.rows(nodes.present, self._below) for uid in nodes.at(row).occupants
-        )
+        uids = self._uids_on(self._cluster.nodes.present)
         found = list(
             islice(filter(None, map(self._rules.candidate, uids)), None if most is None else most + 1)
         )
         victims = Victims(self._rules, self._world)
         return [] if most is not None and len(found) > most else sorted(found, key=victims.importance)
 
+    def _stake(self, among: Mask, resources: Sequence[str]) -> Stake:
+        return self._occupancy.stakes.of(among, resources, self._below, self._rules.now_ms)
+
+    def _uids_on(self, among: Mask) -> Iterator[str]:
+        """The occupants of those of the nodes where anybody might be taken."""
+        rows = np.flatnonzero(among)[self._stake(among, (PODS,)).amounts.total[0] > 0]
+        return (uid for row in rows.tolist() for uid in self._cluster.nodes.at(row).occupants)
+
     @cached_property
-    def _room_with_all_gone(self) -> dict[str, Numbers]:
+    def _suited(self) -> Mask:
+        suited: Mask = np.logical_or.reduce([fit.suited for fit in self._fits])
+        return suited
+
+    @cached_property
+    def _room_at_most(self) -> Rooms:
+        """As if priorities alone said who may be taken. It looks at no pod."""
+        nodes, resources = self._cluster.nodes, list(self._rules.demand)
+        room = {resource: nodes.free(resource).astype(np.float64) for resource in resources}
+        for free, freed in zip(
+            room.values(), self._stake(self._suited, resources).amounts.total, strict=True
+        ):
+            free[self._suited] += freed + SLACK * (freed + np.abs(free[self._suited]))
+        return {
+            name: np.where(free < 2**62, free.clip(0, 2**62).astype(np.int64), MAX_QUANTITY)
+            for name, free in room.items()
+        }
+
+    @cached_property
+    def _room_with_all_gone(self) -> Rooms:
         nodes = self._cluster.nodes
         room = {resource: nodes.free(resource).astype(object) for resource in self._rules.demand}
-        suited = np.logical_or.reduce([fit.suited for fit in self._fits])
-        uids = (uid for row in self._survey.rows(suited, self._below) for uid in nodes.at(row).occupants)
-        residents = filter(None, map(self._rules.resident, uids))
+        residents = filter(None, map(self._rules.resident, self._uids_on(self._suited)))
         gone = [
             resident for resident in residents if resident.gang or self._rules.candidate(resident.pod.uid)
         ]
@@ -134,39 +168,43 @@ class Preemption:
             for resource, amount in (*resident.occupant.requests.items(), ("pods", 1)):
                 if resource in room:
                     room[resource][nodes.hosts[resident.occupant.node].row] += amount
-        return room
+        return {name: np.minimum(free, MAX_QUANTITY).astype(np.int64) for name, free in room.items()}
 
-    def _enough_room_with_all_gone(self) -> bool:
-        room = self._room_with_all_gone
+    def _is_enough(self, room: Rooms) -> bool:
         return all(
             counting.capacity(
                 self._cluster,
                 fit.pod,
-                counting.places(fit, fit.suited, room.__getitem__, count).astype(np.int64),
+                counting.places(fit, fit.suited, room.__getitem__, count),
             )
             >= count
             for fit, count in zip(self._fits, (len(s.pods) for s in self._job.pod_sets), strict=True)
         )
 
-    def _node_by_node(self) -> Iterator[Plan]:
+    def _node_by_node(self, exact: bool) -> Iterator[Plan]:
         blank = Draft(self._fitter, self._job.pod_sets)
-        for attempt, sets in enumerate(self._scopes(blank)):
+        for attempt, sets in enumerate(self._scopes(blank, exact)):
             self._steps.spend(self._job.size * blank.effort if attempt else 0)
             plan = self._greedy(sets, None)
+            if plan is None and not attempt and not self._lone and not exact:
+                # Fences and guarantees may leave less, and then domains are chosen by what they leave.
+                if not self._is_enough(self._room_with_all_gone):
+                    return
+                if self._job.has_cohorts:
+                    yield from self._node_by_node(exact=True)
+                    return
             if plan is not None:
                 yield plan
                 # Small gangs are broken first, but one large gang may do in place of several.
                 if not self._lone and (cost := self._cost(plan)).broken_gangs > 1:
                     yield from filter(None, [self._greedy(sets, self._largest_gang(cost))])
 
-    def _scopes(self, blank: Draft) -> Iterator[Sequence[PodSet]]:
+    def _scopes(self, blank: Draft, exact: bool) -> Iterator[Sequence[PodSet]]:
         if not self._job.has_cohorts:
             yield from [blank.sets] if self._lone else scopes(blank)
             return
         self.conclusive = False
-        room = {
-            name: np.minimum(a, MAX_QUANTITY).astype(np.int64) for name, a in self._room_with_all_gone.items()
-        }
+        room = self._room_with_all_gone if exact else self._room_at_most
         space = Space(self._fitter, lambda name: room.get(name, self._cluster.nodes.free(name)))
         # Half of the steps are kept for the search among all victims at once.
         reserve = self._steps.left // 2
@@ -214,7 +252,7 @@ class Preemption:
             return self._spared(victims, placed) if anywhere else self._plan_with(victims)
 
     def _spared(self, victims: Victims, placed: list[Placed]) -> Plan | None:
-        final = Sparing(self._fitter, victims, placed, Steps()).run()
+        final = Sparing(self._fitter, victims, placed, self._sparing_steps).run()
         return None if final is None else Plan(final, tuple(victims.chosen.values()))
 
     def _evict(self, victims: Victims, residents: Iterable[Resident]) -> list[Resident] | None:
@@ -246,40 +284,32 @@ class Preemption:
         curable = fit.curable() if within is None else fit.curable() & within
         if self._rules.reclaiming:
             curable = curable & self._not_kept_from(fit)
-        # A victim on another node can free one that holds nobody to take.
-        rows = iter(self._survey.rows(curable, self._below))
-        if not fit.only_needs_room:
-            rest = curable & fit.roomy()
-            rows = iter(dict.fromkeys([*rows, *(nodes.hosts[name].row for name in nodes.names(rest))]))
-        known = self._known(fit, victims)
-        enough = _ENOUGH_TO_RECLAIM if self._rules.reclaiming else ENOUGH_NODES
-        offers: list[tuple[Cost, str]] = []
+        known, sources = self._known(fit, victims), self._leads(fit, curable, victims)
+        # Each with the number of victims that there were when it was made.
+        offers: list[tuple[Cost, str, int, tuple[Resident, ...]]] = []
+        looks = [-draft.left[index]] * len(sources)
 
-        def offer(row: int) -> Clearing | None:
-            clearing = self._clearing(row, fit, victims, known) if curable[row] else None
-            if clearing is not None:
-                heappush(offers, clearing[:2])
-            return clearing
+        def offer(row: int) -> None:
+            if curable[row] and (clearing := self._clearing(row, fit, victims, known)):
+                heappush(offers, (*clearing[:2], len(victims.chosen), clearing.victims))
 
         while draft.left[index]:
-            wanted = 0 if offers else enough + draft.left[index] - 1
-            while wanted and (row := next(rows, None)) is not None:
-                wanted -= (clearing := offer(row)) is not None and clearing.cost.harmless
+            for at, source in enumerate(sources):
+                while (floor := source.peek()) and (
+                    not offers or looks[at] < self._patience(offers[0][0], floor, bool(at))
+                ):
+                    looks[at] += bool(offers)
+                    offer(source.take())
             if not offers:
                 return
-            cost, node = heappop(offers)
-            clearing = self._clearing(nodes.hosts[node].row, fit, victims, known)
-            if clearing is not None and offers and clearing[:2] > max(offers[0], (cost, node)):
-                heappush(offers, clearing[:2])
+            cost, node, taken, gone = heappop(offers)
+            if taken != len(victims.chosen):
+                offer(nodes.hosts[node].row)
                 continue
-            intact = (
-                {r.gang for r in clearing.victims if r.gang and not victims.has_broken(r.gang)}
-                if clearing
-                else ()
-            )
-            if clearing is None or self._evict(victims, clearing.victims) is None:
+            intact = {r.gang for r in gone if r.gang and not victims.has_broken(r.gang)}
+            if self._evict(victims, gone) is None:
                 continue
-            victims.settle(clearing.cost)
+            victims.settle(cost)
             known = None
             if fit.admits(node):
                 draft.put(index, node)
@@ -288,6 +318,21 @@ class Preemption:
             cheaper = {occupant.node for uid in members if (occupant := self._cluster.occupants.get(uid))}
             for name in cheaper | {node} if draft.left[index] else ():
                 offer(nodes.hosts[name].row)
+
+    def _leads(self, fit: Fit, among: Mask, victims: Victims) -> tuple[Leads, Leads]:
+        nodes = self._cluster.nodes
+        refused = None if fit.local_key() else fit.refused()
+        stake = self._stake(among, [resource for resource, _ in fit.needs])
+        return leads(nodes, stake, among, fit, victims, nodes.nowhere() if refused is None else refused)
+
+    def _patience(self, best: Cost, floor: Cost, doubtful: bool) -> float:
+        """After how many looks a node with this floor is no longer worth one."""
+        # Queues shift priorities in ways that no floor knows of.
+        if best <= floor and not self._rules.ranked:
+            return -inf
+        if not best.harmless and floor[:_HARM] < best[:_HARM]:
+            return _LOOKS_TO_SPARE
+        return _FEW_LOOKS if self._rules.reclaiming or (doubtful and floor[:-1] == best[:-1]) else _MORE_LOOKS
 
     def _not_kept_from(self, fit: Fit) -> Mask:
         """Without the nodes where the job's own leaf has too much that the job does not outrank."""

@@ -3,11 +3,14 @@
 from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from berth.model.pods import Pod
 from berth.placement.hosts import Occupant
 from berth.planner.quota import Queue
+
+if TYPE_CHECKING:
+    from berth.planner.stakes import Stakes
 
 
 class Kind(IntEnum):
@@ -46,6 +49,8 @@ class Resident(NamedTuple):
     role: str = ""
     started_ms: int = 0
     arrival: int = 0
+    # Nobody may take it before this time.
+    safe_until_ms: int = 0
 
 
 class Occupancy(Protocol):
@@ -55,8 +60,11 @@ class Occupancy(Protocol):
     def epoch(self) -> object:
         """While it stays equal, a node with an equal stamp has equal residents, but for gangs' members."""
 
-    def resident(self, uid: str, now_ms: int) -> Resident | None:
-        """None for an occupant that nobody may remove or wait for."""
+    @property
+    def stakes(self) -> "Stakes": ...
+
+    def resident(self, uid: str, now_ms: int | None) -> Resident | None:
+        """None for an occupant that nobody may remove or wait for: at that time, or else at any."""
 
     def leaf_of(self, uid: str) -> Queue | None:
         """The leaf that a pod is charged to."""
@@ -67,8 +75,8 @@ class Occupancy(Protocol):
     def lowest_priority(self) -> int:
         """No resident has a lower one."""
 
-    def idle_nodes(self) -> Iterable[str]:
-        """Where there are placeholders, reservations or gangs with surplus members."""
+    def regrouped_nodes(self) -> Iterable[str]:
+        """Where residents' gangs have changed since the last call. Only `stakes` may ask."""
 
     def charged_to(self, queues: Set[Queue]) -> Iterable[str]:
         """The UIDs of the occupants under any of the queues."""

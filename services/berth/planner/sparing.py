@@ -1,8 +1,15 @@
 """Gives back every victim that a plan can do without."""
 
+from collections import Counter
 from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
 
-from berth.placement.fit import Fitter
+import numpy as np
+
+from berth.placement.columns import Mask
+from berth.placement.fit import Fit, Fitter
+from berth.placement.rules.resources import Needs
 from berth.planner import counting
 from berth.planner.jobs import Held, Placed
 from berth.planner.quota import Amounts, add_to, with_pod_slot
@@ -10,6 +17,14 @@ from berth.planner.residents import Resident
 from berth.planner.steps import OutOfSteps, Steps
 from berth.planner.topology.placing import place
 from berth.planner.victims import Victims
+
+
+class _Tally(NamedTuple):
+    needs: Needs
+    suited: Mask
+    # The most on one node, and how many there are.
+    most: int
+    pods: int
 
 
 class Sparing:
@@ -73,10 +88,11 @@ class Sparing:
     def _spare_by_moving(self) -> bool:
         """Plans the job afresh without each victim. Returns whether it spared any."""
         job, before, slack = self._job, len(self._victims.chosen), self._slack()
+        effort = job.size * 60 + len(job.pod_sets) * (400 + self._cluster.nodes.count // 10)
         for unit in self._units():
-            if any(lost > spare for lost, spare in zip(self._places_lost(unit), slack, strict=True)):
+            if self._loses_more(unit, slack):
                 continue
-            self._steps.spend(job.size * 60)
+            self._steps.spend(effort * (3 if job.has_cohorts else 1))
             if not self._put_back(unit):
                 continue
             placed = None
@@ -90,26 +106,40 @@ class Sparing:
         return len(self._victims.chosen) < before
 
     def _slack(self) -> list[int]:
-        """For each pod set, how many more places the nodes have than it needs."""
-        free, sets = self._cluster.nodes.free, self._job.pod_sets
-        return [
-            int(counting.places(fit, fit.suited, free, len(pod_set.pods)).sum()) - len(pod_set.pods)
-            for fit, pod_set in zip(self._fits, sets, strict=True)
-        ]
+        """For each tally, how many more places the nodes have than it needs."""
+        free, slack = self._cluster.nodes.free, []
+        for needs, suited, most, pods in self._tallies:
+            counts = suited * most
+            for resource, amount in needs:
+                counts = np.minimum(counts, free(resource) // amount)
+            slack.append(int(counts.clip(0).sum()) - pods)
+        return slack
 
-    def _places_lost(self, unit: list[Resident]) -> list[int]:
-        lost = [0] * len(self._fits)
-        for node, amounts in _by_node(unit).items():
-            host = self._cluster.nodes.hosts.get(node)
-            for index, fit in enumerate(self._fits):
-                if host is not None and fit.suited[host.row]:
-                    most = 1 if fit.pod.spec.host_ports else len(self._job.pod_sets[index].pods)
-                    now = min(most, *(host.free.get(name, 0) // n for name, n in fit.needs))
+    def _loses_more(self, unit: list[Resident], slack: list[int]) -> bool:
+        hosts, taken = self._cluster.nodes.hosts, _by_node(unit)
+        for (needs, suited, most, _), spare in zip(self._tallies, slack, strict=True):
+            for node, amounts in taken.items():
+                if (host := hosts.get(node)) is not None and suited[host.row]:
+                    now = min(most, *(host.free.get(name, 0) // n for name, n in needs))
                     then = min(
-                        most, *((host.free.get(name, 0) - amounts.get(name, 0)) // n for name, n in fit.needs)
+                        most, *((host.free.get(name, 0) - amounts.get(name, 0)) // n for name, n in needs)
                     )
-                    lost[index] += max(0, now) - max(0, then)
-        return lost
+                    spare -= max(0, now) - max(0, then)
+            if spare < 0:
+                return True
+            self._steps.spend(3 * len(taken))
+        return False
+
+    @cached_property
+    def _tallies(self) -> list[_Tally]:
+        """One for each kind of pod, after one for them all at the size of the smallest."""
+        fits: dict[object, Fit] = {}
+        pods: Counter[Fit] = Counter()
+        for fit, pod_set in zip(self._fits, self._job.pod_sets, strict=True):
+            pods[fits.setdefault(self._fitter.shape_of(fit.pod), fit)] += len(pod_set.pods)
+        each = [_Tally(f.needs, f.suited, 1 if f.pod.spec.host_ports else n, n) for f, n in pods.items()]
+        suited, size = np.logical_or.reduce([fit.suited for fit in pods]), self._job.size
+        return each if len(each) == 1 else [_Tally(counting.least_needs(pods), suited, size, size), *each]
 
     def _as_held(self) -> list[Held]:
         roles = {pod.uid: pod_set.role for pod_set in self._job.pod_sets for pod in pod_set.pods}

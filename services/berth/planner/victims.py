@@ -1,7 +1,7 @@
 """A set of victims as it grows: what it may still include, and what it costs."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from berth.model.objects import key_of
@@ -56,7 +56,8 @@ class Victims:
         self._members: Counter[tuple[RunningGang, str]] = Counter()
         # For each gang, how many members it has lost beyond its surplus.
         self._below: Counter[RunningGang] = Counter()
-        self._top = _NOBODY
+        # The highest priority that has been paid.
+        self.top = _NOBODY
         self._wholes: dict[RunningGang, tuple[list[Resident], int] | None] = {}
 
     @property
@@ -78,6 +79,12 @@ class Victims:
 
     def has_broken(self, gang: RunningGang | None) -> bool:
         return gang is not None and self._below[gang] > 0
+
+    def broken_nodes(self) -> Iterator[str]:
+        """Where members of the gangs that it has broken still run."""
+        gangs = (gang for gang, below in self._below.items() if below > 0 and not gang.whole)
+        left = (self.rules.resident(uid) for gang in gangs for uid in gang.members if uid not in self.chosen)
+        return (resident.occupant.node for resident in left if resident)
 
     def breaks(self, resident: Resident) -> bool:
         """Whether taking it leaves its gang below the minimum."""
@@ -123,7 +130,7 @@ class Victims:
 
     def settle(self, cost: Cost) -> None:
         """Once a priority has been paid, further victims up to it cost no more on that count."""
-        self._top = max(self._top, cost.top_priority)
+        self.top = max(self.top, cost.top_priority)
 
     def importance(self, resident: Resident) -> tuple[object, ...]:
         """Least first, in step with `Cost`."""
@@ -163,7 +170,7 @@ class Victims:
                 [overdrawn, *(whole[1] for gang in broken if (whole := self._wholes.get(gang)))]
             ),
             asked_to_be_spared=sum(not allows_preemption(r.pod) for r in working),
-            top_priority=max(top, self._top) if needed else top,
+            top_priority=max(top, self.top) if needed else top,
             broken_gangs=len(broken),
             daemons=sum(r.pod.daemon for r in lone),
             stopped_members=sum(len(gang.members) for gang in broken),

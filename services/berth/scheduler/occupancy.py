@@ -1,12 +1,13 @@
 """The scheduler's pods and reservations as the planner's residents."""
 
-from collections.abc import Collection, Iterable, Iterator, Set
+from collections.abc import Collection, Iterable, Set
+from weakref import WeakKeyDictionary
 
 from berth.model.state import PodState
 from berth.placement.hosts import Occupant
 from berth.planner.quota import Queue, tally
 from berth.planner.residents import Kind, Resident, RunningGang
-from berth.planner.survey import NOBODY
+from berth.planner.stakes import NOBODY, Stakes
 from berth.policy.applications import role_of
 from berth.policy.gangs import goes_whole
 from berth.policy.ownership import is_ignored
@@ -30,9 +31,9 @@ class Residents:
         self._nominees: Keys = {}
         self._foreign_nominees: dict[str, Occupant] = {}
         self._expiries = 0
-        self._gangs: dict[str, RunningGang] = {}
-        self._idle_nodes: set[str] | None = None
-        self._gangs_version = -1
+        self._gangs: WeakKeyDictionary[Workload, RunningGang] = WeakKeyDictionary()
+        self._regrouped: set[str] = set()
+        self.stakes = Stakes(world, self)
 
     def count(self, occupant: Occupant | None, ours: bool, sign: int, nominee: bool = False) -> None:
         if occupant is None:
@@ -69,7 +70,7 @@ class Residents:
     def epoch(self) -> object:
         return self._expiries, self._world.budgets.coverage, self._workloads.records_version
 
-    def resident(self, uid: str, now_ms: int) -> Resident | None:
+    def resident(self, uid: str, now_ms: int | None) -> Resident | None:
         world, workload = self._world, self._workloads.of_pod.get(uid)
         state, occupant = world.pods.by_uid.get(uid), world.cluster.occupants.get(uid)
         if occupant is None:
@@ -81,26 +82,29 @@ class Residents:
             return Resident(occupant.pod, occupant, Kind.RESERVATION, queue, reservation.workload)
         if (kind := self._kind(state, workload, now_ms)) is None:
             return None
-        pod = state.pod
+        pod, safe_ms = state.pod, state.retry_ms if kind >= Kind.PLACEHOLDER else 0
+        if kind is Kind.WORKING and self._min_runtime_ms:
+            safe_ms = max(safe_ms, state.bound_ms + self._min_runtime_ms)
+        if now_ms is not None and safe_ms and safe_ms > now_ms:
+            return None
         # A pod that is only assumed is the youngest of all.
         started_ms = pod.started_ms or (state.bound_ms if pod.node else 2**62)
         if workload is None:
-            return Resident(pod, occupant, kind, started_ms=started_ms, arrival=state.arrival)
-        gang, role = None, role_of(pod)
+            return Resident(pod, occupant, kind, None, "", None, "", started_ms, state.arrival, safe_ms)
+        gang, role = None, role_of(pod) if workload.spec.roles else ""
         if workload.spec.roles and kind is Kind.WORKING and role in (found := self._gang(workload)).surplus:
             gang = found
         return Resident(
-            pod, occupant, kind, workload.queue, workload.key, gang, role, started_ms, state.arrival
+            pod, occupant, kind, workload.queue, workload.key, gang, role, started_ms, state.arrival, safe_ms
         )
 
     def lowest_priority(self) -> int:
         return min(self._priorities, default=NOBODY)
 
-    def idle_nodes(self) -> Iterable[str]:
+    def regrouped_nodes(self) -> Iterable[str]:
         self._follow_gangs()
-        if self._idle_nodes is None:
-            self._idle_nodes = set(self._idle())
-        return self._idle_nodes
+        nodes, self._regrouped = self._regrouped, set()
+        return nodes
 
     def charged_to(self, queues: Set[Queue]) -> Iterable[str]:
         return sorted({uid for queue in queues for uid in queue.occupants})
@@ -111,7 +115,7 @@ class Residents:
     def foreign_nominees(self) -> Collection[Occupant]:
         return self._foreign_nominees.values()
 
-    def _kind(self, state: PodState, workload: Workload | None, now_ms: int) -> Kind | None:
+    def _kind(self, state: PodState, workload: Workload | None, now_ms: int | None) -> Kind | None:
         pod = state.pod
         if workload is None and not (self._foreign_pods and state.node and not is_ignored(pod)):
             return None
@@ -121,41 +125,39 @@ class Residents:
         if not state.node:
             return Kind.NOMINEE
         if state.leaving:
-            return None if is_stuck(self._world.timers, pod, now_ms) else Kind.LEAVING
-        if (
-            pod.static
-            or pod.namespace in self._world.config.sink.protected_namespaces
-            or state.retry_ms > now_ms
-        ):
+            stuck = now_ms is not None and is_stuck(self._world.timers, pod, now_ms)
+            return None if stuck else Kind.LEAVING
+        if pod.static or pod.namespace in self._world.config.sink.protected_namespaces:
             return None
-        if workload is not None and pod.uid in workload.placeholders:
-            return Kind.PLACEHOLDER
-        return (
-            None if self._min_runtime_ms and now_ms < state.bound_ms + self._min_runtime_ms else Kind.WORKING
-        )
+        return Kind.PLACEHOLDER if workload is not None and pod.uid in workload.placeholders else Kind.WORKING
 
     def _follow_gangs(self) -> None:
-        if self._gangs_version != self._workloads.gangs_version:
-            self._gangs_version, self._gangs, self._idle_nodes = self._workloads.gangs_version, {}, None
+        changed, pods = self._workloads.changed_gangs, self._world.pods.by_uid
+        while changed:
+            workload, _ = changed.popitem()
+            old = self._gangs.pop(workload, None)
+            new = self._running(workload) if workload.spec.roles else None
+            if _outline(old) != _outline(new):
+                self._regrouped.update(pods[uid].node for uid in workload.members)
+            if new is not None:
+                self._gangs[workload] = new
 
     def _gang(self, workload: Workload) -> RunningGang:
         self._follow_gangs()
-        if workload.key not in self._gangs:
-            running = {role: workload.running.get(role.name, {}) for role in workload.spec.roles}
-            members = self._workloads.states(uid for uids in running.values() for uid in uids)
-            self._gangs[workload.key] = RunningGang(
-                workload.key,
-                tuple(state.pod.uid for state in members),
-                {role.name: max(0, len(uids) - role.minimum) for role, uids in running.items()},
-                goes_whole(workload.spec, (state.pod for state in members)),
-            )
-        return self._gangs[workload.key]
+        if workload not in self._gangs:
+            self._gangs[workload] = self._running(workload)
+        return self._gangs[workload]
 
-    def _idle(self) -> Iterator[str]:
-        pods = self._world.pods.by_uid
-        for workload in self._workloads.gangs.values():
-            yield from (pods[uid].node or pods[uid].held_node for uid in workload.placeholders)
-            yield from (reservation.node for reservation in workload.reservations.values())
-            for role in workload.spec.roles:
-                if len(running := workload.running.get(role.name, ())) > role.minimum:
-                    yield from (pods[uid].node for uid in running)
+    def _running(self, workload: Workload) -> RunningGang:
+        running = {role: workload.running.get(role.name, {}) for role in workload.spec.roles}
+        members = self._workloads.states(uid for uids in running.values() for uid in uids)
+        return RunningGang(
+            workload.key,
+            tuple(state.pod.uid for state in members),
+            {role.name: max(0, len(uids) - role.minimum) for role, uids in running.items()},
+            goes_whole(workload.spec, (state.pod for state in members)),
+        )
+
+
+def _outline(gang: RunningGang | None) -> object:
+    return gang and (len(gang.members), gang.surplus)

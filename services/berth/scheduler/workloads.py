@@ -91,8 +91,8 @@ class Workloads:
         self.by_key: dict[str, Workload] = {}
         self.of_pod: dict[str, Workload] = {}
         self.gangs: dict[str, Workload] = {}
-        # Changes with any gang, or any pod of one.
-        self.gangs_version = 0
+        # The gangs that have changed, or a pod of which has, since `Residents` last looked.
+        self.changed_gangs: dict[Workload, None] = {}
         # Changes when pods that take room move to another queue, or become a gang or cease to be one.
         self.records_version = 0
         self.tracks_users = ledger.tracks_users
@@ -124,7 +124,7 @@ class Workloads:
         if workload.group is not None:
             self._changes.groups.add(workload.group)
         if _declaration(old) != _declaration(record):
-            self.gangs_version += 1
+            self.changed_gangs[workload] = None
             self.records_version += 1
             self._world.cluster.note(VICTIMS)
             gang = workload.gang
@@ -203,7 +203,6 @@ class Workloads:
             return
         workload, pod = self._workload(either.workload), either.pod
         self._changes.workloads[workload.key] = None
-        self.gangs_version += 1
         if either.moved_uid:
             include(workload.moves, pod.uid, 1 if new else -1)
         elif new is None:
@@ -270,7 +269,7 @@ class Workloads:
             or (workload.record is not None and workload.record.gang)
         ):
             self._changes.workloads[workload.key] = None
-            self.gangs_version += 1
+            self.changed_gangs[workload] = None
 
     def _charge(self, workload: Workload, uid: str, occupant: Occupant | None, leaving: bool) -> None:
         old, new = workload.charges.get(uid), None if occupant is None else (occupant, leaving)
@@ -308,6 +307,7 @@ class Workloads:
     def _discard_if_empty(self, workload: Workload) -> None:
         if not (workload.members or workload.placeholders or workload.reservations or workload.moves):
             del self.by_key[workload.key]
+            self.changed_gangs.pop(workload, None)
 
 
 def workload_of(request: PlaceholderRequest) -> str:

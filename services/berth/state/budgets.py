@@ -5,28 +5,40 @@ from collections.abc import Iterable, Iterator, Mapping
 from berth.model.objects import Budget, key_of
 from berth.model.pods import Pod
 from berth.model.state import BudgetSpent, PodState
+from berth.placement.lru import Lru
+from berth.placement.queries import Query, QueryIndex, Scope
 from berth.state.journal import Journal, Table
 
 
 class Budgets:
     def __init__(self, journal: Journal) -> None:
-        self._by_namespace: dict[str, dict[str, Budget]] = {}
+        self._journal = journal
+        self._by_key: dict[str, Budget] = {}
+        self._by_namespace: dict[str, QueryIndex[str]] = {}
+        self._covering: Lru[object, list[str]] = Lru(4096)
         self._spent: Table[BudgetSpent] = Table(journal)
+        self._changed: set[str] = set()
         # Changes when a budget appears, goes or covers other pods.
         self.coverage = 0
 
     def __bool__(self) -> bool:
-        return bool(self._by_namespace)
+        return bool(self._by_key)
 
     def covering(self, pod: Pod) -> list[Budget]:
-        budgets = self._by_namespace.get(pod.namespace)
-        if not budgets:
+        index = self._by_namespace.get(pod.namespace)
+        if not index:
             return []
-        return [
-            budget
-            for _, budget in sorted(budgets.items())
-            if budget.selector is not None and budget.selector.matches(pod.labels)
-        ]
+        if (keys := self._covering.peek(asked := (pod.namespace, pod.labels, self.coverage))) is None:
+            self._covering.put(asked, keys := sorted(index.matching(pod.namespace, pod.labels, {})))
+        return [self._by_key[key] for key in keys]
+
+    def take_changes(self) -> set[str]:
+        """The keys of those whose remainder may have changed since the last call."""
+        changed, self._changed = self._changed, set()
+        return changed
+
+    def remaining_of(self, key: str) -> int:
+        return self.remaining(self._by_key[key])
 
     def remaining(self, budget: Budget) -> int:
         spent = self._spent.get(key_of(budget))
@@ -57,27 +69,34 @@ class Budgets:
 
     def put(self, budget: Budget, pods: Mapping[str, PodState]) -> None:
         """A new status is taken to count every victim that has been seen to go."""
-        budgets, key = self._by_namespace.setdefault(budget.namespace, {}), key_of(budget)
-        old = budgets.get(budget.name)
-        self.coverage += old is None or old.selector != budget.selector
-        budgets[budget.name] = budget
+        old = self._by_key.get(key := key_of(budget))
+        self._by_key[key] = budget
+        if old is None or old.selector != budget.selector:
+            self._index(old, budget)
         victims = (pods[uid].pod for uid in self._victims(key) if uid in pods)
         self._set_victims(
             key, tuple(v.uid for v in victims if not v.terminating and v.name not in budget.disrupted)
         )
 
     def remove(self, budget: Budget) -> None:
-        self.coverage += 1
-        self._set_victims(key_of(budget), ())
-        del self._by_namespace[budget.namespace][budget.name]
-        if not self._by_namespace[budget.namespace]:
-            del self._by_namespace[budget.namespace]
+        self._set_victims(key := key_of(budget), ())
+        self._changed.discard(key)
+        self._index(self._by_key.pop(key), None)
 
     def records(self) -> Iterator[BudgetSpent]:
         return iter(self._spent)
 
     def restore(self, spent: BudgetSpent) -> None:
-        self._spent.put(spent.budget, spent)
+        self._set_victims(spent.budget, spent.victims)
+
+    def _index(self, old: Budget | None, new: Budget | None) -> None:
+        self.coverage += 1
+        if old is not None and (index := self._by_namespace.get(old.namespace)) is not None:
+            index.remove(key_of(old), _query(old))
+            if not index:
+                del self._by_namespace[old.namespace]
+        if new is not None:
+            self._by_namespace.setdefault(new.namespace, QueryIndex()).add(key_of(new), _query(new))
 
     def _victims(self, key: str) -> tuple[str, ...]:
         spent = self._spent.get(key)
@@ -85,3 +104,9 @@ class Budgets:
 
     def _set_victims(self, key: str, victims: tuple[str, ...]) -> None:
         self._spent.put(key, BudgetSpent(key, victims) if victims else None)
+        self._changed.add(key)
+        self._journal.remember(lambda: self._changed.add(key))
+
+
+def _query(budget: Budget) -> Query:
+    return Query((Scope(budget.selector, (budget.namespace,)),))

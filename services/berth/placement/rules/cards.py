@@ -1,6 +1,6 @@
 """Shares of cards on nodes that run HAMi's device plugin. A share never spans cards."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -49,6 +49,9 @@ class SharedCards(Rule):
         if self.cluster.devices.withheld or self._wish.fault:
             return super().admits(row)
         return self.cluster.hami.verdicts(self._wish).at(row) == FITS
+
+    def local_key(self) -> Hashable:
+        return None if self.cluster.devices.withheld else self._wish
 
     def most(self) -> Numbers:
         return self.cluster.hami.verdicts(self._wish).most(self.suited)
