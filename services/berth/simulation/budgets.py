@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from berth.model.objects import Budget
 from berth.model.pods import Pod
+from berth.placement.labels import Labelled, Selecting, selector_test, traits_of
+from berth.placement.queries import NAMESPACE
 
 Share = Annotated[int, msgspec.Meta(ge=0)] | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,9}%?$")]
 
@@ -27,6 +29,10 @@ class BudgetRule(msgspec.Struct, frozen=True, rename="camel"):
 
 # The rules of budgets that came without a status, by UID and the time of the event.
 BudgetRules = Mapping[tuple[str, int], BudgetRule]
+
+
+# A namespace and a name.
+_Key = tuple[str, str]
 
 
 def _count(share: int | str, total: int) -> int:
@@ -76,25 +82,47 @@ class Budgets:
     """A stated status is kept, less what Berth has spent. One that was left out follows the spec."""
 
     def __init__(self) -> None:
-        self._accounts: dict[str, dict[str, _Account]] = {}
-        self._changed: dict[str, None] = {}
+        self._accounts: dict[_Key, _Account] = {}
+        self._selecting: Selecting[_Key] = Selecting()
+        # Kept from the first budget on: the pods, and by UID the budgets that may have counted each.
+        self._pods: dict[str, Pod] | None = None
+        self._labelled: Labelled[str] = Labelled()
+        self._counted: dict[str, set[_Key]] = {}
+        self._changed: set[_Key] = set()
 
     def put(self, budget: Budget, rule: BudgetRule | None, pods: Iterable[Pod]) -> None:
-        account = _Account(budget, budget, rule)
-        for pod in pods:
-            if pod.namespace == budget.namespace:
-                account.count(pod, exists=True)
-        self._accounts.setdefault(budget.namespace, {})[budget.name] = account
-        self._changed[budget.namespace] = None
+        if self._pods is None:
+            self._pods = {}
+            for pod in pods:
+                self.count(pod)
+        self.drop(budget)
+        key, account = (budget.namespace, budget.name), _Account(budget, budget, rule)
+        anchors = [*selector_test(budget.selector).anchors(), [(NAMESPACE, budget.namespace)]]
+        for uid in self._labelled.anchored(anchors):
+            account.count(self._pods[uid], exists=True)
+            self._counted[uid].add(key)
+        self._accounts[key] = account
+        self._selecting.add(key, anchors)
+        self._changed.add(key)
 
     def drop(self, budget: Budget) -> None:
-        self._accounts.get(budget.namespace, {}).pop(budget.name, None)
+        self._accounts.pop(key := (budget.namespace, budget.name), None)
+        self._selecting.discard(key)
 
     def count(self, pod: Pod, exists: bool = True) -> None:
-        if accounts := self._accounts.get(pod.namespace):
-            self._changed[pod.namespace] = None
-            for account in accounts.values():
-                account.count(pod, exists)
+        if self._pods is None:
+            return
+        traits = [(NAMESPACE, pod.namespace), *traits_of(pod.labels)]
+        near = (key for key in self._selecting.candidates(traits) if key[0] == pod.namespace)
+        keys = self._counted.pop(pod.uid, set()).union(near)
+        for key in filter(self._accounts.__contains__, keys):
+            self._accounts[key].count(pod, exists)
+        self._changed |= keys
+        self._labelled.discard(pod.uid)
+        self._pods.pop(pod.uid, None)
+        if exists:
+            self._pods[pod.uid], self._counted[pod.uid] = pod, keys
+            self._labelled.add(pod.uid, traits)
 
     def guarding(self, pod: Pod) -> list[Budget]:
         return [account.status() for account in self._holding(pod)]
@@ -106,13 +134,14 @@ class Budgets:
 
     def updates(self) -> Iterator[Budget]:
         """Each budget whose status has changed since it was last published."""
-        changed, self._changed = self._changed, {}
-        for namespace in changed:
-            for account in self._accounts[namespace].values():
-                if (status := account.status()) != account.published:
-                    account.published = status
-                    yield status
+        changed, self._changed = self._changed, set()
+        for account in self._among(changed):
+            if (status := account.status()) != account.published:
+                account.published = status
+                yield status
 
     def _holding(self, pod: Pod) -> list[_Account]:
-        accounts = self._accounts.get(pod.namespace, {}).values()
-        return [account for account in accounts if account.pods.get(pod.uid)]
+        return [each for each in self._among(self._counted.get(pod.uid, ())) if each.pods.get(pod.uid)]
+
+    def _among(self, keys: Iterable[_Key]) -> list[_Account]:
+        return [self._accounts[key] for key in sorted(keys) if key in self._accounts]

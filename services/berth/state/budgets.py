@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from berth.model.objects import Budget, key_of
 from berth.model.pods import Pod
 from berth.model.state import BudgetSpent, PodState
+from berth.placement.labels import Selecting, selector_test, traits_of
 from berth.placement.lru import Lru
-from berth.placement.queries import Query, QueryIndex, Scope
 from berth.state.journal import Journal, Table
 
 
@@ -14,7 +14,7 @@ class Budgets:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._by_key: dict[str, Budget] = {}
-        self._by_namespace: dict[str, QueryIndex[str]] = {}
+        self._by_namespace: dict[str, Selecting[str]] = {}
         self._covering: Lru[object, list[str]] = Lru(4096)
         self._spent: Table[BudgetSpent] = Table(journal)
         self._changed: set[str] = set()
@@ -29,7 +29,9 @@ class Budgets:
         if not index:
             return []
         if (keys := self._covering.peek(asked := (pod.namespace, pod.labels, self.coverage))) is None:
-            self._covering.put(asked, keys := sorted(index.matching(pod.namespace, pod.labels, {})))
+            near = index.candidates(traits_of(pod.labels))
+            keys = sorted(key for key in near if selector_test(self._by_key[key].selector).passes(pod.labels))
+            self._covering.put(asked, keys)
         return [self._by_key[key] for key in keys]
 
     def take_changes(self) -> set[str]:
@@ -92,11 +94,12 @@ class Budgets:
     def _index(self, old: Budget | None, new: Budget | None) -> None:
         self.coverage += 1
         if old is not None and (index := self._by_namespace.get(old.namespace)) is not None:
-            index.remove(key_of(old), _query(old))
+            index.discard(key_of(old))
             if not index:
                 del self._by_namespace[old.namespace]
         if new is not None:
-            self._by_namespace.setdefault(new.namespace, QueryIndex()).add(key_of(new), _query(new))
+            anchors = selector_test(new.selector).anchors()
+            self._by_namespace.setdefault(new.namespace, Selecting()).add(key_of(new), anchors)
 
     def _victims(self, key: str) -> tuple[str, ...]:
         spent = self._spent.get(key)
@@ -106,7 +109,3 @@ class Budgets:
         self._spent.put(key, BudgetSpent(key, victims) if victims else None)
         self._changed.add(key)
         self._journal.remember(lambda: self._changed.add(key))
-
-
-def _query(budget: Budget) -> Query:
-    return Query((Scope(budget.selector, (budget.namespace,)),))
