@@ -9,10 +9,13 @@ from berth.autoscaler.groups import Group
 from berth.autoscaler.membership import Membership
 from berth.autoscaler.pace import Pace
 from berth.autoscaler.scale_up import ScaleUpPlan, plan_scale_up
+from berth.autoscaler.searches import Searches, search_timers
 from berth.autoscaler.sizes import Sizes, size_timers
+from berth.autoscaler.supply import Supply
 from berth.autoscaler.tenancy import Tenancy
 from berth.autoscaler.unneeded import find_unneeded
 from berth.autoscaler.verdicts import Finding, Verdicts
+from berth.autoscaler.window import Window
 from berth.config.settings import Config
 from berth.model.applications import Application
 from berth.model.commands import UNSCHEDULABLE, ScaleGroup, Unschedulable
@@ -97,7 +100,9 @@ class Autoscaler(WorldDecider):
             wanted = self._scale_up(outbox, groups)
             if settings is not None:
                 groups, drains = self._groups(now_ms), self._drains.by_node
-                unneeded = find_unneeded(self.world, self._demand, settings, groups, drains, wanted, now_ms)
+                unneeded = find_unneeded(
+                    self.world, self._demand, settings, groups, drains, wanted, now_ms, self.round
+                )
                 self._drains.track(outbox, unneeded, "its pods no longer fit elsewhere")
                 self._drains.begin(outbox, settings, unneeded)
         if settings is not None:
@@ -116,8 +121,10 @@ class Autoscaler(WorldDecider):
     def scale_up_plan(self, now_ms: int) -> ScaleUpPlan:
         """What a pass would buy. It changes nothing."""
         if not self._demand.waiting:
-            return ScaleUpPlan([], [], [])
-        return plan_scale_up(self.world, self._demand, self._tenancy.planner(), self._groups(now_ms), now_ms)
+            return ScaleUpPlan([], [], [], Searches(self.world.timers, now_ms).notes())
+        supply = Supply(self.world, self._groups(now_ms), now_ms)
+        window = Window(self.world, supply, self._verdicts.get, self.round)
+        return plan_scale_up(self.world, self._demand, self._tenancy.planner(), supply, window, now_ms)
 
     def snapshot(self) -> Iterator[StateRecord]:
         yield from super().snapshot()
@@ -161,6 +168,7 @@ class Autoscaler(WorldDecider):
         yield from self._drains.timers(groups)
         yield from self._demand.timers(now_ms)
         if self._demand.waiting:
+            yield from search_timers(self.world.timers, now_ms)
             yield self._pace.gathering_until_ms(self._batch_ms)
 
     def _current_membership(self) -> Membership:
@@ -179,6 +187,8 @@ class Autoscaler(WorldDecider):
                 outbox, group, len(nodes), f"{len(nodes)} more node(s) for {pods} waiting pod(s)"
             )
         self._verdicts.log_changes(outbox, plan.findings)
+        for note in plan.notes:
+            outbox.add(note)
         if self.world.config.autoscaler.enforce_min and not plan.purchases:
             for group in groups:
                 smallest = group.spec.min_size

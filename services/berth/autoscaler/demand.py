@@ -1,6 +1,7 @@
 """The pods that the scheduler could not place, as the jobs that it would make of them."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from berth.autoscaler.forecast import Forecast
@@ -34,6 +35,15 @@ _PER_REPLICA_LABELS = frozenset(
         "batch.kubernetes.io/job-completion-index",
     )
 )
+
+
+class Turn(NamedTuple):
+    """A job's pods, or one lone pod."""
+
+    # Equal for neighbours that are served together.
+    key: Hashable
+    states: list[PodState]
+    is_job: bool = False
 
 
 class Lot(NamedTuple):
@@ -94,10 +104,10 @@ class Demand:
             yield from self.forecast(now_ms).timers()
         yield from (_counts_from_ms(s.pod) for s in self.waiting.values() if _DELAY in s.pod.annotations)
 
-    def lots(self, now_ms: int) -> tuple[list[Lot], list[tuple[Pod, Finding]]]:
+    def turns(self, now_ms: int) -> tuple[list[Turn], list[tuple[Pod, Finding]]]:
         """The pods to find room for, by priority and then age; and the others, with why not."""
         excused: list[tuple[Pod, Finding]] = []
-        turns: list[tuple[Hashable, list[PodState]]] = []
+        turns: list[Turn] = []
         circles: dict[Hashable, list[PodState]] = {}
         ours = (state for state in self.waiting.values() if state.pod.uid in self._workloads.of_pod)
         forecast, bookings = self.forecast(now_ms), self._world.bookings
@@ -109,18 +119,20 @@ class Demand:
                 excused.append((state.pod, SOONER))
             elif (circle := self._circle(state.pod)) is not None:
                 if circle not in circles:
-                    turns.append((circle, circles.setdefault(circle, [])))
+                    turns.append(Turn(circle, circles.setdefault(circle, []), True))
                 circles[circle].append(state)
-            elif bookings.get(state.pod.uid):
-                turns.append((state.pod.uid, [state]))
-            elif turns and turns[-1][0] == state.pod.spec.priority:
-                turns[-1][1].append(state)
             else:
-                turns.append((state.pod.spec.priority, [state]))
-        lots = []
-        for key, states in turns:
+                pod = state.pod
+                turns.append(Turn(pod.uid if bookings.get(pod.uid) else pod.spec.priority, [state]))
+        return turns, excused
+
+    def lots(self, turns: Iterable[Turn], now_ms: int) -> tuple[list[Lot], list[tuple[Pod, Finding]]]:
+        """Also the pods of the gangs that are not all there."""
+        lots, excused = [], []
+        for (_, is_job), alike in groupby(turns, lambda turn: (turn.key, turn.is_job)):
+            states = [state for turn in alike for state in turn.states]
             pods = [state.pod for state in states]
-            if key not in circles:
+            if not is_job:
                 lots.append(Lot(pods, tuple(like_pods(self._world, pods))))
             elif (job := self._job(states, now_ms)) is not None:
                 lots.append(Lot(pods, job.pod_sets, job))

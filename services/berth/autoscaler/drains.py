@@ -13,6 +13,7 @@ from berth.config.settings import ScaleDown
 from berth.model.commands import SCALE_DOWN, Evict, TaintNode
 from berth.model.events import SOURCE_PRODUCER, Outcome
 from berth.model.nodes import Node
+from berth.model.objects import key_of
 from berth.model.pods import Pod
 from berth.model.scaling import DRAINING, LOCAL, NEEDED, REMOVING, UNDONE, UNNEEDED, Drain
 from berth.policy.readiness import has_drain_taint
@@ -22,9 +23,33 @@ from berth.state.world import World
 
 REST_MS = 180_000
 MAX_PAUSE_AFTER_GROWTH_MS = 600_000
-MAX_OCCUPIED_DRAINS = 10
+# So many nodes that hold pods are drained at once, or a tenth of the cluster if that is more.
+OCCUPIED_DRAINS = 10
 # A node that was emptied in time may wait this much longer for its group to be ready to shrink.
 _REMOVAL_MS = 60_000
+
+
+class _Batch:
+    """A node joins others only if no budget would make one of them wait for another."""
+
+    def __init__(self, world: World) -> None:
+        self._budgets = world.budgets
+        self._most = max(OCCUPIED_DRAINS, world.cluster.nodes.count // 10)
+        self._nodes = 0
+        self._spent: Counter[str] = Counter()
+        self._overdrawn = False
+
+    def admit(self, movers: list[Pod]) -> bool:
+        budgets = self._budgets
+        spends = Counter(
+            key_of(b) for pod in movers for b in budgets.covering(pod) if pod.name not in b.disrupted
+        )
+        overdraws = any(self._spent[key] + n > budgets.remaining_of(key) for key, n in spends.items())
+        if self._nodes and (self._nodes >= self._most or self._overdrawn or overdraws):
+            return False
+        self._nodes, self._overdrawn = self._nodes + 1, overdraws
+        self._spent.update(spends)
+        return True
 
 
 class Drains:
@@ -118,7 +143,7 @@ class Drains:
         busy = any(
             tenants(self._world, node, outbox.now_ms) for drain in under_way if (node := self._node(drain))
         )
-        batch: list[list[Pod]] = []
+        batch = _Batch(self._world)
         for node, group, movers in unneeded.values():
             drain = self.by_node.get(node.name)
             if not drain or drain.phase != UNNEEDED or outbox.now_ms < _ripe_ms(settings, drain, node, group):
@@ -127,10 +152,9 @@ class Drains:
                 continue
             # Pods that are ending anyway are waited for before the drain's own time starts to run.
             if len(tenants(self._world, node, outbox.now_ms)) > len(movers) or (
-                movers and (busy or not self._joins(batch, movers))
+                movers and (busy or not batch.admit(movers))
             ):
                 continue
-            batch += [movers] if movers else []
             leaving[group.name] += 1
             message = f"unneeded for {(outbox.now_ms - drain.since_ms) / 1000:g} s"
             command = outbox.command(TaintNode, node=node.name, uid=node.uid, tainted=True, message=message)
@@ -179,11 +203,6 @@ class Drains:
         if now_ms >= _stalled_ms(settings, drain) + (0 if states else _REMOVAL_MS):
             return f"the drain did not finish within {settings.drain_seconds:g} s"
         return ""
-
-    def _joins(self, batch: list[list[Pod]], movers: list[Pod]) -> bool:
-        """A node joins others only if no budget would make one of them wait for another."""
-        together = [pod for pods in (*batch, movers) for pod in pods]
-        return not batch or (len(batch) < MAX_OCCUPIED_DRAINS and not self._world.budgets.violators(together))
 
     def _evict(self, outbox: Outbox, node: Node, drain: Drain, expires_ms: int) -> None:
         message = f"node {node.name} is underused, and is being removed from group {drain.group}"

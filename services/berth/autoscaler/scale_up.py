@@ -7,9 +7,12 @@ from typing import NamedTuple
 from berth.autoscaler.demand import SOONER, Demand, Lot
 from berth.autoscaler.groups import Group
 from berth.autoscaler.refusals import refusals
+from berth.autoscaler.searches import Searches
 from berth.autoscaler.sketch import Placement, Sketch
 from berth.autoscaler.supply import Supply
 from berth.autoscaler.verdicts import Finding
+from berth.autoscaler.window import Window
+from berth.model.notes import Timer
 from berth.model.pods import Pod
 from berth.model.scaling import BOUGHT, FITS_EXISTING, UPCOMING
 from berth.planner.market import Market, survey
@@ -31,18 +34,22 @@ class ScaleUpPlan(NamedTuple):
     purchases: list[Order]
     placements: list[Placement]
     findings: list[tuple[Pod, Finding]]
+    notes: Sequence[Timer] = ()
 
 
 def plan_scale_up(
-    world: World, demand: Demand, planner: Planner, groups: list[Group], now_ms: int
+    world: World, demand: Demand, planner: Planner, supply: Supply, window: Window, now_ms: int
 ) -> ScaleUpPlan:
     """The scheduler will find all the new nodes there at once, and may use them otherwise than they were
     bought. So the turns are played again with them there from the start, until no node is idle or missing.
     """
-    lots, findings = demand.lots(now_ms)
+    turns, findings = demand.turns(now_ms)
+    (head, partial), (behind, more) = (demand.lots(part, now_ms) for part in window.choose(turns))
+    lots, groups, searches = head + behind, supply.groups, Searches(world.timers, now_ms)
+    findings += partial + more
     if not lots:
-        return ScaleUpPlan([], [], findings)
-    supply, sets = Supply(world, groups, now_ms), [one for lot in lots for one in lot.sets]
+        return ScaleUpPlan([], [], findings, searches.notes())
+    sets = [one for lot in lots for one in lot.sets]
     options = survey(world.packer, supply.offers, sets)
     planned, headroom = Counter[str](), supply.headroom() if options else {}
     with world.cluster.overlay():
@@ -52,18 +59,23 @@ def plan_scale_up(
         for draft in range(1, _MAX_DRAFTS + 1):
             market = Market(supply.offers, options, world.config.autoscaler.expander, headroom)
             with world.cluster.overlay():
-                sketch = Sketch(world, planner, market, now_ms, preempt=bool(upcoming or supply.offers))
+                sketch = Sketch(
+                    world, planner, market, searches, now_ms, preempt=bool(upcoming or supply.offers)
+                )
                 sketch.order(planned)
-                sketch.serve(lots, forecast)
+                sketch.serve(head, behind, forecast, upcoming if window.leaves_claims else ())
                 used = {placement.node for placement in sketch.placements}
                 bought = {name: offer.group for offer, name in sketch.purchases if name in used}
                 settled = Counter(bought.values()) == planned
                 planned = Counter(bought.values())
                 if settled or draft == _MAX_DRAFTS:
-                    findings += refusals(world, supply, lots, sketch.nodes_of, planned, now_ms)
+                    judged = [lot for lot in lots if lot.key not in searches.cut_short]
+                    findings += refusals(world, supply, judged, sketch.nodes_of, planned, now_ms)
                     break
     findings += _successes(groups, lots, sketch.nodes_of, bought, upcoming, freeing)
-    return ScaleUpPlan(_orders(groups, sketch.placements, bought), sketch.placements, findings)
+    return ScaleUpPlan(
+        _orders(groups, sketch.placements, bought), sketch.placements, findings, searches.notes()
+    )
 
 
 def _orders(groups: list[Group], placements: list[Placement], bought: Mapping[str, str]) -> list[Order]:

@@ -1,6 +1,6 @@
 """The cluster as it will be once the nodes have come: the scheduler's turns, played on an overlay."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -8,8 +8,11 @@ from msgspec.structs import replace
 
 from berth.autoscaler.demand import Lot
 from berth.autoscaler.forecast import Forecast
+from berth.autoscaler.searches import Searches
 from berth.model.commands import VolumeBinding
 from berth.model.pods import Pod
+from berth.placement.labels import Labelled
+from berth.placement.queries import pod_traits, term_query
 from berth.planner.counting import attracts
 from berth.planner.jobs import Job, Means, Plan, PodSet
 from berth.planner.market import Market, Purchase
@@ -27,7 +30,9 @@ class Placement(NamedTuple):
 class Sketch:
     """It changes the cluster, so it lives inside an overlay."""
 
-    def __init__(self, world: World, planner: Planner, market: Market, now_ms: int, preempt: bool) -> None:
+    def __init__(
+        self, world: World, planner: Planner, market: Market, searches: Searches, now_ms: int, preempt: bool
+    ) -> None:
         self.placements: list[Placement] = []
         self.purchases: list[Purchase] = []
         # By the UID of a waiting pod, the nodes on which it counts: its own, or those of its job.
@@ -35,6 +40,7 @@ class Sketch:
         self._world = world
         self._planner = planner
         self._market = market
+        self._searches = searches
         self._means = Means(now_ms, world.packer, preempt=preempt, market=market)
 
     def order(self, planned: Mapping[str, int]) -> None:
@@ -42,10 +48,14 @@ class Sketch:
         for group, count in planned.items():
             self._carry_out(Plan([], purchases=tuple(islice(self._market.purchases(group), count))))
 
-    def serve(self, lots: Sequence[Lot], forecast: Forecast) -> None:
+    def serve(self, head: list[Lot], behind: list[Lot], forecast: Forecast, claimed: Iterable[str]) -> None:
+        """`claimed` are the nodes on which pods between the two count."""
+        lots, cluster = head + behind, self._world.cluster
         forecast.hold_all_but({lot.key for lot in lots})
         self._market.expect(one for lot in lots for one in lot.sets)
-        for lot in lots:
+        for at, lot in enumerate(lots):
+            for node in filter(None, map(cluster.nodes.node, claimed)) if at == len(head) else ():
+                cluster.set_node(node.name, replace(node, unschedulable=True))
             self._market.expect(lot.sets, -1)
             if lot.job is None:
                 self._serve_pods(lot)
@@ -56,7 +66,9 @@ class Sketch:
                 forecast.hold(lot.key)
 
     def _serve_job(self, job: Job, means: Means) -> Plan | None:
-        plan = self._planner.plan(job.rebounded(self._world.packer), means)
+        steps = self._searches.grant(job.key)
+        plan = self._planner.plan(job.rebounded(self._world.packer), replace(means, steps=steps))
+        self._searches.settle(job.key, steps, isinstance(plan, Plan))
         if not isinstance(plan, Plan):
             return None
         for room in job.held:
@@ -112,9 +124,14 @@ class Sketch:
 def _tied(world: World, sets: list[PodSet]) -> Iterator[list[PodSet]]:
     """The lone pods that required affinity joins. A node bought for one of them alone may be too small."""
     circles = {index: [index] for index in range(len(sets))}
+    labelled, namespaces = Labelled[int](), world.cluster.census.namespaces
+    for index, one in enumerate(sets if any(one.pods[0].spec.affinity for one in sets) else ()):
+        labelled.add(index, pod_traits(one.pods[0].namespace, one.pods[0].labels, namespaces))
     for index, one in enumerate(sets):
-        for at, other in enumerate(sets if one.pods[0].spec.affinity else ()):
-            if circles[at] is not circles[index] and attracts(world.cluster, other.pods[0], one.pods[0]):
+        pod = one.pods[0]
+        anchors = term_query(pod.namespace, *pod.spec.affinity).anchors()
+        for at in sorted(labelled.anchored(anchors)) if pod.spec.affinity else ():
+            if circles[at] is not circles[index] and attracts(world.cluster, sets[at].pods[0], pod):
                 circles[index] += (joined := circles[at])
                 circles.update(dict.fromkeys(joined, circles[index]))
     for index, members in circles.items():

@@ -10,6 +10,7 @@ from berth.autoscaler.blockers import blocker, tenants
 from berth.autoscaler.demand import Demand, is_expendable, like_pods
 from berth.autoscaler.groups import Group
 from berth.autoscaler.utilization import utilization
+from berth.autoscaler.window import rotated
 from berth.config.settings import ScaleDown
 from berth.model.nodes import Node
 from berth.model.pods import Pod
@@ -24,8 +25,10 @@ from berth.state.daemons import is_per_node
 from berth.state.journal import Table
 from berth.state.world import World
 
-# Bounds the work of a pass. Other nodes get their turn as these go.
-MAX_OCCUPIED_CANDIDATES = 100
+# Bounds the work of a pass, in pods to move. Other nodes get their turn as these go.
+_MOST_MOVES = 3_000
+# What a node costs besides.
+_NODE = 2
 
 
 class Candidate(NamedTuple):
@@ -43,6 +46,7 @@ def find_unneeded(
     drains: Table[Drain],
     wanted: Collection[str],
     now_ms: int,
+    round: int,
 ) -> dict[str, Candidate]:
     """Draining nodes whose pods still fit elsewhere, then the others that could go, best first.
 
@@ -59,23 +63,36 @@ def find_unneeded(
     # Pods move towards the nodes that are least likely to go.
     staying, untimed = ~nodes.mask(each.node.name for each in candidates), ~nodes.mask(drains.keys())
     found: dict[str, Candidate] = {}
-    occupied = 0
+    left = _MOST_MOVES
     with ExitStack() as stack:
         stack.enter_context(world.cluster.overlay())
         for uid in _displaceable(world, movers):
             world.cluster.remove(uid)
-        for candidate in candidates:
+        for candidate in _in_turn(candidates, drains, round):
             row = nodes.hosts[candidate.node.name].row
-            if staying[row] or (candidate.movers and occupied >= MAX_OCCUPIED_CANDIDATES):
+            if staying[row] or (candidate.movers and left <= 0):
                 continue
+            left -= _work(candidate)
             elsewhere = usable.copy()
             elsewhere[row] = False
             tiers = (elsewhere & staying, elsewhere & (staying | untimed), elsewhere)
             if (targets := _rehouse(world, stack, candidate, tiers)) is not None:
                 found[candidate.node.name], usable = candidate, elsewhere
                 staying |= nodes.mask(targets)
-                occupied += bool(candidate.movers)
     return found
+
+
+def _work(candidate: Candidate) -> int:
+    return len(candidate.movers) + _NODE if candidate.movers else 0
+
+
+def _in_turn(candidates: list[Candidate], drains: Table[Drain], round: int) -> list[Candidate]:
+    """The best first. But where a pass cannot try all, those that always fail must not keep out the rest."""
+    first = [each for each in candidates if not each.movers or each.node.name in drains]
+    rest = [each for each in candidates if each.movers and each.node.name not in drains]
+    if sum(map(_work, candidates)) <= _MOST_MOVES:
+        return candidates
+    return first + (rotated(rest, round) if round % 2 else rest)
 
 
 def _displaceable(world: World, movers: Iterable[Pod]) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from berth.config.settings import Config
+from berth.evictor.agenda import Agenda, Item
 from berth.evictor.signals import observe
 from berth.evictor.victims import Choice, Impasse, bound_pods, choose
 from berth.model.commands import NODE_PRESSURE, Evict, Notice
@@ -23,9 +24,10 @@ from berth.model.events import (
 )
 from berth.model.eviction import Alarm, EvictionAdvice, PressureHistory, RecentEviction
 from berth.model.nodes import Node
+from berth.model.notes import FIRST_RELEASE, Timer
 from berth.model.pods import BY_KUBELET
 from berth.model.records import Record, StateRecord
-from berth.model.rounds import EVICTOR
+from berth.model.rounds import EVICTOR, Round
 from berth.model.state import PodState
 from berth.model.times import MAX_SKEW_MS
 from berth.model.usage import Usage
@@ -50,6 +52,9 @@ class Evictor(WorldDecider):
         self._advice: Table[EvictionAdvice] = Table(journal)
         self._recent: Table[RecentEviction] = Table(journal)
         self._fact_ms = 0
+        # Caches: the agenda, with the budgets that it holds for; and when old evictions were last dropped.
+        self._known: tuple[int, Agenda] | None = None
+        self._pruned_ms: int | None = None
         self.world.pods.observer = self._pod_changed
 
     def configure(self, config: Config) -> None:
@@ -58,6 +63,17 @@ class Evictor(WorldDecider):
             for alarm in self._alarms:
                 self._alarms.put(alarm.usage.node, None)
         super().configure(config)
+        self.forget_caches()
+
+    def forget_caches(self) -> None:
+        self._known = self._pruned_ms = None
+
+    def timers_started(self, timers: list[Timer]) -> None:
+        for timer in timers:
+            self._pod_changed(None, self.world.pods.by_uid.get(timer.key))
+
+    def cluster_went_back(self) -> None:
+        self.forget_caches()
 
     def apply(self, record: Record) -> None:
         if isinstance(record, Fact) and not self.world.producers.is_stale(record):
@@ -65,22 +81,29 @@ class Evictor(WorldDecider):
             return
         super().apply(record)
         if isinstance(record, Evict):
-            for recent in self._recent:
+            for recent in self._recent if self._pruned_ms != record.at_ms else ():
                 if recent.at_ms + RATE_WINDOW_MS <= record.at_ms:
                     self._recent.put(recent.command_id, None)
+            self._pruned_ms = record.at_ms
             self._recent.put(record.id, RecentEviction(record.id, record.at_ms))
         elif isinstance(record, EvictionAdvice) and record.node in self._histories:
             self._advice.put(record.node, record)
             self._alarms.put(record.node, None)
+            self._note(record.node)
+        elif isinstance(record, Round) and record.version == FIRST_RELEASE:
+            self.forget_caches()
 
     def plan(self, outbox: Outbox) -> None:
-        for alarm, verdict in self._verdicts(outbox.now_ms):
-            if outbox.full:
+        now_ms = outbox.now_ms
+        while not outbox.full:
+            allowed = self._allowed_ms() <= now_ms
+            items = (self._first(kind, now_ms) for kind in ((Impasse, Choice) if allowed else (Impasse,)))
+            if (item := min(filter(None, items), default=None)) is None:
                 return
+            _, alarm, verdict = item
             if isinstance(verdict, Impasse):
-                if self._is_news(verdict):
-                    outbox.about(verdict.culprit, Notice, reason=UNRELIEVED, message=verdict.message)
-            elif self._allowed_ms() <= outbox.now_ms:
+                outbox.about(verdict.culprit, Notice, reason=UNRELIEVED, message=verdict.message)
+            else:
                 self._issue(outbox, alarm, verdict)
 
     def next_deadline(self) -> int | None:
@@ -88,7 +111,7 @@ class Evictor(WorldDecider):
         if self.world.producers.awaited:
             return self.world.lists_lapse_ms()
         due_ms = max(self.world.now_ms, self._allowed_ms())
-        return due_ms if any(isinstance(verdict, Choice) for _, verdict in self._verdicts(due_ms)) else None
+        return due_ms if self._first(Choice, due_ms) else None
 
     def snapshot(self) -> Iterator[StateRecord]:
         yield from super().snapshot()
@@ -96,6 +119,7 @@ class Evictor(WorldDecider):
             yield from table
 
     def restore(self, record: StateRecord) -> None:
+        self.forget_caches()
         match record:
             case PressureHistory():
                 self._histories.put(record.node, record)
@@ -111,7 +135,8 @@ class Evictor(WorldDecider):
     def gauges(self) -> dict[tuple[str, str], float]:
         pressed = Counter(signal for pressure in self.world.pressure for signal in pressure.signals)
         by_signal = {("nodes_under_pressure", signal): float(count) for signal, count in pressed.items()}
-        verdicts = (verdict for _, verdict in self._verdicts(self.world.now_ms))
+        ages = ((alarm, self.world.now_ms - alarm.usage.taken_ms) for alarm in self._alarms)
+        verdicts = (self._verdict(alarm) for alarm, age in ages if -MAX_SKEW_MS <= age <= self._lifetime_ms)
         culprits = {("unrelieved_pressure", v.culprit.key): 1.0 for v in verdicts if isinstance(v, Impasse)}
         return by_signal | culprits | {("evictions_advised", ""): len(self._advice)}
 
@@ -127,25 +152,37 @@ class Evictor(WorldDecider):
             return 0
         return sorted(recent.at_ms for recent in self._recent)[-eviction.max_per_minute] + RATE_WINDOW_MS
 
-    def _expires_ms(self, alarm: Alarm) -> int:
+    @property
+    def _lifetime_ms(self) -> int:
+        """Of a sample."""
         eviction = self.world.config.eviction
-        return alarm.usage.taken_ms + (round(eviction.stale_seconds * 1000) if eviction else 0)
+        return round(eviction.stale_seconds * 1000) if eviction else 0
 
-    def _verdicts(self, now_ms: int) -> Iterator[tuple[Alarm, Choice | Impasse]]:
-        """Hard thresholds go first, then the node that has waited longest since its last victim."""
-        eviction = self.world.config.eviction
-        if eviction is None:
-            return
-        fresh = [
-            (alarm, history)
-            for alarm in self._alarms
-            if alarm.usage.taken_ms - MAX_SKEW_MS <= now_ms <= self._expires_ms(alarm)
-            and (history := self._histories.get(alarm.usage.node))
-        ]
-        for alarm, history in sorted(fresh, key=lambda pair: (not pair[0].hard, pair[1].settled_ms or 0)):
-            verdict = choose(self.world, alarm, history, eviction)
-            if isinstance(verdict, Impasse) or (verdict and not self._repeats_advice(alarm, verdict)):
-                yield alarm, verdict
+    def _first(self, kind: type, now_ms: int) -> Item | None:
+        if self._known is None or self._known[0] != self.world.budgets.coverage:
+            self._known = self.world.budgets.coverage, Agenda(self.world, self._judge)
+            for node in self._alarms.keys():  # noqa: SIM118 - a table iterates over its records
+                self._note(node)
+        return self._known[1].first(kind, now_ms, self._lifetime_ms)
+
+    def _note(self, node: str) -> None:
+        if self._known is not None:
+            self._known[1].note(node)
+
+    def _judge(self, node: str) -> Item | None:
+        alarm, history = self._alarms.get(node), self._histories.get(node)
+        if alarm is None or history is None or (verdict := self._verdict(alarm)) is None:
+            return None
+        due = (
+            self._is_news(verdict)
+            if isinstance(verdict, Impasse)
+            else not self._repeats_advice(alarm, verdict)
+        )
+        return ((not alarm.hard, history.settled_ms or 0, node), alarm, verdict) if due else None
+
+    def _verdict(self, alarm: Alarm) -> Choice | Impasse | None:
+        eviction, history = self.world.config.eviction, self._histories.get(alarm.usage.node)
+        return None if eviction is None or history is None else choose(self.world, alarm, history, eviction)
 
     def _is_news(self, impasse: Impasse) -> bool:
         """A pod gets one warning for each spell of pressure on its node."""
@@ -178,7 +215,7 @@ class Evictor(WorldDecider):
             node=pod.node,
             reason=NODE_PRESSURE,
             message=message,
-            expires_ms=self._expires_ms(alarm),
+            expires_ms=alarm.usage.taken_ms + self._lifetime_ms,
             signal=alarm.signal,
             ranking=ranking,
         )
@@ -221,6 +258,7 @@ class Evictor(WorldDecider):
             alarm = replace(alarm, unmeasured=tuple(uid for uid in present if uid not in measured))
         self._histories.put(usage.node, history)
         self._alarms.put(usage.node, alarm)
+        self._note(usage.node)
 
     def _failed(self, outcome: Outcome) -> None:
         if outcome.command_id in self._recent:
@@ -237,14 +275,19 @@ class Evictor(WorldDecider):
         if outcome.reason not in (STALE, GONE):
             refused.append(outcome.target)
         self._histories.put(state.node, replace(history, refused=tuple(refused)))
+        self._note(state.node)
 
     def _pod_changed(self, old: PodState | None, new: PodState | None, *_: object) -> None:
+        for state in (old, new):
+            if state is not None and state.node in self._alarms:
+                self._note(state.node)
         if new is None and old is not None and (old.ending_id or old.pod.disruption == BY_KUBELET):
             self._wait_until(old.node, self._fact_ms)
 
     def _wait_until(self, node: str, settled_ms: int) -> None:
         if history := self._history(node):
             self._histories.put(node, replace(history, settled_ms=max(settled_ms, history.settled_ms or 0)))
+            self._note(node)
 
     def _history(self, name: str) -> PressureHistory | None:
         """None for a node that does not exist."""
@@ -258,3 +301,4 @@ class Evictor(WorldDecider):
         if history is not None and (node is None or node.uid != history.node_uid):
             for table in (self._histories, self._alarms, self._advice):
                 table.put(name, None)
+            self._note(name)

@@ -78,11 +78,12 @@ class _Search:
         self._stock = stock
         # Where the means allow no search, only the new nodes are searched, which are few and alike.
         self._old = ~fitter.cluster.nodes.mask(_names(stock)) & means.search
-        # It pays for the tries, and each try has a search's budget of its own besides.
-        self._tries = Steps(4 * SEARCH_STEPS)
+        self._steps = means.steps or Steps()
+        # Once there is a plan, this pays for the tries at a cheaper one.
+        self._tries = Steps()
 
     def plan(self, preempt: Preempt | None) -> Plan | None:
-        if (placed := self._place(self._stock, Steps())) is not None:
+        if (placed := self._place(self._stock, self._steps.part())) is not None:
             basket = self._best(placed)
             return Plan(list(basket.placed), purchases=tuple(basket.purchases))
         if preempt is None or (plan := preempt(self._job)) is None:
@@ -146,10 +147,10 @@ class _Search:
         )
 
     def _try(self, stock: Stock) -> list[Placed] | None:
-        steps = Steps(SEARCH_STEPS // 8)
-        self._tries.spend(40 * (self._job.size + 10))
-        placed = self._place(stock, steps)
-        self._tries.left -= SEARCH_STEPS // 8 - steps.left
+        self._tries.spend(400 + self._fitter.cluster.nodes.count // 4)
+        placed = self._place(stock, self._tries.part(SEARCH_STEPS // 8))
+        # Counting refuses most stocks that are too small, at no cost for each pod.
+        self._tries.left -= 40 * len(placed or ())
         return placed
 
     def _place(self, stock: Stock, steps: Steps) -> list[Placed] | None:

@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from heapq import heappop, heappush
-from itertools import combinations, islice
+from itertools import chain, combinations, compress, islice
 
 import numpy as np
 
 from berth.model.pods import Pod
-from berth.model.quantities import MAX_QUANTITY
+from berth.model.quantities import MAX_QUANTITY, PODS
 from berth.placement.columns import Mask
 from berth.placement.fit import Fitter
-from berth.placement.hosts import Host
+from berth.placement.hosts import Host, Occupant
 from berth.planner.assigning import assign, scopes
+from berth.planner.counting import least_needs
 from berth.planner.draft import Draft, slots_of
 from berth.planner.eligibility import Eligibility
 from berth.planner.jobs import Held, Move, Placed, Plan, PodSet
@@ -30,21 +31,23 @@ _ENOUGH_NODES = 100
 # In a cluster with so few pods that may move, every set of them is tried.
 _FEW_MOVERS = 9
 _SCOPES_COMPARED = 8
+# Pods that are leaving are counted on, on so many more nodes than the job has pods.
+_AWAITED_NODES = 10
 
 
 class Defragmentation:
     """One search for one job. The room that the job holds must be vacant."""
 
-    def __init__(self, rules: Eligibility, fitter: Fitter, world: World, now_ms: int) -> None:
+    def __init__(self, rules: Eligibility, fitter: Fitter, world: World, now_ms: int, steps: Steps) -> None:
         self._job = rules.job
         self._fitter = fitter
         # Spread, the moved pods would break up the room that is still whole.
         self._packer = world.packer
         self._cluster = world.cluster
-        self._steps = Steps()
+        self._steps = steps
         self._effort = Draft(world.packer, ()).effort
         self.movable = Movable(rules, world, now_ms, self._steps)
-        self._leaving = [r.occupant for uid in sorted(world.pods.leaving) if (r := rules.resident(uid))]
+        self._leaving = self._worth_awaiting(rules, world)
         self._homes: dict[str, bool] = {}
         self._best: tuple[list[Mover], Plan] | None = None
 
@@ -61,6 +64,22 @@ class Defragmentation:
                     self._node_by_node(sets, wary=True)
             self._every_set()
         return self._best and self._best[1]
+
+    def _worth_awaiting(self, rules: Eligibility, world: World) -> list[Occupant]:
+        """The pods that are leaving, on those nodes that will then lack least."""
+        nodes, occupants = self._cluster.nodes, self._cluster.occupants
+        leaving = [occupants[uid] for uid in sorted(world.pods.leaving) if uid in occupants]
+        rows = np.array([nodes.hosts[each.node].row for each in leaving], np.intp)
+        fits = [self._fitter(pod_set.pods[0]) for pod_set in self._job.pod_sets]
+        lack = np.where(np.logical_or.reduce([fit.suited for fit in fits]), 0.0, np.inf)
+        for resource, amount in least_needs(fits):
+            freed = np.array([each.requests.get(resource, resource == PODS) for each in leaving], np.float64)
+            room = nodes.free(resource) + np.bincount(rows, freed, nodes.capacity)
+            lack += (1 - room / min(amount, MAX_QUANTITY)).clip(0)
+        among = np.unique(rows)
+        best = among[np.lexsort((nodes.ranks()[among], lack[among]))][: _AWAITED_NODES + self._job.size]
+        kept = compress(leaving, np.isin(rows, best).tolist())
+        return [each for each in kept if rules.resident(each.pod.uid)]
 
     def _room_exists(self) -> bool:
         """Moves free nothing in all."""
@@ -123,7 +142,11 @@ class Defragmentation:
             ):
                 if (host := next(hosts, None)) is None:
                     break
-                wanted -= offer(host, offers[0][0] if offers and self._job.size == 1 else None)
+                bound = offers[0][0] if offers and self._job.size == 1 else None
+                if bound is None or self.movable.could_beat(host, fit.needs, bound):
+                    wanted -= offer(host, bound)
+                else:
+                    wanted -= 1
             if not offers:
                 return
             _, earlier, node, movers = heappop(offers)
@@ -162,6 +185,9 @@ class Defragmentation:
             finally:
                 draft.take_back()
 
+        def allowed(movers: list[Mover]) -> bool:
+            return self.movable.within_budgets(chain(moving, movers))
+
         self._steps.spend(1)
         here = [
             m for m in self.movable.on(host) if m.resident.pod.uid in host.occupants and self._has_home(m)
@@ -170,7 +196,7 @@ class Defragmentation:
             self._cluster,
             host,
             draft.fits[index],
-            lambda movers: self.movable.within_budgets([*moving, *movers]),
+            allowed,
             rehoused,
             self._steps,
         ).cheapest(here, bound)

@@ -16,6 +16,7 @@ from berth.placement.queries import term_query
 from berth.planner.market import Market, Purchase
 from berth.planner.quota import Amounts, Queue, add_to, with_pod_slot
 from berth.planner.residents import Resident
+from berth.planner.steps import Steps
 from berth.planner.topology.cohorts import Cohort
 
 
@@ -102,6 +103,8 @@ class Means(Frozen, frozen=True):
     move_ms: int | None = None
     # Where it may buy nodes.
     market: Market | None = None
+    # What its searches draw on, if not a budget of their own.
+    steps: Steps | None = None
 
 
 Placed = tuple[Pod, Assignment]

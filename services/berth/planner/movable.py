@@ -7,7 +7,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth.model.pods import CRITICAL_PRIORITY, Pod
+from berth.model.quantities import PODS
 from berth.placement.hosts import Host
+from berth.placement.rules.resources import Needs
 from berth.planner.eligibility import Eligibility
 from berth.planner.quota import with_pod_slot
 from berth.planner.residents import Kind, Resident
@@ -50,6 +52,9 @@ class Movable:
         self._steps = steps
         self._on: dict[str, list[Mover]] = {}
         self._total = cache(lambda resource: sum(world.cluster.nodes.allocatable(resource).tolist()))
+        self._size = cache(
+            lambda requests: sum(10**9 * n // max(1, self._total(name)) for name, n in requests.items())
+        )
 
     def on(self, host: Host) -> list[Mover]:
         """Largest first, and of like pods the youngest."""
@@ -62,7 +67,22 @@ class Movable:
         return self._on[host.name]
 
     def within_budgets(self, movers: Iterable[Mover]) -> bool:
-        return not self._world.budgets.violators(mover.resident.pod for mover in movers)
+        if not self._world.budgets:
+            return True
+        pods = [mover.resident.pod for mover in movers]
+        self._steps.spend(len(pods))
+        return not self._world.budgets.violators(pods)
+
+    def could_beat(self, host: Host, needs: Needs, bound: MoveCost) -> bool:
+        """False only if making room here would cost no less. It goes by requests alone."""
+        if bound.pods > 1 or host.supply:
+            return True
+        lacks = [(name, lack) for name, amount in needs if (lack := amount - host.free.get(name, 0)) > 0]
+        return any(
+            all(requests.get(name, name == PODS) >= lack for name, lack in lacks)
+            and self._size(requests) < bound.size
+            for requests in {occupant.requests for occupant in host.occupants.values()}
+        )
 
     def _may_move(self, resident: Resident) -> bool:
         pod, queue, budgets = resident.pod, resident.queue, self._world.budgets
@@ -86,7 +106,6 @@ class Movable:
         return True
 
     def _mover(self, resident: Resident) -> Mover:
-        pod, requests = resident.pod, resident.occupant.requests
+        pod = resident.pod
         successor = replace(pod, uid=f"moved/{pod.uid}", node="", phase="Pending", started_ms=0)
-        size = sum(10**9 * amount // max(1, self._total(name)) for name, amount in requests.items())
-        return Mover(resident, successor, size)
+        return Mover(resident, successor, self._size(resident.occupant.requests))

@@ -32,7 +32,7 @@ from berth.planner.preemption import Preemption
 from berth.planner.quota import Amounts, Ledger, Queue, Relief, add_to, with_pod_slot
 from berth.planner.residents import Occupancy, Resident
 from berth.planner.stakes import NOBODY
-from berth.planner.steps import SEARCH_STEPS, OutOfSteps, Steps
+from berth.planner.steps import PLAN_STEPS, SEARCH_STEPS, OutOfSteps, Steps
 from berth.planner.survey import Survey
 from berth.planner.topology.domains import problem_of
 from berth.planner.topology.placing import place
@@ -112,7 +112,8 @@ class Planner:
     def _plan(self, job: Job, means: Means, own_use: Relief) -> Plan | Blocked:
         if job.has_cohorts and (problem := problem_of(job.pod_sets)):
             return Blocked(BadTopology(problem), changes.ANY)
-        steps = Steps(SEARCH_STEPS if means.search else 0)
+        budget = means.steps or Steps(PLAN_STEPS)
+        steps = budget.part(SEARCH_STEPS if means.search else 0)
         over = job.queue.obstacle(job.demand(), job.starts, own_use) if job.queue else None
         proven = True
         try:
@@ -145,7 +146,7 @@ class Planner:
             rules = Eligibility(
                 job, fits, self._world, self._ledger, self._occupancy, own_use, reclaiming, means.now_ms
             )
-            steps = Steps(SEARCH_STEPS if means.search else 0)
+            steps = budget.part(SEARCH_STEPS if means.search else 0)
             preemption = Preemption(rules, means.fitter, self._world, self._occupancy, self._survey, steps)
             try:
                 if (plan := preemption.plan()) is not None:
@@ -159,7 +160,7 @@ class Planner:
             rules = Eligibility(
                 job, fits, self._world, self._ledger, self._occupancy, own_use, False, means.now_ms
             )
-            moving = Defragmentation(rules, means.fitter, self._world, means.now_ms)
+            moving = Defragmentation(rules, means.fitter, self._world, means.now_ms, budget.part())
             if (plan := moving.plan()) is not None:
                 return plan
             wake_on, move_ms = changes.ANY, moving.movable.rested_ms

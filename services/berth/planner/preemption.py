@@ -22,7 +22,7 @@ from berth.planner.leads import SLACK, Leads, leads
 from berth.planner.residents import Occupancy, Resident, RunningGang
 from berth.planner.sparing import Sparing
 from berth.planner.stakes import NOBODY, Stake
-from berth.planner.steps import OutOfSteps, Steps
+from berth.planner.steps import SEARCH_STEPS, OutOfSteps, Steps
 from berth.planner.survey import Known, Survey
 from berth.planner.topology.domains import Space
 from berth.planner.topology.placing import place
@@ -68,7 +68,7 @@ class Preemption:
         self._occupancy = occupancy
         self._survey = survey
         self._steps = steps
-        self._sparing_steps = Steps()
+        self._sparing_steps = Steps(SEARCH_STEPS // 2)
         self._fits = [fitter(pod_set.pods[0]) for pod_set in job.pod_sets]
         self._lone = job.size == 1
         self._constrained = rules.guaranteed or bool(world.budgets)
@@ -389,9 +389,10 @@ class Preemption:
             r for r in candidates if limited or any(self._may_need(fit.pod, r.pod) for fit in self._fits)
         ]
         certain = [resident for resident in candidates if resident not in doubtful]
+        effort = 10 * len(self._fits) * Draft(self._fitter, ()).effort
         for size in range(len(doubtful) if len(doubtful) <= _FEW_CANDIDATES else 0):
             for chosen in combinations(doubtful, size):
-                self._steps.spend(30 * (size + len(certain)))
+                self._steps.spend(effort + 60 * (size + len(certain)))
                 victims = Victims(self._rules, self._world)
                 with self._cluster.overlay():
                     plan = self._plan_with(victims) if self._evict(victims, (*certain, *chosen)) else None

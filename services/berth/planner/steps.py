@@ -2,6 +2,10 @@
 
 # A step is about a microsecond of work.
 SEARCH_STEPS = 400_000
+# For all the searches that one plan calls for.
+PLAN_STEPS = 600_000
+# A search that ran out of steps is not repeated sooner, so that one odd gang cannot slow every round.
+SEARCH_PAUSE_MS = 30_000
 
 
 class OutOfSteps(Exception):
@@ -9,10 +13,17 @@ class OutOfSteps(Exception):
 
 
 class Steps:
-    def __init__(self, budget: int = SEARCH_STEPS) -> None:
+    def __init__(self, budget: int = SEARCH_STEPS, whole: "Steps | None" = None) -> None:
         self.left = budget
+        self._whole = whole
+
+    def part(self, budget: int = SEARCH_STEPS) -> "Steps":
+        """What that spends, this one loses too."""
+        return Steps(min(budget, max(0, self.left)), self)
 
     def spend(self, steps: int) -> None:
         self.left -= steps
+        if self._whole is not None:
+            self._whole.left -= steps
         if self.left < 0:
             raise OutOfSteps

@@ -15,6 +15,7 @@ from berth.placement.fit import Fitter
 from berth.planner.blocked import AwaitingVictims, Blocked, NeverFits, NoRoom
 from berth.planner.ceiling import could_ever_run, domains_can_grow
 from berth.planner.jobs import Job, Means, Plan
+from berth.planner.steps import SEARCH_PAUSE_MS
 from berth.planner.topology.placing import place_some
 from berth.planner.wording import describe
 from berth.scheduler.actions import clear_way, end_nomination, nominate
@@ -38,9 +39,6 @@ from berth.scheduler.pods import quota_obstacle
 from berth.scheduler.workloads import Workload, Workloads
 from berth.state.decider import Outbox
 from berth.state.world import World
-
-# A search that ran out of steps is not repeated sooner, so that one odd gang cannot slow every round.
-SEARCH_PAUSE_MS = 30_000
 
 
 class Seat(NamedTuple):
