@@ -7,6 +7,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from berth.model.quantities import MAX_QUANTITY
 from berth.placement import changes
 from berth.placement.fit import Fit
 from berth.planner import counting
@@ -82,6 +83,15 @@ class Planner:
             return None
         safe = (r.pod for r in victims_at(ordered[first]) if not self._occupancy.resident(r.pod.uid, now_ms))
         return LaterPreemption(ordered[first], delay_ends_ms > now_ms, tuple(safe))
+
+    def lowest_priority(self) -> int:
+        """A job that is not above this outranks nobody."""
+        return -MAX_QUANTITY if self._ledger.rankings else self._occupancy.lowest_priority()
+
+    def could_preempt(self, job: Job) -> bool:
+        """False only if neither it nor any larger job could take a victim, now or later."""
+        owed = self._ledger.guarantees and reclaim_at(job.queue, job.demand(), 0) is not None
+        return self._may_preempt(job, None, bool(owed), {})
 
     def _delay_ends_ms(self, job: Job) -> int | None:
         delay = self._world.config.preemption.delay_seconds
@@ -272,8 +282,9 @@ class Planner:
         if job.queue is not None and (job.size > 1 or isinstance(reason, QuotaReason)):
             queues += job.queue.capped()
         if job.has_cohorts:
-            # Its fellows' coming and going moves the domain that it must join.
-            return Blocked(reason, changes.ANY, queues=tuple(queues))
+            # Its fellows' coming and going moves the domain that it must join. A gang's own pods wake it.
+            others = changes.ANY if job.size == 1 else changes.ANY & ~changes.POD_PLACED
+            return Blocked(reason, wake_on | rules | others, queues=tuple(queues))
         if job.size == 1 and rules == changes.NODES:
             return Blocked(reason, rules)
         if wake_on or job.held or (job.size > 1 and isinstance(reason, QuotaReason)):

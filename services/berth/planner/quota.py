@@ -56,6 +56,8 @@ class Queue:
 
     def __init__(self, spec: QueueSpec, parent: "Queue | None") -> None:
         self.spec = spec
+        # False until the ledger has looked up its configuration.
+        self.has_spec = False
         self.name = spec.path
         # All that its pods are charged to: itself first and the root last.
         self.lineage: tuple[Queue, ...] = (self, *(parent.lineage if parent else ()))
@@ -171,6 +173,8 @@ class Ledger:
         self.relieved: dict[Queue, None] = {}
         # It is among the relieved once a leaf that had no pod gets one, and so may have borrowed.
         self.any_leaf = Queue(QueueSpec(path=""), None)
+        # The queues and applications whose use or age has changed, since it was cleared.
+        self.shifted: dict[object, None] = {}
         self.limits_version = 0
         # Changes when an application starts or ends in a queue that limits their number.
         self.starts_version = 0
@@ -198,6 +202,7 @@ class Ledger:
             parent = self.queues[above]
             parent.namespaces[namespace] += 1
             parent.ages.add((record.created_ms, record.arrival))
+            self.shifted[parent] = None
         self.refresh(leaf := self.queues[path])
         if submitter is None:
             return leaf
@@ -231,7 +236,9 @@ class Ledger:
             if not queue.namespaces[namespace]:
                 del queue.namespaces[namespace]
             if queue.namespaces:
+                self.shifted[queue] = None
                 continue
+            self.shifted.pop(queue, None)
             if isinstance(queue, Tenancy):
                 del queue.ancestry[0].tenancies[queue]
             if self._parts.pop(queue.name, None) is None:
@@ -248,12 +255,16 @@ class Ledger:
         namespace = self._world.get(Namespace, min(leaf.namespaces))
         for queue, spec in zip(leaf.lineage, self.tree.specs(leaf.spec.path, namespace), strict=True):
             if queue.spec != spec:
+                had = bool(self.guarantees), bool(self.rankings)
                 self._count_spec(queue.spec, -1)
                 self._count_spec(spec, 1)
+                # Nothing waits yet in a queue that has just got its first application.
+                if queue.has_spec or had != (bool(self.guarantees), bool(self.rankings)):
+                    self.limits_version += 1
                 queue.spec = spec
-                self.limits_version += 1
                 for tenancy in queue.tenancies:
                     tenancy.follow_leaf()
+            queue.has_spec = True
 
     def charge(self, leaf: Queue, occupant: Occupant, leaving: bool, sign: int) -> None:
         amounts = with_pod_slot(occupant.requests)
@@ -266,6 +277,7 @@ class Ledger:
             (queue.occupants.add if sign > 0 else queue.occupants.discard)(occupant.pod.uid)
             tally(queue.priorities, occupant.pod.spec.priority, sign)
             queue.changed = True
+            self.shifted[queue] = None
             if queue.remembered:
                 self.charged.add(queue.name)
             if sign < 0:

@@ -40,6 +40,7 @@ from berth.scheduler.groups.quota import GroupQuotas
 from berth.scheduler.groups.status import GroupReporter
 from berth.scheduler.lapsed_drains import LapsedDrains
 from berth.scheduler.occupancy import Residents
+from berth.scheduler.order import Order
 from berth.scheduler.passes import Passes
 from berth.scheduler.queue import SchedulingQueue
 from berth.scheduler.reconciler import Reconciler
@@ -69,7 +70,7 @@ class Scheduler(WorldDecider):
         self.history = UseHistory(ledger, world.config.fair_share)
         self.workloads = workloads = Workloads(world, ledger, changed)
         self._residents = Residents(world, workloads)
-        self._queue = queue = SchedulingQueue(world, workloads, changed, ledger.tree is not None)
+        self._queue = queue = SchedulingQueue(world, workloads, changed, Order(world, ledger, self.history))
         self._ends = Ends(world, workloads, ledger)
         book = Book(world, workloads, queue, self._ends)
         self._planner = BackfillPlanner(world, ledger, self._residents, book)
@@ -88,15 +89,7 @@ class Scheduler(WorldDecider):
             world.cluster, workloads, changed, admission, controller, groups, rivals, queue
         )
         self.passes = Passes(
-            world,
-            ledger,
-            self.history,
-            self._residents,
-            queue,
-            book,
-            self._planner,
-            self._gangs,
-            self._must_stop,
+            world, self._residents, changed, queue, book, self._planner, self._gangs, self._must_stop
         )
         self._reporter = reporter.Reporter(world, workloads, queue, self._gangs, self.passes)
         self._drains = LapsedDrains(world)
@@ -167,7 +160,14 @@ class Scheduler(WorldDecider):
     def next_deadline(self) -> int | None:
         if self.world.producers.awaited:
             return self.world.lists_lapse_ms()
-        timers = [self._queue.backoffs, self._queue.retries, self._reconciler.timers, self._groups.retries]
+        queue = self._queue
+        timers = [
+            queue.backoffs,
+            queue.retries,
+            queue.wakeups.retries,
+            self._reconciler.timers,
+            self._groups.retries,
+        ]
         times = (
             self._next_round_ms,
             self.passes.bookings.next_deadline(self.world.now_ms),

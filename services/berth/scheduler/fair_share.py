@@ -23,6 +23,8 @@ _DIGITS = 12
 class UseHistory:
     def __init__(self, ledger: Ledger, settings: FairShare | None) -> None:
         self.enabled = settings is not None
+        # Changes with any past use.
+        self.version = 0
         self._ledger = ledger
         self._half_life_ms = 1000 * settings.half_life_seconds if settings else 0
         self._ahead_ms = min(_AHEAD_MS, self._half_life_ms / 100)
@@ -50,6 +52,7 @@ class UseHistory:
             if held != (past.held if past else {}):
                 self._put(PastUse(name, now_ms, Map(self.average(name, now_ms)), Map(held)))
         for name in self._idle.expired(now_ms):
+            self.version += 1
             del self._by_account[name]
 
     def records(self) -> Iterator[PastUse]:
@@ -61,6 +64,7 @@ class UseHistory:
             self._ledger.charged.add(past.account)
 
     def _put(self, past: PastUse) -> None:
+        self.version += 1
         self._by_account[past.account] = past
         forgotten_ms = past.at_ms + int(_FORGOTTEN_AFTER_HALF_LIVES * self._half_life_ms)
         self._idle.set(past.account, None if past.held else forgotten_ms)

@@ -6,20 +6,20 @@ from berth.model.state import PodState
 from berth.placement import changes
 from berth.planner.blocked import Blocked, Reserved
 from berth.planner.jobs import Job, LaterPreemption, Means
-from berth.planner.quota import Ledger
 from berth.scheduler import pods
 from berth.scheduler.backfill.book import Book
 from berth.scheduler.backfill.controller import BookingController
 from berth.scheduler.backfill.planner import BackfillPlanner
 from berth.scheduler.backfill.review import Review
 from berth.scheduler.entries import Entry, EntryKind, Position
-from berth.scheduler.fair_share import UseHistory
 from berth.scheduler.gangs.progress import waits_for_gang
 from berth.scheduler.gangs.turn import GangTurns
 from berth.scheduler.moves import search_interval_ms
 from berth.scheduler.occupancy import Residents
-from berth.scheduler.order import Turns
+from berth.scheduler.order import Line
+from berth.scheduler.probes import Probes
 from berth.scheduler.queue import SchedulingQueue
+from berth.scheduler.workloads import Changes
 from berth.state.decider import Outbox
 from berth.state.world import World
 
@@ -28,9 +28,8 @@ class Passes:
     def __init__(
         self,
         world: World,
-        ledger: Ledger,
-        history: UseHistory,
         residents: Residents,
+        changed: Changes,
         queue: SchedulingQueue,
         book: Book,
         planner: BackfillPlanner,
@@ -39,9 +38,8 @@ class Passes:
     ) -> None:
         self.bookings = BookingController(world, book.workloads, residents, queue, book, self._job_of)
         self._world = world
-        self._ledger = ledger
-        self._history = history
-        self._residents = residents
+        self._changed = changed
+        self._probes = Probes(world, queue, book, planner, self._job_of)
         self._queue = queue
         self._book = book
         self._planner = planner
@@ -59,17 +57,17 @@ class Passes:
             self._wake(outbox.move_every_ms)
             if self._must_stop(outbox):
                 return False
-            decided, review = len(outbox.decisions), self.bookings.review(outbox)
-            if self._pass(outbox, barrier, review) and review is not None:
-                self.bookings.reviewed(review)
-            elif len(outbox.decisions) == decided:
+            if (review := self.bookings.review(outbox)) is not None:
+                if self._review(outbox, barrier, review):
+                    self.bookings.reviewed(review)
+                continue
+            decided = len(outbox.decisions)
+            if self._pass(outbox, barrier) and len(outbox.decisions) == decided:
                 return barrier is None
 
     def in_turn(self, entries: Iterable[Entry], now_ms: int) -> Iterator[Entry]:
-        turns = Turns(entries, self._ledger, self._history, now_ms)
-        while (entry := turns.next()) is not None:
-            yield entry
-            turns.finish(again=False)
+        self._queue.order.now_ms = now_ms
+        return Line(self._queue.order, entries).drain()
 
     def reserved_against(self, entry: Entry, now_ms: int) -> Reserved | None:
         """The booking without which the entry's first job could start now."""
@@ -91,34 +89,74 @@ class Passes:
             job = pods.lone_job(self._world, workload, state)
         return self._planner.later_preemption(job, now_ms) if job else None
 
-    def _pass(self, outbox: Outbox, barrier: Position | None, review: Review | None) -> bool:
+    def _pass(self, outbox: Outbox, barrier: Position | None) -> bool:
         """Returns whether it came to its end."""
-        queue, cluster = self._queue, self._world.cluster
-        active, watchful = queue.wakeups.active, queue.wakeups.watchful
-        shortest_first = review is None and self.bookings.shortest_first
-        entries = (*active, *watchful, *(review.entries if review else ()))
-        turns = Turns(entries, self._ledger, self._history, outbox.now_ms, shortest_first)
-        while (entry := turns.next()) is not None:
-            moved = unbooked = False
-            due = review is None or (review.may_start(entry) and (entry in active or entry in watchful))
-            if due and entry.tried_at != cluster.version and not (barrier and entry.is_behind(barrier)):
-                moved = self._take_turn(outbox, entry, shortest_first)
-                queue.refile(outbox.now_ms)
-                unbooked = moved and bool(self._book.claims) and self.bookings.tidy(outbox)
-            # Freed room may suit an entry that this pass left out or has passed, so it starts over.
-            if cluster.changes & changes.ROOM_FREED or (unbooked and review is None):
+        wakeups, shortest_first = self._queue.wakeups, self.bookings.shortest_first
+        wakeups.begin_pass()
+        while (entry := wakeups.next(shortest_first)) is not None:
+            pools = () if entry in wakeups.active else wakeups.woken_pools(entry)
+            if pools and not any(self._probes.look(pool, entry, outbox.now_ms) for pool in pools):
+                continue
+            if not self._is_due(entry, barrier):
+                wakeups.pass_over(entry)
+            elif not self._take_turn(outbox, entry, shortest_first):
+                for pool in pools:
+                    pool.doubted = True
+            elif self._book.claims and self.bookings.tidy(outbox):
                 return False
-            if review is not None and not moved:
-                review.consider(entry)
-            if self._must_stop(outbox):
+            if self._is_interrupted(outbox):
                 return False
-            turns.finish(again=moved and bool(entry.reports))
         return True
+
+    def _review(self, outbox: Outbox, barrier: Position | None, review: Review) -> bool:
+        """The first in the order have their turns in it. Returns whether it came to its end."""
+        wakeups, line = self._queue.wakeups, self._queue.roster.line()
+        unbookable = [entry for entry in (*wakeups.active, *wakeups.watchful) if not entry.bookable]
+        unbookable += wakeups.woken_unbookable()
+        passed: list[Entry] = []
+        for each in unbookable:
+            line.add(each)
+        try:
+            while not review.is_past_front and (entry := self._queue.roster.line().first()) is not None:
+                if review.may_start(entry) and self._is_due(entry, barrier):
+                    moved = self._take_turn(outbox, entry, False)
+                else:
+                    moved = False
+                    wakeups.pass_over(entry)
+                if moved and self._book.claims:
+                    self.bookings.tidy(outbox)
+                if self._world.cluster.changes & changes.ROOM_FREED:
+                    return False
+                if not moved:
+                    review.passed(entry)
+                    line.discard(entry)
+                    passed.append(entry)
+                if self._must_stop(outbox):
+                    return False
+            for each in self.in_turn(review.stragglers(), outbox.now_ms):
+                review.consider_straggler(each)
+            return True
+        finally:
+            for each in unbookable:
+                line.discard(each)
+            for each in passed:
+                if each.bookable and each.reports:
+                    line.add(each)
+
+    def _is_due(self, entry: Entry, barrier: Position | None) -> bool:
+        wakeups = self._queue.wakeups
+        if barrier and entry.is_behind(barrier):
+            return False
+        if entry in wakeups.active or wakeups.woken_pools(entry):
+            return True
+        return entry in wakeups.watchful and entry.tried_at != self._world.cluster.version
+
+    def _is_interrupted(self, outbox: Outbox) -> bool:
+        # Freed room may suit an entry that this pass left out or has passed, so it starts over.
+        return bool(self._world.cluster.changes & changes.ROOM_FREED) or self._must_stop(outbox)
 
     def _take_turn(self, outbox: Outbox, entry: Entry, shortest_first: bool) -> bool:
         """Returns whether the entry moved."""
-        if not entry.reports:
-            return False
         if entry.kind is EntryKind.GANG:
             blocked = self._gangs.take_turn(outbox, entry.workload)
         else:
@@ -128,7 +166,12 @@ class Passes:
             if blocked is not None and uid != entry.head:
                 blocked = self._try_pod(outbox, entry.head, True)
         if blocked is not None:
-            self._queue.park(entry, blocked, outbox.now_ms)
+            self._probes.park(entry, blocked, outbox.now_ms)
+        else:
+            self._queue.wakeups.activate(entry)
+            if entry.queue is not None:
+                self._queue.wakeups.shares_changed(entry.queue)
+        self._queue.refile(outbox.now_ms)
         return blocked is None
 
     def _try_pod(self, outbox: Outbox, uid: str, is_head: bool) -> Blocked | None:
@@ -144,15 +187,15 @@ class Passes:
 
     def _wake(self, move_every_ms: int) -> None:
         """Wakes the entries that what has happened since the last call could help."""
-        cluster, ledger = self._world.cluster, self._ledger
+        cluster, ledger = self._world.cluster, self._queue.order.ledger
+        self._queue.order.catch_up()
         if self._terms != (
             terms := (ledger.limits_version, self._world.producers.sink_format, move_every_ms)
         ):
             self._terms = terms
             self._queue.wake_all()
         freed = [host.free for name in cluster.freed if (host := cluster.nodes.hosts.get(name))]
-        lowest = -(2**63) + 1 if ledger.rankings else self._residents.lowest_priority()
-        self._queue.wakeups.wake(
-            cluster.changes, (*ledger.relieved, *cluster.freed, *cluster.filled), freed, lowest
-        )
+        others = (*ledger.relieved, *self._changed.started, *cluster.freed, *cluster.filled)
+        self._queue.wakeups.wake(cluster.changes, others, freed, self._planner.lowest_priority())
         cluster.changes, cluster.freed, cluster.filled, ledger.relieved = 0, {}, {}, {}
+        self._changed.started = {}

@@ -4,11 +4,15 @@ from collections.abc import Hashable
 
 from berth.model.state import PodState
 from berth.planner.blocked import Blocked, Reserved
+from berth.planner.jobs import Job
 from berth.planner.quota import Queue
 from berth.policy.run_times import stay_ms
 from berth.scheduler.claims import ready_ms
 from berth.scheduler.entries import Entry, EntryKind, Rank, Report, Ticket, ticket_of
 from berth.scheduler.gangs.progress import plans_members, waits_for_gang
+from berth.scheduler.order import Order
+from berth.scheduler.pools import Kind
+from berth.scheduler.roster import Roster
 from berth.scheduler.timers import Timers
 from berth.scheduler.topology import is_constrained, likeness
 from berth.scheduler.wakeups import Wakeups
@@ -19,11 +23,12 @@ Filing = tuple[Hashable, EntryKind, Rank]
 
 
 class SchedulingQueue:
-    def __init__(self, world: World, workloads: Workloads, changes: Changes, queued: bool) -> None:
-        """`queued` says that there are queues, so that a workload must be given one first."""
+    def __init__(self, world: World, workloads: Workloads, changes: Changes, order: Order) -> None:
         self.entries: dict[Hashable, Entry] = {}
         self.under: dict[Queue, dict[Entry, None]] = {}
-        self.wakeups = Wakeups()
+        self.order = order
+        self.wakeups = Wakeups(order)
+        self.roster = Roster(world, order)
         # By UID: when a pod's back-off ends, and when the entry that it heads is worth another try.
         self.backoffs = Timers()
         self.retries = Timers()
@@ -32,14 +37,17 @@ class SchedulingQueue:
         # Entries that may have pods whose report is missing or wrong.
         self.unreported: dict[Entry, None] = {}
         self._filed: dict[str, tuple[Entry, Ticket, Report, int | None]] = {}
-        self._gangs: dict[Workload, Entry] = {}
+        self.gangs: dict[Workload, Entry] = {}
         self._world = world
         self._workloads = workloads
         self._changes = changes
-        self._queued = queued
+        # With queues, a workload must be given one first.
+        self._queued = order.ledger.tree is not None
 
     def expire_timers(self, now_ms: int) -> bool:
         """Returns whether any pod's back-off has ended."""
+        self.order.now_ms = now_ms
+        self.wakeups.pass_time(now_ms)
         for uid in self.retries.expired(now_ms):
             if uid in self._filed:
                 self.wakeups.activate(self._filed[uid][0])
@@ -66,8 +74,8 @@ class SchedulingQueue:
             )
             self._move(uid, state, workload, filing)
 
-    def park(self, entry: Entry, blocked: Blocked, now_ms: int) -> None:
-        self.wakeups.park(entry, blocked, self._world.cluster.version)
+    def park(self, entry: Entry, blocked: Blocked, now_ms: int, job: Job | None, kind: Kind | None) -> None:
+        self.wakeups.park(entry, blocked, self._world.cluster.version, job, kind)
         self.retries.set(entry.head, blocked.retry_ms)
         entry.reserved = blocked.reason if isinstance(blocked.reason, Reserved) else None
         backfill = self._world.config.backfill
@@ -80,10 +88,11 @@ class SchedulingQueue:
         if (filed := self._filed.get(job_key)) is not None:
             return filed[0] if filed[0].kind is EntryKind.PODS else None
         workload = self._workloads.by_key.get(job_key)
-        return self._gangs.get(workload) if workload else None
+        return self.gangs.get(workload) if workload else None
 
     def wake_gang(self, workload: Workload) -> None:
-        if entry := self._gangs.get(workload):
+        if entry := self.gangs.get(workload):
+            self._touch(entry)
             self.wakeups.activate(entry)
             self.unreported[entry] = None
 
@@ -147,8 +156,7 @@ class SchedulingQueue:
             entry.add(ticket, report, stay)
             self._filed[uid] = (entry, ticket, report, stay)
             self.unreported[entry] = None
-            if entry.queue is not None:
-                entry.queue.touch()
+            self._touch(entry)
             # A newcomer behind the head matters to lone pods only if it is shorter. A report never does.
             leads = entry.first is ticket or (stay is not None and entry.shortest == uid)
             if not entry.lone or (leads and (old is None or (*old[:2], old[3]) != (entry, ticket, stay))):
@@ -156,10 +164,16 @@ class SchedulingQueue:
         if old is not None and old[0] is not entry:
             self._after_departure(old[0], uid)
 
+    def _touch(self, entry: Entry) -> None:
+        self.order.touch(entry)
+        self.roster.changed[entry] = None
+        if entry.queue is not None:
+            entry.queue.touch()
+
     def _open(self, entry: Entry) -> Entry:
         self.entries[entry.key] = entry
         if entry.kind is EntryKind.GANG:
-            self._gangs[entry.workload] = entry
+            self.gangs[entry.workload] = entry
         for queue in entry.queue.lineage if entry.queue else ():
             self.under.setdefault(queue, {})[entry] = None
         self.wakeups.activate(entry)
@@ -169,18 +183,18 @@ class SchedulingQueue:
         if had_timer := uid in self.retries or uid in self.ripening:
             self.retries.set(uid, None)
             self.ripening.set(uid, None)
-        if entry.queue is not None:
-            entry.queue.touch()
+        self._touch(entry)
         if entry.reports:
             if entry.kind is EntryKind.GANG or had_timer or entry.reserved:
                 self.wakeups.activate(entry)
             return
         del self.entries[entry.key]
-        if self._gangs.get(entry.workload) is entry:
-            del self._gangs[entry.workload]
+        if self.gangs.get(entry.workload) is entry:
+            del self.gangs[entry.workload]
         for queue in entry.queue.lineage if entry.queue else ():
             del self.under[queue][entry]
             if not self.under[queue]:
                 del self.under[queue]
         self.wakeups.forget(entry)
+        self.roster.remove(entry)
         self.unreported.pop(entry, None)

@@ -78,6 +78,8 @@ class Changes:
     def __init__(self) -> None:
         self.pods: Keys = {}
         self.workloads: Keys = {}
+        # Those that have become running applications, or ceased to be.
+        self.started: dict[Workload, None] = {}
         # Those whose members and status may need telling.
         self.groups: set[GroupRef] = set()
 
@@ -157,6 +159,8 @@ class Workloads:
             self._ledger.leave(workload.queue, old)
         workload.queue = self._ledger.join(workload.record, workload.submitter) if workload.record else None
         self._charge_queue(workload, 1)
+        if workload.queue is not None and workload.unplaced:
+            self._ledger.shifted[workload] = None
         self._changes.pods.update(workload.unplaced)
 
     def put_request(self, key: str, request: PlaceholderRequest | None) -> None:
@@ -284,7 +288,10 @@ class Workloads:
                 add_to(workload.used, with_pod_slot(charge[0].requests), sign)
                 if queue is not None:
                     self._ledger.charge(queue, *charge, sign)
+        if queue is not None and workload.unplaced:
+            self._ledger.shifted[workload] = None
         if queue is not None and started == workload.starts:
+            self._changes.started[workload] = None
             self._ledger.count_running(queue, -1 if started else 1)
 
     def _charge_queue(self, workload: Workload, sign: int) -> None:
@@ -308,6 +315,8 @@ class Workloads:
         if not (workload.members or workload.placeholders or workload.reservations or workload.moves):
             del self.by_key[workload.key]
             self.changed_gangs.pop(workload, None)
+            self._ledger.shifted.pop(workload, None)
+            self._changes.started.pop(workload, None)
 
 
 def workload_of(request: PlaceholderRequest) -> str:

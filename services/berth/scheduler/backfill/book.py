@@ -20,6 +20,8 @@ class Book:
         self.holds = Holds(world, workloads, ends, self.claims)
         # The jobs that this round's review has come to, by their place in the order of turns.
         self.reviewed: dict[str, int] = {}
+        # Those that it has considered without coming to them, and so to all that are ahead of them.
+        self.stragglers: set[str] = set()
         self._world = world
         self._queue = queue
 
@@ -38,6 +40,9 @@ class Book:
         self.claims[:] = sorted(claims, key=lambda claim: claim.booking.turn)
         return stale
 
+    def forget_review(self) -> None:
+        self.reviewed, self.stragglers = {}, set()
+
     def claim_of(self, key: str) -> Claim | None:
         return next((claim for claim in self.claims if claim.booking.job == key), None)
 
@@ -47,6 +52,9 @@ class Book:
         if shown_priority(job.priority, apart_from(job.queue, theirs)) > shown_priority(
             claim.entry.priority, apart_from(theirs, job.queue)
         ):
+            return True
+        elder = job.priority == claim.entry.priority and job.created_ms < claim.entry.seniority()[0]
+        if elder and job.queue is theirs and claim.booking.job in self.stragglers:
             return True
         place = self.reviewed.get(job.key)
         ahead = place is not None and place < self.reviewed.get(claim.booking.job, place + 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from berth.config.settings import Backfill
 from berth.model.bookings import Booking
 from berth.model.notes import Timer
 from berth.planner.jobs import Job
@@ -47,7 +48,8 @@ class BookingController:
     def begin_round(self, now_ms: int, decided_ms: int) -> None:
         world = self._world
         self._book.ends.pass_time(now_ms)
-        self._book.reviewed, self._backfilling, self._looked = {}, False, False
+        self._book.forget_review()
+        self._backfilling = self._looked = False
         later = now_ms // REVIEW_EVERY_MS != decided_ms // REVIEW_EVERY_MS
         self._due = (
             later or bool(world.bookings.vacated) or world.nodes_changed or REVIEW_OWED in world.timers
@@ -82,12 +84,15 @@ class BookingController:
         if not (book.claims or book.ends or world.bookings.vacated):
             self._due = False
             return None
-        entries = self._queue.entries.values()
-        review = Review(outbox, world, self._workloads, self._occupancy, book, self._job_of, entries)
-        if not review.entries and not book.claims:
+        roster, turn = self._queue.roster, outbox.now_ms // REVIEW_EVERY_MS
+        patience_s = min(self._settings.after_seconds, Backfill().after_seconds)
+        oldest = roster.oldest(1)
+        waited = oldest and oldest[0].seniority()[0] <= outbox.now_ms - int(1000 * patience_s)
+        if not (book.claims or waited or any(gang.has_placeholders for gang in self._queue.gangs.values())):
             self._due = False
             return None
-        book.reviewed = {}
+        review = Review(outbox, world, self._workloads, self._occupancy, book, self._job_of, roster, turn)
+        book.forget_review()
         self._wake()
         return review
 
@@ -95,6 +100,10 @@ class BookingController:
         review.finish()
         self._due, self._backfilling = False, review.backfilling
         self._wake()
+        # What a pool's best case may do says nothing of a job with a booking or a place in the order.
+        for key in (*self._book.reviewed, *(claim.booking.job for claim in self._book.claims)):
+            if entry := self._queue.entry_of(key):
+                self._queue.wakeups.single_out(entry, booked=self._book.claim_of(key) is not None)
 
     def end_round(self, outbox: Outbox) -> None:
         owed = self._due and self._settings.enabled and bool(self._book.claims or self._book.ends)

@@ -136,8 +136,7 @@ class BackfillPlanner(Planner):
             fit.suited & ~nodes.mask(node for node, room in spare.items() if not has_room(fit.needs, room))
             for fit in fits
         ]
-        simple = job.size == 1 and not job.has_cohorts and fits[0].only_needs_room
-        if simple and not opened[0].any():
+        if not all(mask.any() for mask in opened):
             return Blocked(reason, _LOOSENS)
         # Several pods could overfill a node that each of them may use.
         partly = [n for n in spare if job.size > 1 and any(mask[nodes.hosts[n].row] for mask in opened)]
@@ -151,11 +150,7 @@ class BackfillPlanner(Planner):
                         occupy(cluster, node, held)
                 plan = super().plan(_confined(job, opened), means)
             if isinstance(plan, Blocked):
-                wake_on = (
-                    _LOOSENS
-                    if simple and not attempt and not plan.wake_on & changes.POD_PLACED
-                    else changes.ANY
-                )
+                wake_on = changes.ANY if attempt else _LOOSENS | plan.wake_on
                 return Blocked(reason, wake_on, retry_ms=plan.retry_ms)
             if (over := self._quota_conflict(job, plan, claims)) is not None:
                 return Blocked(over, changes.ANY)

@@ -1,6 +1,6 @@
 """One pass over the jobs that have waited, in the order of turns, which books each one that is blocked."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from berth.scheduler.backfill.keeping import Keeper
 from berth.scheduler.backfill.outlook import Outlook
 from berth.scheduler.backfill.starts import earliest_start
 from berth.scheduler.entries import Entry
+from berth.scheduler.roster import Roster
 from berth.scheduler.workloads import Workloads
 from berth.state.decider import Outbox
 from berth.state.world import World
@@ -25,6 +26,9 @@ Size = tuple[int, Mapping[str, int]]
 _ANY_SIZE: Size = (0, {})
 
 MAX_BOOKINGS = 16
+# A review looks at so many blocked jobs from the front of the order. Beyond them it looks at the booked,
+# at so many of the oldest, and at the oldest of so many kinds, which take turns.
+_FRONT, _OLDEST, _KINDS = 24, 8, 16
 # Once a review has spent so many steps, it leaves the other bookings as they are, and grants no more.
 REVIEW_STEPS = 100_000
 
@@ -38,7 +42,8 @@ class Review:
         occupancy: Occupancy,
         book: Book,
         job_of: Callable[[Entry, int], Job | None],
-        entries: Iterable[Entry],
+        roster: Roster,
+        turn: int,
     ) -> None:
         # Whether a job is being passed, so that those behind it wait to be tried shortest first.
         self.backfilling = False
@@ -51,16 +56,36 @@ class Review:
         self._settings = settings = world.config.backfill
         self._ripe_ms = outbox.now_ms - int(1000 * settings.after_seconds)
         patient_ms = outbox.now_ms - int(1000 * Backfill().after_seconds)
-        waiting = [entry for entry in entries if entry.bookable]
         # Where bookings come later than by default, the jobs that wait for one are passed meanwhile.
-        self._passes_young = any(self._ripe_ms < entry.seniority()[0] <= patient_ms for entry in waiting)
+        self._passes_young = roster.any_created(self._ripe_ms, patient_ms)
+        booked = [claim.entry for claim in book.claims]
+        picked = dict.fromkeys([*booked, *roster.oldest(_OLDEST), *roster.elders(_KINDS, turn)])
         # Those that no job has made way for yet, the oldest first.
-        self._elders = dict.fromkeys(sorted(filter(self._is_ripe, waiting), key=Entry.seniority))
-        self.entries = waiting if self._passes_young or self._elders else []
+        self._elders = dict.fromkeys(sorted(filter(self._is_ripe, picked), key=Entry.seniority))
+        self._picked = dict(self._elders)
+        self._front = 0
         self._granted: list[Claim] = []
         self._spent = 0
         # For jobs that may use the same nodes and queue, the sizes for which no booking was found.
         self._refused: dict[Hashable, list[Size]] = {}
+
+    @property
+    def is_past_front(self) -> bool:
+        return self._front >= _FRONT
+
+    def stragglers(self) -> list[Entry]:
+        """Those to consider that the pass has not come to."""
+        return [entry for entry in self._picked if entry.reports]
+
+    def passed(self, entry: Entry) -> None:
+        """For an entry that the pass has come to, and that has not moved."""
+        self._front += entry.bookable
+        self._picked.pop(entry, None)
+        self.consider(entry)
+
+    def consider_straggler(self, entry: Entry) -> None:
+        self._book.stragglers.add(entry.job_key)
+        self.consider(entry)
 
     def may_start(self, entry: Entry) -> bool:
         """Whether the entry has its turn in this pass. It is called as the pass comes to it."""
@@ -73,7 +98,6 @@ class Review:
         return not self.backfilling or not entry.bookable or self._book.claim_of(entry.job_key) is not None
 
     def consider(self, entry: Entry) -> None:
-        """For an entry that has not moved."""
         if not entry.reports or not self._is_ripe(entry):
             return
         key, now_ms = entry.job_key, self._outbox.now_ms
