@@ -75,12 +75,6 @@ class Queue:
         self.namespaces: Counter[str] = Counter()
         # Its applications' creation times and arrivals.
         self.ages: SortedList[tuple[int, int]] = SortedList()
-        # Whether its use, or who waits in it, has changed since its waiting pods were last told why.
-        self.changed = True
-
-    def touch(self) -> None:
-        for queue in self.lineage:
-            queue.changed = True
 
     def staying(self, resource: str) -> int:
         return self.used.get(resource, 0) - self.leaving.get(resource, 0)
@@ -126,10 +120,8 @@ class Queue:
         return [q for q in self.lineage if q.spec.max or q.spec.max_applications or q.spec.unreadable_limit]
 
     @property
-    def is_outermost_limit(self) -> bool:
-        """Whether it is a whole queue with a limit of any kind, and none above it has one."""
-        limited = [queue for queue in self.ancestry if queue.spec.limits or queue in queue.capped()]
-        return limited[-1:] == [self]
+    def counts_applications(self) -> bool:
+        return any(queue.spec.max_applications for queue in self.lineage)
 
 
 class Part(Queue):
@@ -175,6 +167,8 @@ class Ledger:
         self.any_leaf = Queue(QueueSpec(path=""), None)
         # The queues and applications whose use or age has changed, since it was cleared.
         self.shifted: dict[object, None] = {}
+        # The queues whose use has changed since waiting pods were last told why they wait.
+        self.recharged: dict[Queue, None] = {}
         self.limits_version = 0
         # Changes when an application starts or ends in a queue that limits their number.
         self.starts_version = 0
@@ -238,7 +232,8 @@ class Ledger:
             if queue.namespaces:
                 self.shifted[queue] = None
                 continue
-            self.shifted.pop(queue, None)
+            for changed in (self.shifted, self.recharged, self.relieved):
+                changed.pop(queue, None)
             if isinstance(queue, Tenancy):
                 del queue.ancestry[0].tenancies[queue]
             if self._parts.pop(queue.name, None) is None:
@@ -276,8 +271,7 @@ class Ledger:
                 add_to(queue.leaving, amounts, sign)
             (queue.occupants.add if sign > 0 else queue.occupants.discard)(occupant.pod.uid)
             tally(queue.priorities, occupant.pod.spec.priority, sign)
-            queue.changed = True
-            self.shifted[queue] = None
+            self.shifted[queue] = self.recharged[queue] = None
             if queue.remembered:
                 self.charged.add(queue.name)
             if sign < 0:

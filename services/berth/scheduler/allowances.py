@@ -1,90 +1,146 @@
-"""Which waiting pods their queues have room for. Only those are worth buying nodes for."""
+"""Which waiting pods their queues have room for. Only those are worth buying nodes for.
 
-from collections.abc import Iterable
-from heapq import heapify, heappop, heapreplace
-from typing import Any
+A limit is *tight* if it could not take all that waits under it. Only those need sharing out.
+"""
 
-from berth.model.pods import Pod, PodSpec
-from berth.model.state import PodState
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
 from berth.planner.blocked import QuotaReason
-from berth.planner.ceiling import could_ever_run
-from berth.planner.jobs import Job, PodSet
-from berth.planner.quota import Amounts, Queue, add_to, demand_of
-from berth.scheduler.entries import Allowance, Entry, EntryKind
+from berth.planner.quota import Amounts, Ledger, Queue, add_to
+from berth.scheduler.entries import AFTER_ALL, BEFORE_ALL, Entry, EntryKind, Ticket
+from berth.scheduler.lowest import rounded
+from berth.scheduler.sharing import Group, Place, Sharing, next_demand, place_of
 from berth.scheduler.workloads import Workload
 from berth.state.world import World
 
-
-def share_out_quota(world: World, entries: Iterable[Entry]) -> dict[Entry, Allowance]:
-    """Lets waiting pods count against their queues' limits in order, as if nodes would come."""
-    heap = [(entry_order(entry), 0, entry) for entry in entries if entry.kind is not EntryKind.NOMINEE]
-    heapify(heap)
-    allowances: dict[Entry, Allowance] = {entry: ({}, None) for _, _, entry in heap}
-    pretence = _Pretence()
-    while heap:
-        _, index, entry = heap[0]
-        tickets = entry.tickets if entry.kind is EntryKind.GANG else [entry.tickets[index]]
-        states = [world.pods.by_uid[uid] for _, _, uid in tickets]
-        waiting = [state for state in states if not state.held_node]
-        obstacle = pretence.obstacle(entry.workload, waiting)
-        if not obstacle and not index and _is_hopeless(world, waiting):
-            allowances[entry] = (None, None)
-            heappop(heap)
-            continue
-        allowed = allowances[entry][0] or {}
-        if not obstacle:
-            pretence.admit(entry.workload, waiting)
-            allowed.update(dict.fromkeys(state.pod.uid for state in states))
-        allowances[entry] = (allowed, obstacle)
-        if obstacle or entry.kind is EntryKind.GANG or index + 1 == len(entry.tickets):
-            heappop(heap)
-        else:
-            heapreplace(heap, ((*entry_order(entry)[:-1], entry.tickets[index + 1]), index + 1, entry))
-    return allowances
+# Among the amounts that wait under a queue, the number of entries. No resource has this name.
+_ENTRIES = ""
 
 
-def _is_hopeless(world: World, states: list[PodState]) -> bool:
-    """Such pods would keep their share for ever. Of another autoscaler's groups nothing is known."""
-    if not world.buys_nodes or not states:
-        return False
-    alike: dict[PodSpec, list[Pod]] = {}
-    for state in states:
-        alike.setdefault(state.pod.spec, []).append(state.pod)
-    answers = world.growth().answers
-    key = (
-        world.cluster.nodes.layout,
-        states[0].pod.daemon,
-        *((spec, len(pods)) for spec, pods in alike.items()),
-    )
-    if (hopeless := answers.get(key)) is None:
-        job = Job("", tuple(PodSet(tuple(pods)) for pods in alike.values()), states[0].pod.spec.priority)
-        answers.put(key, hopeless := not could_ever_run(job, world))
-    return hopeless
+class _Filed(NamedTuple):
+    key: Hashable
+    place: Place
+    amounts: Amounts
 
 
-class _Pretence:
-    """Use and running applications that queues would have besides their real ones."""
+class Allowances:
+    def __init__(self, world: World, ledger: Ledger) -> None:
+        self.changed: dict[Entry, None] = {}
+        self.of_workload: dict[Workload, dict[Entry, None]] = {}
+        self._world = world
+        self._ledger = ledger
+        self._filed: dict[Entry, _Filed] = {}
+        self._groups: dict[Hashable, Group] = {}
+        self._under: dict[Queue, dict[Group, None]] = {}
+        self._waiting: dict[Queue, Amounts] = {}
+        self._doubted: dict[Queue, None] = {}
+        # By whole queue, the tight limits there: its own, and its users' and groups'.
+        self._tight: dict[Queue, set[Queue]] = {}
+        self._sharings: dict[Queue, Sharing] = {}
+        self._supply: object = None
 
-    def __init__(self) -> None:
-        self._relief: dict[Queue, Amounts] = {}
-        self._started: dict[Queue, set[Workload]] = {}
+    def remove(self, entry: Entry) -> None:
+        self.changed.pop(entry, None)
+        self._withdraw(entry)
+        del self.of_workload[entry.workload][entry]
+        if not self.of_workload[entry.workload]:
+            del self.of_workload[entry.workload]
 
-    def obstacle(self, workload: Workload, states: list[PodState]) -> QuotaReason | None:
-        if workload.queue is None:
-            return None
-        starting = workload.starts and workload not in self._started.get(workload.queue, ())
-        started = {queue: len(self._started.get(queue, ())) for queue in workload.queue.lineage}
-        obstacle = workload.queue.over_max_applications(started) if starting else None
-        return obstacle or workload.queue.over_max(demand_of(states), self._relief)
+    def doubt_all(self) -> None:
+        self._doubted.update(dict.fromkeys(self._waiting))
 
-    def admit(self, workload: Workload, states: list[PodState]) -> None:
-        demand = demand_of(states)
-        for queue in workload.queue.lineage if workload.queue else ():
-            add_to(self._relief.setdefault(queue, {}), demand, -1)
-            if workload.starts:
-                self._started.setdefault(queue, set()).add(workload)
+    def update(self) -> Iterator[Entry]:
+        """Yields at least the entries whose allowance has changed."""
+        changed, self.changed = self.changed, {}
+        for entry in changed:
+            self._withdraw(entry)
+        for entry in changed:
+            if entry.queue is not None and entry.kind is not EntryKind.NOMINEE:
+                self._file(entry, entry.queue)
+        self._follow_supply()
+        doubted, self._doubted, self._ledger.recharged = self._doubted | self._ledger.recharged, {}, {}
+        for whole in [queue.ancestry[0] for queue in doubted if self._has_turned(queue)]:
+            self._sharings.pop(whole, None)
+            for group in self._under.get(whole, ()):
+                yield from group.entries.values()
+                for queue in group.queue.ancestry[: -len(whole.ancestry)]:
+                    self._sharings.pop(queue, None)
+        for queue in doubted:
+            if (old := self._sharings.pop(queue, None)) is not None and queue in self._under:
+                differ = old.allowed.items() ^ self._sharing(queue).allowed.items()
+                yield from (entry for entry, _ in differ if entry in self._filed)
 
+    def allowed_up_to(self, entry: Entry) -> Ticket:
+        """The last of its pods that there is room for."""
+        scope = self._scope(entry)
+        return AFTER_ALL if scope is None else self._sharing(scope).allowed.get(entry, BEFORE_ALL)
 
-def entry_order(entry: Entry) -> tuple[Any, ...]:
-    record = entry.workload.record if entry.workload.queue else None
-    return (entry.rank, (record.created_ms, record.arrival) if record else (), entry.seniority())
+    def obstacle(self, entry: Entry) -> QuotaReason | None:
+        scope = self._scope(entry)
+        return None if scope is None else self._sharing(scope).obstacle(entry)
+
+    def _scope(self, entry: Entry) -> Queue | None:
+        queues = reversed(entry.queue.ancestry) if entry.queue else ()
+        return next((queue for queue in queues if queue in self._tight), None)
+
+    def _sharing(self, queue: Queue) -> Sharing:
+        if queue not in self._sharings:
+            self._sharings[queue] = Sharing(self._world, self._under[queue], self.of_workload)
+        return self._sharings[queue]
+
+    def _has_turned(self, queue: Queue) -> bool:
+        """Whether its whole queue has got its first tight limit, or lost its last."""
+        whole = queue.ancestry[0]
+        was, tight = whole in self._tight, self._tight.pop(whole, set())
+        (tight.add if self._is_tight(queue) else tight.discard)(queue)
+        if tight:
+            self._tight[whole] = tight
+        return was != bool(tight)
+
+    def _is_tight(self, queue: Queue) -> bool:
+        if (waiting := self._waiting.get(queue)) is None:
+            return False
+        spec, used = queue.spec, queue.used
+        return (
+            bool(spec.unreadable_limit)
+            or 0 < spec.max_applications < queue.running + waiting[_ENTRIES]
+            or any(used.get(name, 0) + waiting.get(name, 0) > most for name, most in spec.max.items())
+        )
+
+    def _follow_supply(self) -> None:
+        """Which pods count against quota depends on whether any node could ever take them."""
+        world = self._world
+        supply = (world.growth(), world.cluster.nodes.layout) if world.buys_nodes and self._filed else None
+        if self._supply != supply:
+            self._supply = supply
+            self._doubted.update(dict.fromkeys(self._sharings))
+
+    def _file(self, entry: Entry, leaf: Queue) -> None:
+        demand = dict(sorted(next_demand(entry, self._world).items()))
+        counted = entry.is_counted
+        key = leaf, counted, *[(resource, rounded(amount)) for resource, amount in demand.items()]
+        group = self._groups.get(key) or self._groups.setdefault(key, Group(leaf, tuple(demand), counted))
+        amounts = {_ENTRIES: 1}
+        add_to(amounts, demand, len(entry.tickets) if entry.lone else 1)
+        self._filed[entry] = filed = _Filed(key, place_of(entry), amounts)
+        group.entries[filed.place] = entry
+        group.least.add(entry, tuple(demand.values()))
+        for queue in leaf.lineage:
+            self._under.setdefault(queue, {})[group] = self._doubted[queue] = None
+            add_to(self._waiting.setdefault(queue, {}), amounts)
+
+    def _withdraw(self, entry: Entry) -> None:
+        if (filed := self._filed.pop(entry, None)) is None:
+            return
+        group = self._groups[filed.key]
+        del group.entries[filed.place], group.least.members[entry]
+        if not group.entries:
+            del self._groups[filed.key]
+        for queue in group.queue.lineage:
+            self._doubted[queue] = None
+            add_to(self._waiting[queue], filed.amounts, -1)
+            if not group.entries:
+                del self._under[queue][group]
+            if not self._under[queue]:
+                del self._under[queue], self._waiting[queue]

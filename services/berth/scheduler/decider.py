@@ -52,8 +52,6 @@ from berth.state.reservations import ended, occupant_of
 QUEUED_BIND_SECONDS = 2
 # While binds are at their cap, the pods that fit nowhere are still reported this often.
 REPORT_EVERY_MS = 10_000
-# A message whose counts have drifted is rewritten this often, as kube-scheduler would retry the pod.
-REWRITE_EVERY_MS = 300_000
 
 
 class Scheduler(WorldDecider):
@@ -88,10 +86,8 @@ class Scheduler(WorldDecider):
         self._reconciler = Reconciler(
             world.cluster, workloads, changed, admission, controller, groups, rivals, queue
         )
-        self.passes = Passes(
-            world, self._residents, changed, queue, book, self._planner, self._gangs, self._must_stop
-        )
-        self._reporter = reporter.Reporter(world, workloads, queue, self._gangs, self.passes)
+        self.passes = Passes(world, self._residents, queue, book, self._planner, self._gangs, self._must_stop)
+        self._reporter = reporter.Reporter(world, queue, self._gangs, self.passes)
         self._drains = LapsedDrains(world)
         self._bind_cap = max(1, int(world.config.sink.qps * QUEUED_BIND_SECONDS))
         self._next_round_ms: int | None = None
@@ -130,12 +126,9 @@ class Scheduler(WorldDecider):
         # Pods behind a gang would otherwise take its room before its placeholders could ask for it.
         all_tried = self.passes.make(outbox, self._rivals.first_forming(now_ms))
         self.passes.bookings.end_round(outbox)
-        rewrite = reporter.CAUSES if self.world.nodes_changed else reporter.KEEP
-        if now_ms // REWRITE_EVERY_MS != self.decided_ms // REWRITE_EVERY_MS:
-            rewrite = reporter.COUNTS
         report_due = now_ms // REPORT_EVERY_MS != self.decided_ms // REPORT_EVERY_MS
         if not outbox.full and (all_tried or report_due):
-            self._reporter.report(outbox, rewrite, all_tried)
+            self._reporter.report(outbox, all_tried)
         if not outbox.full:
             self._groups.report(outbox)
         for state in self.workloads.states(self._unnoticed):

@@ -7,7 +7,7 @@ from math import inf
 from sortedcontainers import SortedList
 
 from berth.model.state import PodState
-from berth.planner.blocked import QuotaReason, Reserved
+from berth.planner.blocked import Reserved
 from berth.scheduler.workloads import Workload
 
 Ticket = tuple[int, int, str]
@@ -16,9 +16,9 @@ Rank = tuple[int, ...]
 # A job's rank, creation time and place in the order of appearance.
 Position = tuple[Rank, int, int]
 Report = tuple[str, str]
-# For an entry under a limit: the pods that it leaves room for, and what stops the next one.
-# None stands for all of them.
-Allowance = tuple[dict[str, None] | None, QuotaReason | None]
+# No pod's ticket is before the one, or after the other.
+BEFORE_ALL: Ticket = (-(2**64), 0, "")
+AFTER_ALL: Ticket = (2**64, 0, "")
 
 
 class EntryKind(Enum):
@@ -34,7 +34,7 @@ def ticket_of(state: PodState) -> Ticket:
 
 class Entry:
     __slots__ = (
-        "allowance",
+        "allowed_up_to",
         "bookable",
         "first",
         "key",
@@ -45,6 +45,7 @@ class Entry:
         "reports",
         "reserved",
         "stays",
+        "suspects",
         "tickets",
         "tried_at",
         "workload",
@@ -67,7 +68,9 @@ class Entry:
         self.stays: SortedList[tuple[int, Ticket]] | None = None
         # Its pods by the reason and message that they last got.
         self.reports: dict[Report, dict[str, None]] = {}
-        self.allowance: Allowance = ({}, None)
+        # At its last report: the last of its pods that quota had room for. And the pods filed since.
+        self.allowed_up_to = AFTER_ALL
+        self.suspects: dict[Ticket, None] = {}
         # The cluster's version when it was last blocked, if that is still to be trusted.
         self.tried_at = -1
         # The booking that it was last blocked by, if it was one.
@@ -95,6 +98,11 @@ class Entry:
         return self.kind is EntryKind.GANG and bool(self.workload.placeholders)
 
     @property
+    def is_counted(self) -> bool:
+        """Whether its start would count against a limit on running applications."""
+        return self.queue is not None and self.workload.starts and self.queue.counts_applications
+
+    @property
     def job_key(self) -> str:
         """That of its first job."""
         return self.workload.key if self.kind is EntryKind.GANG else self.head
@@ -120,11 +128,13 @@ class Entry:
         if not self.reports or ticket < self.first:
             self.first = ticket
         self.tickets.add(ticket)
+        self.suspects[ticket] = None
         self.reports.setdefault(report, {})[ticket[2]] = None
 
     def remove(self, ticket: Ticket, report: Report, stay_ms: int | None) -> None:
         if self.stays and stay_ms is not None:
             self.stays.remove((stay_ms, ticket))
+        self.suspects.pop(ticket, None)
         alike = self.reports[report]
         del alike[ticket[2]]
         if not alike:

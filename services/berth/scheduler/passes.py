@@ -19,7 +19,6 @@ from berth.scheduler.occupancy import Residents
 from berth.scheduler.order import Line
 from berth.scheduler.probes import Probes
 from berth.scheduler.queue import SchedulingQueue
-from berth.scheduler.workloads import Changes
 from berth.state.decider import Outbox
 from berth.state.world import World
 
@@ -29,7 +28,6 @@ class Passes:
         self,
         world: World,
         residents: Residents,
-        changed: Changes,
         queue: SchedulingQueue,
         book: Book,
         planner: BackfillPlanner,
@@ -38,7 +36,6 @@ class Passes:
     ) -> None:
         self.bookings = BookingController(world, book.workloads, residents, queue, book, self._job_of)
         self._world = world
-        self._changed = changed
         self._probes = Probes(world, queue, book, planner, self._job_of)
         self._queue = queue
         self._book = book
@@ -195,7 +192,6 @@ class Passes:
             self._terms = terms
             self._queue.wake_all()
         freed = [host.free for name in cluster.freed if (host := cluster.nodes.hosts.get(name))]
-        others = (*ledger.relieved, *self._changed.started, *cluster.freed, *cluster.filled)
+        others = (*ledger.relieved, *cluster.freed, *cluster.filled)
         self._queue.wakeups.wake(cluster.changes, others, freed, self._planner.lowest_priority())
         cluster.changes, cluster.freed, cluster.filled, ledger.relieved = 0, {}, {}, {}
-        self._changed.started = {}

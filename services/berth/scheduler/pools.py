@@ -5,8 +5,6 @@ a few tries for each kind of job that waits, however many there are of the kind.
 """
 
 from collections.abc import Hashable, Iterator, Mapping
-from heapq import heapify, heappop, heappush
-from itertools import count
 
 from msgspec.structs import replace
 
@@ -21,30 +19,15 @@ from berth.planner.jobs import Job, PodSet
 from berth.planner.quota import Queue
 from berth.scheduler.backfill.claims import stay_of
 from berth.scheduler.entries import Entry
+from berth.scheduler.lowest import Figures, Lowest, rounded
 from berth.scheduler.order import Line, Order
 from berth.state.world import World
 
-# Those of one job. The lower each is, the sooner the job can start.
-Figures = tuple[int, ...]
+# What jobs of one kind share, and the figures of one. The lower each is, the sooner the job can start.
 Kind = tuple[Hashable, Figures]
-_serials = count()
 
 
 class Pool:
-    __slots__ = (
-        "_heaps",
-        "bookable",
-        "doubted",
-        "due",
-        "events",
-        "figures",
-        "key",
-        "probed_at",
-        "queue",
-        "resources",
-        "tried",
-    )
-
     def __init__(self, key: Hashable, queue: Queue | None, order: Order) -> None:
         self.key = key
         # The one that its entries are all in, if they are.
@@ -52,7 +35,7 @@ class Pool:
         self.bookable = True
         # If they wait for room: what their figures after the first are amounts of.
         self.resources: list[str] = []
-        self.figures: dict[Entry, Figures] = {}
+        self.best: Lowest[Entry] = Lowest()
         # Those that have been tried since it last woke, and the others.
         self.tried: dict[Entry, None] = {}
         self.due = Line(order)
@@ -60,47 +43,24 @@ class Pool:
         # The cluster's version when its best case last had a plan, and whether a try has failed since.
         self.probed_at = -1
         self.doubted = False
-        self._heaps: list[list[tuple[int, int, Entry, Figures]]] = []
 
     @property
     def name(self) -> str:
         return hex(id(self))
 
     def add(self, entry: Entry, figures: Figures) -> None:
-        self.figures[entry], self.tried[entry] = figures, None
-        for figure, heap in zip(figures, self._heaps, strict=False):
-            heappush(heap, (figure, next(_serials), entry, figures))
-        if self._heaps and max(map(len, self._heaps)) > 2 * len(self.figures) + 16:
-            self._heaps = []
+        self.best.add(entry, figures)
+        self.tried[entry] = None
 
     def remove(self, entry: Entry) -> None:
-        del self.figures[entry]
+        del self.best.members[entry]
         self.tried.pop(entry, None)
         self.due.discard(entry)
 
-    def best(self) -> Figures:
-        members = self.figures
-        if len(members) == 1:
-            return next(iter(members.values()))
-        if not self._heaps:
-            for at in range(len(next(iter(members.values())))):
-                self._heaps.append([(its[at], next(_serials), each, its) for each, its in members.items()])
-                heapify(self._heaps[-1])
-        for heap in self._heaps:
-            while members.get(heap[0][2]) is not heap[0][3]:
-                heappop(heap)
-        return tuple(heap[0][0] for heap in self._heaps)
-
     def least_room(self) -> tuple[Needs, int]:
         """The least that its entries need, and their highest priority."""
-        urgency, *amounts = self.best()
+        urgency, *amounts = self.best.figures()
         return tuple(zip(self.resources, amounts, strict=True)), -urgency
-
-
-def rounded(amount: int) -> int:
-    """To its two leading bits, so that it is over two thirds of any amount that rounds the same."""
-    shift = max(0, amount.bit_length() - 2)
-    return amount >> shift << shift
 
 
 def room_kind(job: Job, needs: Needs, priority: int) -> Kind:
@@ -116,7 +76,7 @@ def job_kind(entry: Entry, job: Job, world: World) -> Kind | None:
         return None
     stay = (stay_of(job) or 0) if job.gang else entry.stays[0][0] if entry.stays else 0
     figures = [-job.priority, job.created_ms, stay]
-    kinds: list[Hashable] = [job.queue, is_counted(job), job.may_evict, bool(job.gang), bool(stay)]
+    kinds: list[Hashable] = [job.queue, entry.is_counted, job.may_evict, bool(job.gang), bool(stay)]
     for pod_set in job.pod_sets:
         pod, size = pod_set.pods[0], len(pod_set.pods)
         if any(claim.spec is None for claim in pod.spec.resource_claims):
@@ -156,11 +116,6 @@ def best_case(job: Job, best: Figures, world: World) -> Job:
 
 def _is_plain(pod: Pod, world: World) -> bool:
     return world.fit(pod).only_needs_room
-
-
-def is_counted(job: Job) -> bool:
-    """Whether it would count against a limit on running applications."""
-    return job.starts and job.queue is not None and any(q.spec.max_applications for q in job.queue.lineage)
 
 
 def _confines(pod_set: PodSet, job: Job) -> Iterator[Hashable]:

@@ -53,7 +53,7 @@ class Probes:
         kind = self._kind_of(first, job)
         if kind is None or kind[0] != pool.key.kind:
             return True
-        best = best_case(job, pool.best(), self._world)
+        best = best_case(job, pool.best.figures(), self._world)
         plan = self._planner.plan(best, Means(now_ms, self._world.fit, search=best.size == 1))
         if not isinstance(plan, Blocked) or not self._holds_for_all(best, plan, now_ms):
             return True

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from berth.model.state import PodState
 from berth.planner.blocked import Blocked, Reserved
 from berth.planner.jobs import Job
-from berth.planner.quota import Queue
 from berth.policy.run_times import stay_ms
+from berth.scheduler.allowances import Allowances
 from berth.scheduler.claims import ready_ms
 from berth.scheduler.entries import Entry, EntryKind, Rank, Report, Ticket, ticket_of
 from berth.scheduler.gangs.progress import plans_members, waits_for_gang
@@ -25,7 +25,7 @@ Filing = tuple[Hashable, EntryKind, Rank]
 class SchedulingQueue:
     def __init__(self, world: World, workloads: Workloads, changes: Changes, order: Order) -> None:
         self.entries: dict[Hashable, Entry] = {}
-        self.under: dict[Queue, dict[Entry, None]] = {}
+        self.allowances = Allowances(world, order.ledger)
         self.order = order
         self.wakeups = Wakeups(order)
         self.roster = Roster(world, order)
@@ -73,6 +73,10 @@ class SchedulingQueue:
                 None if state is None or workload is None or backing_off else self._filing(state, workload)
             )
             self._move(uid, state, workload, filing)
+        while self._changes.started:
+            for entry in self.allowances.of_workload.get(self._changes.started.popitem()[0], ()):
+                self._touch(entry)
+                self.wakeups.activate(entry)
 
     def park(self, entry: Entry, blocked: Blocked, now_ms: int, job: Job | None, kind: Kind | None) -> None:
         self.wakeups.park(entry, blocked, self._world.cluster.version, job, kind)
@@ -100,8 +104,7 @@ class SchedulingQueue:
         for entry in self.entries.values():
             self.wakeups.activate(entry)
             self.unreported[entry] = None
-        for queue in self.under:
-            queue.changed = True
+        self.allowances.doubt_all()
 
     def _filing(self, state: PodState, workload: Workload) -> Filing | None:
         pod, queue = state.pod, workload.queue
@@ -168,14 +171,14 @@ class SchedulingQueue:
         self.order.touch(entry)
         self.roster.changed[entry] = None
         if entry.queue is not None:
-            entry.queue.touch()
+            self.allowances.changed[entry] = None
 
     def _open(self, entry: Entry) -> Entry:
         self.entries[entry.key] = entry
         if entry.kind is EntryKind.GANG:
             self.gangs[entry.workload] = entry
-        for queue in entry.queue.lineage if entry.queue else ():
-            self.under.setdefault(queue, {})[entry] = None
+        if entry.queue is not None:
+            self.allowances.of_workload.setdefault(entry.workload, {})[entry] = None
         self.wakeups.activate(entry)
         return entry
 
@@ -191,10 +194,8 @@ class SchedulingQueue:
         del self.entries[entry.key]
         if self.gangs.get(entry.workload) is entry:
             del self.gangs[entry.workload]
-        for queue in entry.queue.lineage if entry.queue else ():
-            del self.under[queue][entry]
-            if not self.under[queue]:
-                del self.under[queue]
+        if entry.queue is not None:
+            self.allowances.remove(entry)
         self.wakeups.forget(entry)
         self.roster.remove(entry)
         self.unreported.pop(entry, None)

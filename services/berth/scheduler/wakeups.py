@@ -9,8 +9,9 @@ from berth.planner.blocked import Blocked, Reserved
 from berth.planner.jobs import Job
 from berth.planner.quota import Queue
 from berth.scheduler.entries import Entry
+from berth.scheduler.lowest import Figures
 from berth.scheduler.order import Line, Order
-from berth.scheduler.pools import Figures, Kind, Pool, is_counted, room_kind
+from berth.scheduler.pools import Kind, Pool, room_kind
 from berth.scheduler.room_waiters import RoomWaiters
 from berth.scheduler.timers import Timers
 
@@ -41,7 +42,7 @@ class Wakeups:
         self._woken: dict[Queue | None, dict[Pool, None]] = {}
         # Woken pools whose first entry may not be in the line.
         self._stirred: dict[Pool, None] = {}
-        # By kind of change, queue, application or node name, the pools that wait for it.
+        # By kind of change, queue or node name, the pools that wait for it.
         self._waiting: dict[Hashable, dict[Pool, None]] = {}
         self._for_room: RoomWaiters[Pool] = RoomWaiters()
         # Pools that wait for room, and whose least needs have yet to be entered.
@@ -65,7 +66,7 @@ class Wakeups:
                 self._rest(pool)
             elif self._is_woken(pool):
                 self._stirred[pool] = None
-            if not pool.figures:
+            if not pool.best.members:
                 self._unsubscribe(pool)
                 del self._pools[pool.key]
 
@@ -81,10 +82,10 @@ class Wakeups:
             pool.resources, needs = [resource for resource, _ in needs], ()
             self._await_room(pool)
             events.discard(changes.NODES)
-        if events and job is not None and kind is not None:
+        if events and kind is not None:
             pool = self._join(entry, entry.queue, OfKind(kind[0], bool(blocked.needs)), kind[1])
             self._subscribe(pool, events)
-            events = {entry.workload} if is_counted(job) else set()
+            events = set()
         if events or needs:
             self._subscribe(pool := self._join(entry, entry.queue, entry, ()), events)
             if needs:
@@ -118,7 +119,7 @@ class Wakeups:
         freed: Sequence[Mapping[str, int]],
         lowest_priority: int,
     ) -> None:
-        """`others` are the queues that were relieved, and the applications and nodes that were touched."""
+        """`others` are the queues that were relieved, and the nodes that were touched."""
         events = (*_bits(changed & ~changes.POD_PLACED), *others)
         woken = {pool: None for event in events for pool in self._waiting.get(event, ())}
         if changed & (changes.ROOM_FREED | changes.VICTIMS):

@@ -78,7 +78,7 @@ class Changes:
     def __init__(self) -> None:
         self.pods: Keys = {}
         self.workloads: Keys = {}
-        # Those that have become running applications, or ceased to be.
+        # Those that have started or stopped where running applications are limited, and have pods waiting.
         self.started: dict[Workload, None] = {}
         # Those whose members and status may need telling.
         self.groups: set[GroupRef] = set()
@@ -291,7 +291,8 @@ class Workloads:
         if queue is not None and workload.unplaced:
             self._ledger.shifted[workload] = None
         if queue is not None and started == workload.starts:
-            self._changes.started[workload] = None
+            if workload.unplaced and queue.counts_applications:
+                self._changes.started[workload] = None
             self._ledger.count_running(queue, -1 if started else 1)
 
     def _charge_queue(self, workload: Workload, sign: int) -> None:

@@ -20,6 +20,8 @@ from berth.state.world import World
 
 _STEPS_A_POD = 4
 _STEPS_A_TRY = 200
+# Every review asks again, so an arrangement is searched for less hard than when the job could start.
+_SEARCH_STEPS, _SEARCH_STEPS_A_POD = 10_000, 400
 
 
 class Outlook(ExitStack):
@@ -175,7 +177,11 @@ class Outlook(ExitStack):
             cluster.remove(self._leaving.pop())
         while self._coming:
             occupy(cluster, *self._coming.popitem())
-        placed = place(self._world.fit, self._sets, self._slots(preferred), self._steps)
+        search = Steps(budget := min(self._steps.left, _SEARCH_STEPS + _SEARCH_STEPS_A_POD * self.job.size))
+        try:
+            placed = place(self._world.fit, self._sets, self._slots(preferred), search)
+        finally:
+            self._steps.left -= budget - search.left
         if placed is None:
             return None
         self._steps.left -= 30 * len(placed)

@@ -1,0 +1,146 @@
+"""Lets waiting pods count against their queues' limits in order, as if nodes would come."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+from heapq import heappop, heappush
+from itertools import count
+from typing import Any
+
+from sortedcontainers import SortedDict
+
+from berth.model.pods import Pod, PodSpec
+from berth.model.state import PodState
+from berth.planner.blocked import QuotaReason
+from berth.planner.ceiling import could_ever_run
+from berth.planner.jobs import Job, PodSet
+from berth.planner.quota import Amounts, Queue, add_to, demand_of
+from berth.scheduler.entries import AFTER_ALL, Entry, EntryKind, Ticket
+from berth.scheduler.lowest import Lowest
+from berth.scheduler.workloads import Workload
+from berth.state.world import World
+
+Place = tuple[Any, ...]
+
+
+class Group:
+    """Entries of one leaf that ask for about the same. Once the least of them is over a limit, all are."""
+
+    def __init__(self, queue: Queue, resources: tuple[str, ...], counted: bool) -> None:
+        self.queue = queue
+        self.resources = resources
+        self.counted = counted
+        self.entries: SortedDict[Place, Entry] = SortedDict()
+        self.least: Lowest[Entry] = Lowest()
+
+
+class Sharing:
+    """What the entries under one queue's limits may have."""
+
+    def __init__(
+        self, world: World, groups: Iterable[Group], of_workload: Mapping[Workload, Iterable[Entry]]
+    ) -> None:
+        # For each entry that has room for any pod, the last such pod.
+        self.allowed: dict[Entry, Ticket] = {}
+        self._world = world
+        self._of_workload = of_workload
+        # The use and the running applications that queues would have besides their real ones.
+        self._relief: dict[Queue, Amounts] = {}
+        self._started: set[Workload] = set()
+        self._starts: dict[Queue, int] = {}
+        self._seen: set[Entry] = set()
+        self._serials = count()
+        self._heap: list[tuple[Place, int, Entry, int, tuple[Group, Iterator[Entry]] | None]] = []
+        for group in groups:
+            self._draw(group, iter(group.entries.values()))
+        while self._heap:
+            place, _, entry, index, rest = heappop(self._heap)
+            if rest is not None:
+                self._draw(*rest)
+            if index or entry not in self._seen:
+                self._seen.add(entry)
+                self._admit(entry, index, place)
+
+    def obstacle(self, entry: Entry) -> QuotaReason | None:
+        """What stops the first of its pods that it has no room for."""
+        return self._obstacle(entry, next_demand(entry, self._world))
+
+    def _draw(self, group: Group, entries: Iterator[Entry]) -> None:
+        least = dict(zip(group.resources, group.least.figures(), strict=True))
+        crowded = group.counted and self._crowded(group.queue)
+        if not crowded and not group.queue.over_max(least, self._relief) and (entry := next(entries, None)):
+            heappush(self._heap, (place_of(entry), next(self._serials), entry, 0, (group, entries)))
+
+    def _admit(self, entry: Entry, index: int, place: Place) -> None:
+        demand, tickets = next_demand(entry, self._world), entry.tickets
+        if self._obstacle(entry, demand):
+            return
+        if not index and _is_hopeless(self._world, entry):
+            self.allowed[entry] = AFTER_ALL
+            return
+        pods, end = 1, len(tickets)
+        if entry.kind is not EntryKind.GANG and end > index + 1:
+            rival = self._heap[0][0] if self._heap else place[:1]
+            ahead = tickets.bisect_left(rival[2]) if rival[:2] == place[:2] else end
+            more = range(2, ahead - index + 1)
+            pods += bisect_left(more, True, key=lambda n: bool(self._obstacle(entry, _times(demand, n))))
+            end = index + pods
+        self.allowed[entry] = AFTER_ALL if end == len(tickets) else tickets[end - 1]
+        if end < len(tickets):
+            heappush(self._heap, ((*place[:2], tickets[end], ""), next(self._serials), entry, end, None))
+        starts = entry.is_counted and entry.workload not in self._started
+        for queue in entry.queue.lineage if entry.queue else ():
+            add_to(self._relief.setdefault(queue, {}), demand, -pods)
+            self._starts[queue] = self._starts.get(queue, 0) + starts
+        if starts:
+            self._started.add(entry.workload)
+            # Their groups may end at the limit on applications, which no longer stops these.
+            for other in self._of_workload[entry.workload]:
+                if other.kind is not EntryKind.NOMINEE and (its := place_of(other)) > place:
+                    heappush(self._heap, (its, next(self._serials), other, 0, None))
+
+    def _obstacle(self, entry: Entry, demand: Amounts) -> QuotaReason | None:
+        if entry.queue is None:
+            return None
+        starts = entry.is_counted and entry.workload not in self._started
+        return (self._crowded(entry.queue) if starts else None) or entry.queue.over_max(demand, self._relief)
+
+    def _crowded(self, leaf: Queue) -> QuotaReason | None:
+        return leaf.over_max_applications({queue: self._starts.get(queue, 0) for queue in leaf.lineage})
+
+
+def next_demand(entry: Entry, world: World) -> Amounts:
+    """That of a whole gang, or of one of its lone pods."""
+    return demand_of(_next_pods(entry, world))
+
+
+def place_of(entry: Entry) -> Place:
+    record = entry.workload.record if entry.workload.queue else None
+    return (entry.rank, (record.created_ms, record.arrival) if record else (), entry.seniority(), entry.head)
+
+
+def _next_pods(entry: Entry, world: World) -> list[PodState]:
+    tickets = entry.tickets if entry.kind is EntryKind.GANG else (entry.first,)
+    return [state for _, _, uid in tickets if not (state := world.pods.by_uid[uid]).held_node]
+
+
+def _times(demand: Amounts, pods: int) -> Amounts:
+    return {resource: amount * pods for resource, amount in demand.items()}
+
+
+def _is_hopeless(world: World, entry: Entry) -> bool:
+    """Such pods would keep their share for ever. Of another autoscaler's groups nothing is known."""
+    if not world.buys_nodes or not (states := _next_pods(entry, world)):
+        return False
+    alike: dict[PodSpec, list[Pod]] = {}
+    for state in states:
+        alike.setdefault(state.pod.spec, []).append(state.pod)
+    answers = world.growth().answers
+    key = (
+        world.cluster.nodes.layout,
+        states[0].pod.daemon,
+        *((spec, len(pods)) for spec, pods in alike.items()),
+    )
+    if (hopeless := answers.get(key)) is None:
+        job = Job("", tuple(PodSet(tuple(pods)) for pods in alike.values()), states[0].pod.spec.priority)
+        answers.put(key, hopeless := not could_ever_run(job, world))
+    return hopeless
