@@ -177,11 +177,8 @@ class Outlook(ExitStack):
             cluster.remove(self._leaving.pop())
         while self._coming:
             occupy(cluster, *self._coming.popitem())
-        search = Steps(budget := min(self._steps.left, _SEARCH_STEPS + _SEARCH_STEPS_A_POD * self.job.size))
-        try:
-            placed = place(self._world.fit, self._sets, self._slots(preferred), search)
-        finally:
-            self._steps.left -= budget - search.left
+        search = self._steps.part(_SEARCH_STEPS + _SEARCH_STEPS_A_POD * self.job.size)
+        placed = place(self._world.fit, self._sets, self._slots(preferred), search)
         if placed is None:
             return None
         self._steps.left -= 30 * len(placed)
