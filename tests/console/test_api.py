@@ -1,13 +1,15 @@
+import asyncio
 import json
 import re
 import shutil
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 import urllib3
 from urllib3.exceptions import SSLError
 
-from berth.bus.local import complete
+from berth.bus.local import LocalLog, complete
 from berth.console import lookout
 from berth.console.access import require_token_off_loopback
 from berth.hosting.context import Listen
@@ -141,3 +143,26 @@ def test_on_kafka(services, tmp_path):
     assert console.get("overview")["scheduler"]["state"] == "live"
     scheduler.stop()
     wait_until(lambda: console.get("overview")["scheduler"]["state"] == "stopped", "the console to notice")
+
+
+async def test_it_shows_the_present_before_it_has_read_back(tmp_path, monkeypatch):
+    live = LiveLog(tmp_path / "log")
+    live.add(0, node("n1"), pod("old"))
+    complete(live.leader.snapshot())
+    live.add(10, pod("old") | {"status": {"phase": "Succeeded"}})
+    complete(live.leader.snapshot())
+    live.add(20, pod("new"))
+    monkeypatch.setattr(lookout, "_POLL_SECONDS", 0.05)
+    console, ready = lookout.Lookout(LocalLog(live.store)), asyncio.Event()
+    following = asyncio.create_task(console.follow(SimpleNamespace(ready=ready.set)))
+    await ready.wait()
+    assert ([*console.live.witness.stories], console.read_back) == (["new"], 0)
+    assert (await console.why("old", None, quick=False)).status == "Succeeded"
+    assert [*(await console.past()).stories] == ["old", "new"]
+    live.add(30, pod("later"))
+    async with asyncio.timeout(10):
+        while "later" not in console.live.witness.stories:
+            await asyncio.sleep(0.01)
+    assert console.read_back is None
+    following.cancel()
+    await asyncio.gather(following, return_exceptions=True)

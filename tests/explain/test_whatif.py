@@ -12,14 +12,14 @@ from berth.explain.survey import Survey
 from berth.hindsight.playback import open_playback
 from berth.model.keys import RUN_SECONDS
 from berth.simulation.demo import STORY
+from berth.simulation.groups import was_bought
 from tests.support.busy import busy_story
 from tests.support.hindsight import GROUPS, QUEUES, gang_member, record
 from tests.support.manifests import event, node, pod, workload, write_documents
 from tests.support.offline import berth
 
 SCENARIOS = sorted((Path(__file__).parents[1] / "scenarios").glob("**/*.yaml"))
-# In that one the input brings the group's node early, where a what-if has its own provider.
-STORIES = [STORY, *(path for path in SCENARIOS if path.stem != "scale-waits-for-a-drivers-startup-taint")]
+STORIES = [STORY, *SCENARIOS]
 
 
 def whatif(log, *options, **config):
@@ -85,7 +85,7 @@ def test_a_jobs_pod_that_is_evicted_only_in_the_what_if_comes_back(tmp_path):
 
 async def test_placeholders_are_not_taken_for_input(tmp_path):
     log = record(tmp_path, node("n1"), *(gang_member(f"m{n}", size=2, cpu="3") for n in range(2)))
-    survey = partial(Survey, start_ms=0, end_ms=LATEST)
+    survey = partial(Survey, start_ms=0, end_ms=LATEST, was_bought=was_bought)
     with closing(FileStore(log, writable=False)) as store:
         async with open_playback(LocalLog(store), None, survey) as playback:
             await playback.play()
@@ -191,3 +191,12 @@ def test_a_pod_that_runs_later_is_not_displaced_by_its_namesake(tmp_path):
 )
 def test_bad_requests(tmp_path, options, message):
     assert message in berth("whatif", record(tmp_path, node("n1"), pod("p")), *options, status=2).stderr
+
+
+@pytest.mark.parametrize("lag", [0, 5])
+def test_a_groups_node_that_the_input_adds_during_a_purchase_is_not_taken_for_bought(tmp_path, lag):
+    own = node("own", labels={"berth/node-group": "workers"})
+    config = GROUPS | {"simulation": {"lagSeconds": lag}}
+    result = whatif(record(tmp_path, config, pod("a", "3"), pod("b", "3"), event(30, "ADDED", own)))
+    assert result["whatif"] == result["recorded"]
+    assert result["recorded"]["waits"]["bound"] == 2

@@ -136,7 +136,7 @@ class JobRow(Answer, frozen=True, kw_only=True):
     queue: str
     priority: int
     position: int | None
-    """Among the jobs that wait in its queue, from 1."""
+    """Among the jobs that wait in its queue, from 1. Null if it is gated or can never fit."""
     expected_start: float | None
     """For a job that runs, when it started."""
     expected_end: float | None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from berth.explain import standing as stands
 from berth.explain.answers import JobReservation, JobRow, JobStanding
+from berth.explain.prospects import Prospects
 from berth.model.applications import RUNNING
 from berth.model.bookings import Booking
 from berth.model.state import PodState
@@ -19,6 +20,7 @@ from berth.scheduler.workloads import Workload
 
 PENDING, TERMINATING = "Pending", "Terminating"
 HAS_RESERVATION, BEHIND_RESERVATION = "HasReservation", "BehindReservation"
+NEVER_FITS = "NeverFits"
 _MOST_NAMED = 20
 
 
@@ -44,6 +46,7 @@ class ListedJob:
     workload: Workload
     states: list[PodState]
     position: int | None = None
+    hopeless: bool = False
 
     @property
     def is_gang(self) -> bool:
@@ -75,7 +78,7 @@ class ListedJob:
 
 
 class JobList:
-    """Those that wait come first, in the order of turns."""
+    """Those that wait come first, in the order of turns. One that can never start is not in line."""
 
     def __init__(self, scheduler: Scheduler, now_ms: int, start_ms: int) -> None:
         self._scheduler = scheduler
@@ -85,12 +88,21 @@ class JobList:
         entries = {self._entry(job): job for job in jobs if job.waiting}
         self.waiting = [entries[entry] for entry in scheduler.passes.in_turn(entries, now_ms)]
         places: Counter[str] = Counter()
+        prospects = Prospects(scheduler)
         for job in (job for job in self.waiting if not job.waiting[0].pod.spec.gates):
-            places[job.queue] += 1
-            job.position = places[job.queue]
+            job.hopeless = not prospects.could_start(job.workload, job.waiting[0], as_gang=job.is_gang)
+            if not job.hopeless:
+                places[job.queue] += 1
+                job.position = places[job.queue]
+        self.waiting.sort(key=lambda job: job.hopeless)
         self.others = sorted(
             (job for job in jobs if not job.waiting), key=lambda job: ticket_of(job.states[0])
         )
+
+    @property
+    def awaited(self) -> list[str]:
+        """A pod of each job that a forecast should wait for."""
+        return [job.waiting[0].pod.uid for job in self.waiting if not job.hopeless]
 
     def job_of(self, uid: str) -> ListedJob | None:
         return next((job for job in self.waiting if any(state.pod.uid == uid for state in job.states)), None)
@@ -130,7 +142,7 @@ class JobList:
             return other.queue == job.queue and 0 < (other.position or 0) < (job.position or 0)
 
         behind = [other.name for other in self.waiting if other is not job and goes_first(other)]
-        running = [other.name for other in self.others if in_the_way(other)]
+        running = [other.name for other in self.others if in_the_way(other) and not job.hopeless]
         message = describe(held, self._scheduler.world.fit) if held else ""
         return JobStanding(
             row, message, behind[:_MOST_NAMED], len(behind), running[:_MOST_NAMED], len(running)
@@ -161,6 +173,7 @@ class JobList:
         start_ms, end_ms, reason = job.start_ms(forecast.runs), job.end_ms(forecast.runs), ""
         if waiting:
             reason = stands.standing(self._scheduler, waiting[0], self._now_ms)[0]
+            reason = NEVER_FITS if job.hopeless else reason
             if start_ms is not None and start_ms < self._now_ms:
                 start_ms = end_ms = None
             # A node that is bought may start it at any time before then.

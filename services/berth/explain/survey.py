@@ -1,12 +1,14 @@
 """Folds recorded rounds into a window's measures and the workload that it held."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from berth.config.settings import Config
 from berth.explain.measures import Meter
 from berth.explain.witness import Witness
 from berth.explain.workload import Arrival, Workload
-from berth.model.commands import Evict, FailPod
+from berth.model.commands import Evict, FailPod, ScaleGroup
 from berth.model.events import (
     Fact,
     ListEnded,
@@ -28,10 +30,18 @@ _SURVEYED = {kind: type_ for kind, type_ in TYPES.items() if type_ is not Pod}
 
 
 class Survey(Witness):
-    def __init__(self, config: Config, start_ms: int, end_ms: int, *, shadow: bool = False) -> None:
+    def __init__(
+        self,
+        config: Config,
+        start_ms: int,
+        end_ms: int,
+        was_bought: Callable[[Node], bool],
+        *,
+        shadow: bool = False,
+    ) -> None:
         super().__init__(config)
         self.meter = Meter(start_ms, end_ms)
-        self.workload = Workload(self.world, shadow=shadow)
+        self.workload = Workload(self.world, was_bought, shadow=shadow)
         # The configuration in force when the window opened.
         self.opening_config: Config | None = None
         self._shadow = shadow
@@ -58,6 +68,8 @@ class Survey(Witness):
         if self.opening_config is None and self.time_of(record) >= self.meter.start_ms:
             self.open()
         super().apply(record)
+        if isinstance(record, Outcome) and record.command_type == ScaleGroup.__name__:
+            self.workload.scaled(record)
         if self.opening_config is None:
             return
         self._latest_ms = max(self._latest_ms, self.time_of(record))

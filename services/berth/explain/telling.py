@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from berth.explain.answers import Blocker, Choice, Diagnosis, Eviction, Explanation, GangStatus, JobStanding
+from berth.explain.jobs import NEVER_FITS
 from berth.explain.wording import (
     amounts_of,
     counted,
@@ -73,7 +74,8 @@ def _job(standing: JobStanding, clock: Callable[[float], str]) -> Section:
                 f"{opening} {joined(names + [f'{count - len(names):,} more'] * (count > len(names)))}."
             )
     place = f"number {job.position} in {f'queue {job.queue}' if job.queue else 'line'}"
-    return f"Job {job.job}: {place if job.position else 'not yet in line'}", lines
+    out = "not in line, as it can never fit" if job.reason == NEVER_FITS else "not yet in line"
+    return f"Job {job.job}: {place if job.position else out}", lines
 
 
 def _diagnosis(diagnosis: Diagnosis, answer: Explanation) -> Iterator[Section]:

@@ -114,7 +114,7 @@ def _seen(past: Historian, forecast: Forecast, from_ms: int, at_ms: int) -> Iter
 
 
 def _coming(scheduler: Scheduler, forecast: Forecast, at_ms: int) -> Iterator[tuple[str, _Part]]:
-    """A pod that is expected on a node that is reserved for its job is shown once, as reserved."""
+    """A reservation may yet move, so it is drawn by itself only for a job that is expected nowhere."""
     pods, of_pod = scheduler.world.pods.by_uid, scheduler.workloads.of_pod
     booked: dict[tuple[str, str], _Part] = {}
     for booking in scheduler.world.bookings:
@@ -125,12 +125,12 @@ def _coming(scheduler: Scheduler, forecast: Forecast, at_ms: int) -> Iterator[tu
                 end_ms = start_ms + run.end_ms - run.start_ms if run and run.end_ms else None
                 for node, count in each.nodes.items():
                     booked[job, node] = _Part(job, RESERVED, start_ms, end_ms, like.pod, count)
-    promised = set(booked)
+    expected = set()
     for uid, run in forecast.runs.items():
         state = pods.get(uid)
         if state is not None and not state.node and not reserves_room(state.pod):
             job = job_of(of_pod.get(uid), state.pod)
-            kind = RESERVED if (job, run.node) in promised else EXPECTED
-            booked.pop((job, run.node), None)
+            kind = RESERVED if (job, run.node) in booked else EXPECTED
+            expected.add(job)
             yield run.node, _Part(job, kind, max(at_ms, run.start_ms), run.end_ms, state.pod)
-    yield from ((node, part) for (_, node), part in booked.items())
+    yield from ((node, part) for (job, node), part in booked.items() if job not in expected)

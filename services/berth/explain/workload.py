@@ -1,7 +1,7 @@
 """What a log's world asked of Berth, with all that Berth itself brought about taken out."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -74,7 +74,8 @@ class Life:
 class Workload:
     """It is told of every decision, and of every change in the recorded world once the window is open."""
 
-    def __init__(self, world: World, *, shadow: bool) -> None:
+    def __init__(self, world: World, was_bought: Callable[[Node], bool], *, shadow: bool) -> None:
+        """`was_bought` knows the nodes that a simulated group made."""
         self.arrivals: list[Arrival] = []
         self.lives: dict[str, Life] = {}
         self._world = world
@@ -82,6 +83,10 @@ class Workload:
         self._given: dict[tuple[type, str], Node | Object] = {}
         self._placeholders: set[str] = set()
         self._sizes: dict[str, int] = {}
+        self._was_bought = was_bought
+        # When a simulated cluster would answer each open ScaleGroup.
+        self._answers_due: dict[str, int] = {}
+        self._is_simulated = False
         self._members: defaultdict[str, set[str]] = defaultdict(set)
         # Berth's own: the UIDs of nodes that it bought and claims that it settled, and nodes that it removed.
         self._caused: set[str] = set()
@@ -101,9 +106,15 @@ class Workload:
                 self._end(decision.uid, decision.id, evicts=isinstance(decision, Evict))
             case ScaleGroup() if decision.provider == LOCAL:
                 self._sizes[decision.group] = decision.size
+                lag_ms = round(1000 * self._world.config.simulation.lag_seconds)
+                self._answers_due[decision.id] = decision.at_ms + lag_ms
                 self._removed.update(decision.remove)
                 for state in (state for node in decision.remove for state in self._world.pods_on(node)):
                     self._end(state.pod.uid, decision.id)
+
+    def scaled(self, outcome: Outcome) -> None:
+        """Only on a virtual clock does an answer come at the very millisecond."""
+        self._is_simulated = self._answers_due.pop(outcome.command_id, None) == outcome.at_ms
 
     def failed(self, outcome: Outcome) -> None:
         life = self.lives.get(outcome.target)
@@ -216,7 +227,9 @@ class Workload:
     def _count_member(self, node: Node, at_opening: bool) -> None:
         group = node.labels.get(NODE_GROUP_LABEL, "")
         members = self._members[group]
-        if not at_opening and node.uid not in members and len(members) < self._sizes.get(group, 0):
+        # Of a real group, any node that joins while a purchase is open may be the one that was bought.
+        bought = self._was_bought(node) if self._is_simulated else len(members) < self._sizes.get(group, 0)
+        if bought and not at_opening and node.uid not in members:
             self._caused.add(node.uid)
         members.add(node.uid)
 

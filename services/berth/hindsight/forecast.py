@@ -5,8 +5,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from berth import __version__
+from berth.bus.inputs import Intake
 from berth.bus.leader import ROUND_LIMIT
+from berth.bus.machine import Machine, Setup
 from berth.config.settings import Config
 from berth.explain.jobs import Forecast, Run
 from berth.model.commands import Bind, Command
@@ -14,7 +15,7 @@ from berth.model.events import Event, PodSeen, seen_event
 from berth.model.notes import Timer
 from berth.model.pods import Pod
 from berth.model.records import StateRecord
-from berth.model.rounds import SCHEDULER, Round
+from berth.model.rounds import SCHEDULER, Configured
 from berth.model.state import ObjectState, PlaceholderRequest, PodState
 from berth.planner.blocked import Reserved
 from berth.policy.applications import reserves_room
@@ -113,31 +114,21 @@ def _run(
     progress: Callable[[int], object] | None,
     asked_ms: int,
 ) -> Forecast:
-    copy = Scheduler(config)
+    copy, setup = Scheduler(config), Setup(Configured(service=SCHEDULER, digest="", text=""), config)
     for record in records:
         copy.restore(record)
     future, waiting = _Future(copy, records, asked_ms), list(awaited)
+    machine = Machine(SCHEDULER, lambda *_: copy)
+    machine.round = replace(machine.round, number=copy.round)
     now_ms, idle_wakes = copy.world.now_ms, 0
     reserved: dict[str, Reserved] | None = None
     for _ in range(MAX_ROUNDS):
-        for event in future.advance(now_ms):
-            copy.apply(event)
+        intake = Intake(0, 0, [*future.advance(now_ms)])
         while waiting and waiting[-1] in future.runs:
             waiting.pop()
         if not waiting:
             break
-        decisions = copy.decide(now_ms, ROUND_LIMIT)
-        number = copy.round + 1
-        copy.apply(
-            Round(
-                service=SCHEDULER,
-                number=number,
-                now_ms=now_ms,
-                events_offset=0,
-                limit=ROUND_LIMIT,
-                version=__version__,
-            )
-        )
+        decisions = machine.decide(setup, intake, now_ms, ROUND_LIMIT).decisions
         for decision in decisions:
             if isinstance(decision, Command):
                 future.submit(decision)

@@ -66,14 +66,15 @@ def job_standing(
     jobs = JobList(scheduler, now_ms, start_ms)
     if (job := jobs.job_of(uid)) is None:
         return None
-    return jobs.standing(job, forecast(scheduler, [job.waiting[0].pod.uid], progress, now_ms))
+    awaited = [] if job.hopeless else [job.waiting[0].pod.uid]
+    return jobs.standing(job, forecast(scheduler, awaited, progress, now_ms))
 
 
 def job_rows(
     scheduler: Scheduler, start_ms: int, now_ms: int, progress: OnProgress | None = None
 ) -> list[JobRow]:
     jobs = JobList(scheduler, now_ms, start_ms)
-    return jobs.rows(forecast(scheduler, [job.waiting[0].pod.uid for job in jobs.waiting], progress, now_ms))
+    return jobs.rows(forecast(scheduler, jobs.awaited, progress, now_ms))
 
 
 async def ask_jobs(

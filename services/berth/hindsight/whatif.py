@@ -27,6 +27,7 @@ from berth.model.errors import InputError
 from berth.model.events import NodeSeen
 from berth.model.nodes import NODE_GROUP_LABEL, Node
 from berth.model.rounds import SHADOW
+from berth.simulation.groups import was_bought
 from berth.simulation.identities import derive_uid
 from berth.simulation.run import Simulation
 
@@ -90,7 +91,7 @@ async def compare(
 
 async def _survey(log: Log, start_ms: int, end_ms: int, shadow: bool, progress: OnProgress) -> Survey:
     """Reads on to the log's end, to learn how long the window's last pods ran."""
-    survey = partial(Survey, start_ms=start_ms, end_ms=end_ms, shadow=shadow)
+    survey = partial(Survey, start_ms=start_ms, end_ms=end_ms, was_bought=was_bought, shadow=shadow)
     async with open_playback(log, start_ms - 1, survey, followers=True) as playback:
         if playback.machine.started:
             # A trimmed log may keep a few rounds from before its oldest snapshot.

@@ -128,7 +128,7 @@ class Groups:
         name, now_ms = self._free_name(group), self._store.now_ms
         daemons = tuple(daemon_set.template for daemon_set in self._store.all(DaemonSet))
         template = Template(replace(self._with_cards(group), created_ms=now_ms), daemons)
-        return copy_template(template, name, derive_uid("Node", name, str(now_ms)))
+        return copy_template(template, name, _uid_of_bought(name, now_ms))
 
     def _with_cards(self, group: str) -> Node:
         template = self._templates[group]
@@ -144,6 +144,15 @@ class Groups:
         node = self._store.find(Node, complete.name)
         if node is not None and node.uid == complete.uid:
             self._store.put(replace(node, allocatable=complete.allocatable))
+
+
+def _uid_of_bought(name: str, created_ms: int) -> str:
+    return derive_uid("Node", name, str(created_ms))
+
+
+def was_bought(node: Node) -> bool:
+    """Whether a simulated group made the node, and not the input."""
+    return node.uid == _uid_of_bought(node.name, node.created_ms)
 
 
 def daemons_that_fit(node: Node, daemons: Sequence[Pod], residents: Sequence[Pod] = ()) -> Iterator[Pod]:

@@ -53,7 +53,7 @@ export const queueLink = (name) => name && link("a.name", toPage("queue", name),
 
 const TONES = {
   good: ["Bound", "Running", "Succeeded", "ScaleUp"],
-  warn: ["Pending", "NoNode", "Quota", "Gang", "RoomHeld", "Waiting", "Reserving", "Preemption", "Advice", "HasReservation", "BehindReservation"],
+  warn: ["Pending", "NoNode", "NeverFits", "Quota", "Gang", "RoomHeld", "Waiting", "Reserving", "Preemption", "Advice", "HasReservation", "BehindReservation"],
   bad: ["Evicted", "Failed", "Invalid", "NodePressure", "ProvisionTimeout"],
 };
 
