@@ -72,6 +72,17 @@ class _Cohort:
         self.version = -1
 
 
+class _Terms:
+    """The occupants' terms that have one query."""
+
+    __slots__ = ("by_key", "hard", "soft")
+
+    def __init__(self) -> None:
+        # By topology key, how often each mark is left.
+        self.by_key: dict[str, dict[TermMark, int]] = {}
+        self.hard = self.soft = 0
+
+
 class Census:
     """Sparse counts are always kept. A dense tally is built when asked for, and kept up while cached."""
 
@@ -85,9 +96,9 @@ class Census:
         self._cohorts: dict[tuple[str, Map[str], str], _Cohort] = {}
         self._labelled: Labelled[_Cohort] = Labelled()
         self._marks: dict[Mark, Cells] = {}
-        self._terms: Selecting[TermMark] = Selecting()
-        self._term_counts: Counter[TermMark] = Counter()
-        self._last_asked: tuple[object, list[TermMark]] = None, []
+        self._terms: dict[Query, _Terms] = {}
+        self._selecting: Selecting[Query] = Selecting()
+        self._last_asked: tuple[object, dict[Query, _Terms]] = None, {}
         self._sums_version = 0
         self._drop_tallies()
 
@@ -134,42 +145,50 @@ class Census:
     def is_marked(self, mark: Mark) -> bool:
         return mark in self._marks
 
-    def terms_about(self, pod: Pod) -> list[TermMark]:
+    def terms_about(self, pod: Pod) -> dict[Query, _Terms]:
         """The parts of occupants' terms that this pod matches, in no set order. Do not write to it."""
-        if not (self.hard_terms or self.soft_terms):
-            return []
         asked = (self.terms_version, pod.namespace, pod.labels)
         if asked != self._last_asked[0]:
             seen = (pod.namespace, pod.labels, self.namespaces)
-            marks = self._terms.candidates(pod_traits(*seen))
-            self._last_asked = asked, [mark for mark in marks if mark.query.matches(*seen)]
+            queries = self._selecting.candidates(pod_traits(*seen)) if self._terms else ()
+            self._last_asked = asked, {query: self._terms[query] for query in queries if query.matches(*seen)}
         return self._last_asked[1]
 
     def is_subject_to(self, pod: Pod, *, hard: bool) -> bool:
         """Whether some occupant has such a term about this pod."""
-        if not (self.hard_terms if hard else self.soft_terms):
-            return False
-        return (
-            sum([self._term_counts[mark] for mark in self.terms_about(pod) if hard != bool(mark.weight)]) > 0
-        )
+        count = 0
+        for terms in self.terms_about(pod).values() if (self.hard_terms if hard else self.soft_terms) else ():
+            count += terms.hard if hard else terms.soft
+        return count > 0
 
     def terms_by_key(self, pod: Pod, *, hard: bool) -> dict[str, Numbers]:
         """By topology key and node: how many terms keep the pod away, or what those that score it weigh."""
         sums: dict[str, Numbers] = {}
-        for mark in self.terms_about(pod):
-            key, weight, cells = mark.topology_key, mark.weight or 1, self._marks[mark]
-            if hard == bool(mark.weight) or not self._nodes.has_label(key):
-                continue
-            if key not in sums:
-                sums[key] = np.zeros(self._nodes.capacity, np.int64)
-            if len(cells) > _FEW_CELLS:
-                counts = self.tally(mark).per_node(nominated=hard)
-                sums[key] += counts if weight == 1 else counts * np.int64(weight)
-                continue
-            for cell, count in cells.items():
-                if hard or cell % 3 != NOMINATED:
-                    sums[key][cell // 3] += count * weight
+        few: dict[str, list[TermMark]] = {}
+        for terms in self.terms_about(pod).values():
+            for key in terms.by_key.keys() & self._nodes.label_keys():
+                for mark in terms.by_key[key]:
+                    if hard == bool(mark.weight):
+                        continue
+                    if len(self._marks[mark]) <= _FEW_CELLS:
+                        few.setdefault(key, []).append(mark)
+                        continue
+                    counts = self.tally(mark).per_node(nominated=hard)
+                    counts = counts if hard else counts * np.int64(mark.weight)
+                    sums[key] = sums[key] + counts if key in sums else counts
+        for key, marks in few.items():
+            counts = np.zeros(self._nodes.capacity, np.int64)
+            for mark in marks:
+                for cell, count in self._marks[mark].items():
+                    if hard or cell % 3 != NOMINATED:
+                        counts[cell // 3] += count * (mark.weight or 1)
+            sums[key] = sums[key] + counts if key in sums else counts
         return sums
+
+    def repels(self, occupant: Pod, pod: Pod, key: str) -> bool:
+        """Whether the occupant has a term with this topology key that keeps the pod away."""
+        marks = marks_of(occupant.namespace, occupant.spec)
+        return sum(marks[TermMark(query, key, 0)] for query in self.terms_about(pod)) > 0
 
     def tally(self, subject: Query | Sum | Mark) -> Tally:
         """Read it before the cluster changes."""
@@ -257,18 +276,22 @@ class Census:
             self._count_term(mark, count)
 
     def _count_term(self, mark: TermMark, count: int) -> None:
-        known = mark in self._term_counts
-        _add(self._term_counts, mark, count)
-        if known and mark in self._term_counts:
-            return
-        if known:
-            self._terms.discard(mark)
+        query, key = mark.query, mark.topology_key
+        if (terms := self._terms.get(query)) is None:
+            terms = self._terms[query] = _Terms()
+            self._selecting.add(query, query.anchors())
+            self.terms_version += 1
+        if mark.weight:
+            terms.soft, self.soft_terms = terms.soft + count, self.soft_terms + count * (not query.excepted)
         else:
-            self._terms.add(mark, mark.query.anchors())
-        sign = -1 if known else 1
-        self.terms_version += 1
-        self.soft_terms += sign * bool(mark.weight)
-        self.hard_terms += sign * (not mark.weight)
+            terms.hard, self.hard_terms = terms.hard + count, self.hard_terms + count * (not query.excepted)
+        _add(terms.by_key.setdefault(key, {}), mark, count)
+        if not terms.by_key[key]:
+            del terms.by_key[key]
+        if not terms.by_key:
+            del self._terms[query]
+            self._selecting.discard(query)
+            self.terms_version += 1
 
 
 def _add(counts: dict[K, int], key: K, more: int) -> None:

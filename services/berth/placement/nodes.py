@@ -1,7 +1,7 @@
 """All nodes as rows of arrays. Row numbers depend on history, so no result may depend on them."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, KeysView, Mapping
 from typing import Any
 
 import numpy as np
@@ -190,6 +190,9 @@ class NodeTable:
             self._ranks = np.zeros(self.capacity, np.int64)
             self._ranks[rows] = np.arange(len(rows))
         return self._ranks
+
+    def label_keys(self) -> KeysView[str]:
+        return self._labelled.keys()
 
     def has_label(self, key: str) -> bool:
         return key in self._labelled

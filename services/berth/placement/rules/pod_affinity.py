@@ -8,7 +8,6 @@ from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.placement.columns import Numbers
 from berth.placement.hosts import Occupant
-from berth.placement.marks import marks_of
 from berth.placement.queries import sums_by_key, term_query
 from berth.placement.rules.base import Rejection, Rule
 
@@ -107,5 +106,4 @@ class OthersAntiAffinity(_AntiAffinity):
         return census.terms_by_key(self.pod, hard=True) if census.is_subject_to(self.pod, hard=True) else {}
 
     def clashes_with(self, other: Pod, key: str) -> bool:
-        marks, about = marks_of(other.namespace, other.spec), self.cluster.census.terms_about(self.pod)
-        return sum(marks[mark] for mark in about if mark.topology_key == key and not mark.weight) > 0
+        return self.cluster.census.repels(other, self.pod, key)
