@@ -2,7 +2,8 @@
 
 import json
 
-from benchmarks.backlogs import AT_ONCE, nodes
+from benchmarks.tenfold import AT_ONCE, command, nodes
+from berth.model.storage import BIND_COMPLETED
 from tests.scheduler.stories import by_user, gang, queued, queues
 from tests.support import devices, groups
 from tests.support.manifests import (
@@ -274,11 +275,6 @@ def nodes_change(n):
     return [*nodes(n + 1, 4), *in_turn(changes, arriving(pods))]
 
 
-def daemon_sets(n):
-    """n nodes join one by one, each with the pods of five DaemonSets."""
-    return [*(daemon_set(f"d{at}", SMALL) for at in range(5)), *arriving(nodes(n, 4))]
-
-
 def many_daemon_sets(n):
     """n DaemonSets on five nodes, and n pods."""
     running = [daemon_pod(f"d{at}", f"n{row}", SMALL) for at in range(n) for row in range(5)]
@@ -309,10 +305,10 @@ def claim(name, of="fast", **spec):
     return manifest("PersistentVolumeClaim", name, spec=wanted | {"storageClassName": of} | spec)
 
 
-def volume(name, host, of="fast", labels=None):
+def volume(name, host, of="fast", labels=None, operator="In"):
     spec = {"accessModes": ["ReadWriteOnce"], "storageClassName": of, "capacity": {"storage": "1Gi"}}
     spec["nodeAffinity"] = {
-        "required": {"nodeSelectorTerms": [{"matchExpressions": [expression(HOST, "In", host)]}]}
+        "required": {"nodeSelectorTerms": [{"matchExpressions": [expression(HOST, operator, host)]}]}
     }
     return manifest("PersistentVolume", name, labels=labels, spec=spec, status={"phase": "Available"})
 
@@ -553,8 +549,18 @@ def containers(n):
 
 def volumes_of_one_pod(n):
     """A pod has n claims, for which its node has n volumes."""
-    story = [storage_class("fast", "kubernetes.io/no-provisioner"), *zoned(200)]
+    story = [storage_class("fast", "kubernetes.io/no-provisioner"), *zoned(n)]
     story += [each for at in range(n) for each in (volume(f"v{at}", "n0"), claim(f"c{at}"))]
+    return [*story, claiming("long", *(f"c{at}" for at in range(n)))]
+
+
+def bound_volumes(n):
+    """A pod has n claims, each bound to a volume with a node affinity of its own."""
+    story = zoned(200)
+    for at in range(n):
+        done = claim(f"c{at}", volumeName=f"v{at}")
+        done["metadata"]["annotations"] = {BIND_COMPLETED: "yes"}
+        story += [volume(f"v{at}", f"m{at}", operator="NotIn"), done]
     return [*story, claiming("long", *(f"c{at}" for at in range(n)))]
 
 
@@ -592,3 +598,29 @@ def placement_rules(n):
     settings = queues(*({"name": f"q{at}"} for at in range(n)), rules=rules)
     pods = [by_user(pod(f"p{at}", SMALL, labels={"applicationId": f"p{at}"}), f"u{at}") for at in range(n)]
     return [settings, *zoned(n // 10), *pods]
+
+
+SIZES = {
+    **dict.fromkeys((own_anti_affinity, own_affinity, own_spread, default_spread, shared_labels), 300),
+    **dict.fromkeys((own_label_keys, exclusive_tenants, waiting_for_affinity, partners_arrive), 300),
+    **dict.fromkeys((waiting_for_anti_affinity, waiting_for_spread, host_ports), 200),
+    **dict.fromkeys((namespaces, namespace_selectors, namespace_queues), 300),
+    **dict.fromkeys((node_label_keys, node_exclusions, node_taints, extended_resources), 500),
+    **dict.fromkeys((topology_keys, topology_domains), 150),
+    **dict.fromkeys((nodes_join, nodes_join_for_unlike, nodes_change, many_daemon_sets), 300),
+    **dict.fromkeys((distinct_shapes, pods_on_one_node), 500),
+    **dict.fromkeys((volumes_arrive, claims_arrive, storage_classes, volume_selectors), 300),
+    **dict.fromkeys((storage_capacities, attach_limits, budgets), 300),
+    **dict.fromkeys((pod_groups, native_workloads, resource_slices, resource_claims), 200),
+    device_classes: 30,
+    **dict.fromkeys((affinity_terms, anti_affinity_terms, preferred_terms, node_terms), 1000),
+    **dict.fromkeys((selector_expressions, selector_values, tolerations, labels, bound_volumes), 1000),
+    **dict.fromkeys((spread_constraints, containers), 100),
+    volumes_of_one_pod: 12,
+    task_groups: 90,
+    **dict.fromkeys((queue_acls, user_limits, placement_rules), 300),
+}
+
+
+if __name__ == "__main__":
+    command(SIZES)()

@@ -1,5 +1,6 @@
 """Counts a simulation's steps, which are the calls of each of Berth's functions. No clock is read."""
 
+import sys
 from collections import Counter
 from cProfile import Profile
 from pathlib import Path
@@ -10,7 +11,16 @@ from benchmarks.tenfold import simulator
 PACKAGE = str(Path(berth.__file__).parent)
 
 
+def forget_earlier_runs():
+    """What a cache has from another test would be missing from this one's steps."""
+    for name, module in list(sys.modules.items()):
+        for value in list(vars(module).values()) if name.startswith("berth.") else ():
+            if hasattr(value, "cache_clear") and value.cache_info().maxsize is not None:
+                value.cache_clear()
+
+
 def steps(story, directory):
+    forget_earlier_runs()
     run, profile, counts = simulator(story, directory), Profile(), Counter()
     profile.runcall(run)
     for stat in profile.getstats():

@@ -16,6 +16,7 @@ from berth.model import keys
 from berth.model.base import EMPTY
 from berth.model.errors import InputError
 from berth.model.pods import DEFAULT_SCHEDULER, MIRROR_ANNOTATION, Pod
+from berth.placement.sizes import excess
 from berth.policy.applications import declared_id, shared_id, unique_id
 from berth.policy.ownership import marks_ignored, parse_bool
 
@@ -117,7 +118,11 @@ def _refused_fields(manifest: object) -> str:
         pod = decode_raw("Pod", msgspec.json.encode(manifest))
     except InputError as error:
         return f"an unreadable field ({error})"
-    return ", ".join(pod.spec.unsupported) if isinstance(pod, Pod) else ""
+    if not isinstance(pod, Pod):
+        return ""
+    return ", ".join(pod.spec.unsupported) or (
+        (cause := excess(pod.spec)) and f"lists of this length ({cause})"
+    )
 
 
 def _for_new_pod(

@@ -21,6 +21,17 @@ from berth.state.world import World
 
 # No real node can have this name.
 _NEW_NODE = "(new node)"
+# Each change costs a try of the pod, so a longer one of these lists is dropped as a whole.
+_MOST_NAMED = 32
+_LISTS = {
+    "claims": "claims",
+    "disks": "disks",
+    "host_ports": "host ports",
+    "affinity": "pod affinity terms",
+    "anti_affinity": "pod anti-affinity terms",
+    "preferred_pods": "preferred pod affinity terms",
+    "spread": "spread constraints",
+}
 
 
 class Change(NamedTuple):
@@ -85,6 +96,10 @@ def _remedy(kind: str, node: Node, changes: list[Change]) -> Remedy:
 
 def _pod_changes(world: World, pod: Pod, node: Node) -> Iterator[Change]:
     spec, free = pod.spec, world.cluster.nodes.hosts[node.name].free
+    for field, what in _LISTS.items():
+        if (count := len(getattr(spec, field))) > _MOST_NAMED:
+            yield Change(f"do with fewer than its {count} {what}", spec=partial(_without_any, field))
+            spec = _without_any(field, spec)
 
     def dropping(field: str, item: object, text: str) -> Change:
         return Change(text, spec=partial(_without, field, item))
@@ -172,6 +187,10 @@ def _new_node(world: World, pod: Pod, nearest: list[Node]) -> Iterator[Remedy]:
 
 def _without(field: str, item: object, spec: PodSpec) -> PodSpec:
     return replace(spec, **{field: tuple(other for other in getattr(spec, field) if other != item)})
+
+
+def _without_any(field: str, spec: PodSpec) -> PodSpec:
+    return replace(spec, **{field: ()})
 
 
 def _without_selector(key: str, spec: PodSpec) -> PodSpec:

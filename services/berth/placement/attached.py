@@ -57,8 +57,8 @@ class Attached:
             taken[row] = self._count(row, driver)
         # As in kube-scheduler, a volume that no pod here uses is new even if it is still attached.
         new = np.full(self._capacity, len(wanted))
-        for attachable in wanted:
-            new[list(self._using.anchored([[attachable]]))] -= 1
+        for users in filter(None, (self._using.anchored([[attachable]]) for attachable in wanted)):
+            new[list(users)] -= 1
         exceeded: Mask = among & (new > 0) & (taken + new > limits)
         return exceeded
 

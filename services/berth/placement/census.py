@@ -14,7 +14,7 @@ from berth.placement.marks import Mark, TermMark, marks_of
 from berth.placement.nodes import NodeTable
 from berth.placement.queries import CONTROLLER_LABEL, MAX_WEIGHT, NAMESPACE, Query, Sum, count_of, pod_traits
 
-_TALLY_CELLS = 4_000_000
+_TALLY_CELLS = 6_000_000
 # Up to so many cells are quicker to add up than an array is.
 _FEW_CELLS = 8
 _REPLICA_CONTROLLERS = ("ReplicaSet", "StatefulSet", "ReplicationController")

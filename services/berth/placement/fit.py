@@ -36,6 +36,7 @@ from berth.placement.scores.preferences import PREFERENCES, DefaultSpread
 from berth.placement.scores.resources import FULL
 from berth.placement.scores.scarcity import Contention, scarcity
 from berth.placement.shares.packing import Packing
+from berth.placement.sizes import excess
 from berth.placement.waiting import node_rules_key
 
 # Rules that read only nodes. Their joint verdict is cached by `node_rules_key`.
@@ -70,6 +71,10 @@ def shape_of(pod: Pod, labelled: bool = True) -> Hashable:
         pod.uid if owns_claims else "",
         wishes_of(pod) if pod.annotations else (),
     )
+
+
+def _node_rules(pod: Pod) -> tuple[type[Rule], ...]:
+    return (Refusals,) if excess(pod.spec) else NODE_RULES
 
 
 class Fitter:
@@ -131,7 +136,7 @@ class Fitter:
         suited = self._suited.get(key)
         if suited is None:
             suited = self.cluster.nodes.present.copy()
-            for rule in NODE_RULES:
+            for rule in _node_rules(pod):
                 for refused in rule(self.cluster, pod).refused():
                     suited &= ~refused
             self._suited.put(key, suited)
@@ -148,11 +153,13 @@ class Fit:
         self.suited = suited
         self._fitter = fitter
         self._cluster = cluster = fitter.cluster
-        self._rules = [rule(cluster, pod) for rule in fitter.filters if rule.applies(cluster, pod)]
+        # What is too long is not even read.
+        filters, scores = ((OthersAntiAffinity,), ()) if excess(pod.spec) else (fitter.filters, fitter.scores)
+        self._rules = [rule(cluster, pod) for rule in filters if rule.applies(cluster, pod)]
         for rule in self._rules:
             rule.suited = suited
         self._beyond_resources = [rule for rule in self._rules if not isinstance(rule, Resources)]
-        preferences = (preference(cluster, pod) for preference in fitter.scores)
+        preferences = (preference(cluster, pod) for preference in scores)
         self._preferences = [each for each in preferences if each.follows_pods or each.has_say()]
         self._scores: RoomScores | None = None
         self._packing = fitter.packing if cluster.card_table.in_use else None
@@ -290,7 +297,7 @@ class Fit:
     def rejections(self) -> Iterator[tuple[Rule, Rejection]]:
         """Everything that is wrong with each node, rule by rule."""
         present = self._cluster.nodes.present
-        for rule in (*(rule(self._cluster, self.pod) for rule in NODE_RULES), *self._rules):
+        for rule in (*(rule(self._cluster, self.pod) for rule in _node_rules(self.pod)), *self._rules):
             for rejection in rule.rejections():
                 if (nodes := rejection.nodes & present).any():
                     yield rule, rejection._replace(nodes=nodes)

@@ -69,11 +69,12 @@ class FreeVolumes:
             open_[: bisect_left(self.volumes, (claim.size, ""), key=_order)] = False
             # All that suits it, up to the choice of a like claim, has been taken.
             passed = last.get(wish, np.full(self._nodes.capacity, -1))
-            last[wish] = self._first(open_, passed, [choice for other, choice in choices if other != wish])
+            taken = np.array([choice for other, choice in choices if other != wish])
+            last[wish] = self._first(open_, passed, taken)
             choices.append((wish, last[wish]))
         return [choice for _, choice in choices]
 
-    def _first(self, open_: Mask, passed: Numbers, taken: list[Numbers]) -> Numbers:
+    def _first(self, open_: Mask, passed: Numbers, taken: Numbers) -> Numbers:
         """For each node, the first open place beyond the one passed that is not taken there."""
         count, places = len(self.volumes), np.flatnonzero(open_)
         by_pool = np.append(np.sort(self._pool_of[places] * count + places), NO_VOLUME)
@@ -83,7 +84,7 @@ class FreeVolumes:
             wanted = pools * count + np.minimum(passed[rows] + 1, count)
             offered = by_pool[by_pool.searchsorted(wanted)] - pools * count
             np.minimum.at(choice, rows, np.where(offered < count, offered, NO_VOLUME))
-            if not taken:
+            if not len(taken):
                 break
             clashing = (choice != NO_VOLUME) & np.equal(taken, choice).any(axis=0)
             passed, choice = choice, np.where(clashing, NO_VOLUME, choice)

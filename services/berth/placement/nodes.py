@@ -84,6 +84,8 @@ class NodeTable:
             del self.hosts[host.name]
             self.rows[host.row] = None
             self._vacant.append(host.row)
+            for resource in self._free.keys() & host.free.keys():
+                self._free[resource][host.row] = 0
 
     def set_node(self, host: Host, node: Node | None) -> None:
         old = host.node
@@ -245,8 +247,7 @@ class NodeTable:
     def free(self, resource: str) -> Numbers:
         self._catch_up()
         if resource not in self._free:
-            if len(self._free) >= _COLUMNS:
-                self._free.clear()
+            self._make_way(self._free)
             self._free[resource] = self._amounts(resource, _free)
         return self._free[resource]
 
@@ -288,8 +289,9 @@ class NodeTable:
             return
         for row in dict.fromkeys(rows):
             host = self.rows[row]
-            for resource, amounts in self._free.items():
-                amounts[row] = _free(host, resource)
+            for resource, left in host.free.items() if host else ():
+                if resource in self._free:
+                    self._free[resource][row] = max(left, -MAX_QUANTITY)
             if self._loads is not None:
                 self._loads[:, row] = host.load() if host else 0.0
 
@@ -303,5 +305,5 @@ def _is_name_test(field: Requirement) -> bool:
     return field.key == NAME_FIELD and field.operator in ("In", "NotIn") and len(field.values) == 1
 
 
-def _free(host: Host | None, resource: str) -> int:
-    return max(host.free.get(resource, 0), -MAX_QUANTITY) if host else 0
+def _free(host: Host, resource: str) -> int:
+    return max(host.free.get(resource, 0), -MAX_QUANTITY)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -51,8 +52,8 @@ class Shortfall(NamedTuple):
 
 
 def shortfall(fit: Fit, nodes: NodeTable) -> Shortfall:
-    if fit.pod.spec.unsupported:
-        return Shortfall(nodes.count, ((refusal(fit.pod.spec.unsupported), None),))
+    if refused := refusal(fit.pod.spec):
+        return Shortfall(nodes.count, ((refused, None),))
     rejections = [rejection for _, rejection in fit.rejections()]
     of_pod = {rejection.reason for rejection in rejections if rejection.of_pod}
     counts = {reason: int(np.count_nonzero(mask)) for reason, mask in _first_of(rejections, nodes).items()}
@@ -68,6 +69,7 @@ def summary(fit: Fit, nodes: NodeTable) -> str:
     return f"0/{count} nodes are available: {', '.join(sorted(parts))}."
 
 
+@lru_cache(maxsize=256)
 def causes_in(message: str) -> frozenset[str]:
     """For messages in the log. Equal for those that differ only in counts, quoted names and order."""
     return frozenset(_COUNT_OR_NAME.sub("", part.strip(" .")) for part in _BETWEEN_PARTS.split(message))

@@ -4,13 +4,14 @@ from collections.abc import Container, Hashable
 from dataclasses import dataclass
 
 from berth.model.pods import CRITICAL_PRIORITY, Pod, PodSpec
+from berth.placement.sizes import excess
 
 
 def node_rules_key(spec: PodSpec) -> Hashable:
     """Equal for pods that the rules which read only nodes cannot tell apart."""
     critical = spec.priority >= CRITICAL_PRIORITY
     selection = (spec.node_selector, spec.node_affinity, spec.node_features)
-    return (selection, spec.tolerations, spec.gates, spec.unsupported, critical)
+    return (selection, spec.tolerations, spec.gates, spec.unsupported, excess(spec), critical)
 
 
 @dataclass(slots=True)

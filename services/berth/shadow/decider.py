@@ -22,6 +22,7 @@ from berth.model.shadow import (
     SuspectPlacement,
 )
 from berth.model.state import PodState, PromisedDevices
+from berth.placement.rules.refusals import refusal
 from berth.shadow.openings import find_openings
 from berth.shadow.placements import broken_rules, objections, still_broken
 from berth.shadow.recent_past import RecentPast
@@ -96,7 +97,7 @@ class Shadow(WorldDecider):
         elif isinstance(old, Pod) and old.node:
             if not isinstance(new, Pod) or _footprint(old) != _footprint(new):
                 self._recent_past.note(old, new, at_ms)
-        elif isinstance(new, Pod) and new.node and not (new.static or new.spec.unsupported):
+        elif isinstance(new, Pod) and new.node and not (new.static or refusal(new.spec)):
             self._judge(new, at_ms)
 
     def _subject(self, fact: Fact) -> Item | None:

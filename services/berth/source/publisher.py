@@ -14,7 +14,6 @@ from berth.hosting.clock import now_ms
 from berth.hosting.context import Context
 from berth.kube.calls import Reply
 from berth.model import markers
-from berth.model.base import EMPTY
 from berth.model.devices import ResourceClaim
 from berth.model.errors import InputError, UnavailableError
 from berth.model.events import (
@@ -29,8 +28,9 @@ from berth.model.events import (
     seen_event,
 )
 from berth.model.objects import KINDS, Item, NodeGroup, key_of
-from berth.model.pods import Pod, PodSpec
+from berth.model.pods import Pod
 from berth.model.usage import Usage
+from berth.source.oversized import shrunk
 
 # Well inside the limit of a record, so that a snapshot or a command can hold the object too.
 MAX_OBJECT_BYTES = 512 * 1024
@@ -127,8 +127,10 @@ class Publisher:
         packed = _pack(item)
         if len(packed) > MAX_OBJECT_BYTES:
             self.malformed(kind, InputError(f"{kind} {key_of(item)} is larger than {MAX_OBJECT_BYTES} bytes"))
-            if not isinstance(item, Pod) or len(_pack(item := _shrunk(item))) > MAX_OBJECT_BYTES:
+            cause = f"a spec and metadata of over {MAX_OBJECT_BYTES} bytes"
+            if not isinstance(item, Pod) or (smaller := shrunk(item, cause)) is None:
                 return
+            item = smaller
         published = self._published[kind]
         if published.get(item.uid) != (digest := hash(packed)):
             published[item.uid] = digest
@@ -190,15 +192,3 @@ class Publisher:
 
     async def _write(self, events: Sequence[Event]) -> None:
         await self._log.append(EVENTS, events)
-
-
-def _shrunk(pod: Pod) -> Pod:
-    """Still charged if it is bound, and refused if it is not."""
-    cause = f"a spec and metadata of over {MAX_OBJECT_BYTES} bytes"
-    spec = PodSpec(
-        requests=pod.spec.requests,
-        scheduler_name=pod.spec.scheduler_name,
-        priority=pod.spec.priority,
-        unsupported=(cause,),
-    )
-    return msgspec.structs.replace(pod, spec=spec, labels=EMPTY, annotations=EMPTY)

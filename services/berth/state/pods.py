@@ -27,6 +27,7 @@ from berth.model.state import Origin, PodState, PromisedDevices, Tombstone
 from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.placement.hosts import NOMINATED, SETTLED, TERMINATING, Occupant
+from berth.policy.membership import GroupRef, group_of
 from berth.policy.moves import MAX_MOVE_PLANS
 from berth.policy.ownership import is_placeholder
 from berth.state.budgets import Budgets
@@ -62,6 +63,8 @@ class Pods:
         self.unconfirmed = Unconfirmed()
         self.claims = PodClaims(cluster)
         self._uid_by_key: dict[str, str] = {}
+        # Each group's pods, from when they are first asked for.
+        self._members: dict[GroupRef, set[str]] | None = None
         self._tombstones: OrderedDict[str, int] = OrderedDict()
         self._cluster = cluster
         self._inventory = cluster.devices.inventory
@@ -70,6 +73,25 @@ class Pods:
 
     def named(self, key: str) -> PodState | None:
         return self.by_uid.get(self._uid_by_key.get(key, ""))
+
+    def members(self, ref: GroupRef) -> list[PodState]:
+        """In order of arrival."""
+        if self._members is None:
+            self._members = {}
+            for state in self.by_uid.values():
+                self._regroup(self._members, None, state.pod)
+        return sorted(
+            map(self.by_uid.__getitem__, self._members.get(ref, ())), key=lambda state: state.arrival
+        )
+
+    @staticmethod
+    def _regroup(members: dict[GroupRef, set[str]], before: Pod | None, after: Pod | None) -> None:
+        if before is not None and (ref := group_of(before)) is not None:
+            members[ref].remove(before.uid)
+            if not members[ref]:
+                del members[ref]
+        if after is not None and (ref := group_of(after)) is not None:
+            members.setdefault(ref, set()).add(after.uid)
 
     def has_gone(self, uid: str) -> bool:
         return uid in self._tombstones and uid not in self.by_uid
@@ -388,6 +410,8 @@ class Pods:
             del self.leaving[uid]
             self._timers.put(uid, None)
         before, after = old.pod if old else None, new.pod if new else None
+        if self._members is not None and before is not after:
+            self._regroup(self._members, before, after)
         # A pod that belongs to its node has an owner or an annotation that says so.
         marked = (before and (before.owner or before.annotations)) or (
             after and (after.owner or after.annotations)

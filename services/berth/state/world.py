@@ -57,6 +57,7 @@ from berth.model.usage import Usage
 from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.placement.fit import Fit, Fitter
+from berth.placement.labels import Labelled
 from berth.placement.plugins import load_plugins
 from berth.placement.storage import StorageObject
 from berth.policy.membership import GroupRef, group_of, reference_to
@@ -100,6 +101,8 @@ class World:
         # Told of each fact that counts, before the state moves for it.
         self.on_fact: Callable[[Fact], None] | None = None
         self._objects: dict[str, dict[str, ObjectState]] = {k: {} for k in KINDS.values() if k != _POD}
+        # The groups, by their PriorityClass.
+        self._classed: Labelled[GroupRef] = Labelled()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -359,10 +362,13 @@ class World:
 
     def _group_changed(self, group: PodGroup | NativeWorkload, present: bool) -> None:
         ref = reference_to(group)
+        self._classed.discard(ref)
+        if present and isinstance(group, PodGroup):
+            self._classed.add(ref, [(group.priority_class, None)])
         if not present:
             self.groups.written.put(ref.workload, None)
         elif isinstance(group, PodGroup) and self.priority_of(group) is not None:
-            for state in [s for s in self.pods.by_uid.values() if s.pod.namespace == group.namespace]:
+            for state in self.pods.members(ref):
                 if is_ours(state.pod, self.config) and (pod := self._ranked(state.pod)) is not state.pod:
                     self.pods.restore(replace(state, pod=pod))
                     self.cluster.note(changes.VICTIMS)
@@ -450,8 +456,8 @@ class World:
         elif isinstance(item, Job) and item.gang:
             self.groups.observer(reference_to(item))
         elif isinstance(item, PriorityClass):
-            for group in map(self.group, list(self.all_groups())):
-                if isinstance(group, PodGroup) and group.priority_class == item.name:
+            for ref in sorted(self._classed.anchored([[(item.name, None)]]), key=lambda ref: ref.workload):
+                if (group := self.group(ref)) is not None:
                     self._group_changed(group, True)
         elif isinstance(item, NodeGroup | Topology | DaemonSet):
             self.cluster.note(changes.NODES)

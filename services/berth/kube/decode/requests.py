@@ -118,12 +118,14 @@ def _total(demand: Demand, resize: Resize | None, offline: bool, defaults: Thous
 
 def _aggregate(demand: Demand, requests_of: Callable[[Container], Thousandths]) -> Thousandths:
     sidecars: Thousandths = {}
-    stages = []
+    # The most that is needed while one init container runs, beside the sidecars before it.
+    peak: Thousandths = {}
     for container in demand.init_containers:
-        stages.append(_sum([sidecars, requests_of(container)]))
+        stage = {name: sidecars.get(name, 0) + amount for name, amount in requests_of(container).items()}
+        peak.update({name: max(peak.get(name, 0), amount) for name, amount in stage.items()})
         if container.is_sidecar:
-            sidecars = stages[-1]
-    return _largest([*stages, _sum([sidecars, *map(requests_of, demand.containers)])])
+            sidecars.update(stage)
+    return _largest([peak, _sum([sidecars, *map(requests_of, demand.containers)])])
 
 
 def _pod_level(

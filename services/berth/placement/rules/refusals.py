@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from berth.model.pods import PodSpec
 from berth.placement.rules.base import Rejection, Rule
+from berth.placement.sizes import excess
 
 
 class Refusals(Rule):
@@ -10,13 +12,15 @@ class Refusals(Rule):
 
     def rejections(self) -> Iterator[Rejection]:
         spec, everywhere = self.pod.spec, self.cluster.nodes.present
-        if spec.unsupported:
-            yield Rejection(refusal(spec.unsupported), everywhere, of_pod=True)
+        if reason := refusal(spec):
+            yield Rejection(reason, everywhere, of_pod=True)
         elif spec.gates:
             yield Rejection(
                 f"pod is waiting for scheduling gates: {', '.join(spec.gates)}", everywhere, of_pod=True
             )
 
 
-def refusal(fields: tuple[str, ...]) -> str:
-    return f"pod sets {', '.join(fields)}, which Berth does not enforce"
+def refusal(spec: PodSpec) -> str:
+    if spec.unsupported:
+        return f"pod sets {', '.join(spec.unsupported)}, which Berth does not enforce"
+    return excess(spec)

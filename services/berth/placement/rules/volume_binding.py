@@ -14,6 +14,7 @@ from berth.placement.cluster import Cluster
 from berth.placement.columns import Mask, Numbers
 from berth.placement.free_volumes import NO_VOLUME, kind_of
 from berth.placement.rules.base import Rejection, Rule
+from berth.placement.sizes import MAX_UNBOUND_CLAIMS, too_many
 
 
 class _Match(NamedTuple):
@@ -38,11 +39,16 @@ class ClaimBinding(Rule):
             if obstacle := self._obstacle(use):
                 yield Rejection(obstacle, nodes.present, of_pod=True)
                 return
-        for claim in self._claims():
-            if not claim.bound:
-                continue
-            if volume := storage.volumes.get(claim.volume):
-                apart = ~nodes.matching(volume.node_affinity)
+        claims = self._claims()
+        if (unbound := sum(not claim.bound for claim in claims)) > MAX_UNBOUND_CLAIMS:
+            yield Rejection(
+                too_many("unbound claims", unbound, MAX_UNBOUND_CLAIMS), nodes.present, of_pod=True
+            )
+            return
+        volumes = (storage.volumes.get(claim.volume) for claim in claims if claim.bound)
+        for affinity in dict.fromkeys((volume.node_affinity,) if volume else None for volume in volumes):
+            if affinity is not None:
+                apart = ~nodes.matching(*affinity)
                 yield Rejection("node(s) didn't match PersistentVolume's node affinity", apart)
             else:
                 reason = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"

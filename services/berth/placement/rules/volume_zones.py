@@ -24,7 +24,7 @@ class VolumeZones(Rule):
         nodes, storage = self.cluster.nodes, self.cluster.storage
         claims = (storage.claim(self.pod, use) for use in self.pod.spec.claims)
         volumes = (storage.volumes.get(claim.volume) for claim in claims if claim)
-        wanted = [(key, v.labels[key]) for v in volumes if v for key in _KEYS if key in v.labels]
+        wanted = {(key, v.labels[key]): None for v in volumes if v for key in _KEYS if key in v.labels}
         for key, text in wanted:
             zones = [zone.strip() for zone in text.split("__")]
             if not all(zones):
