@@ -86,8 +86,8 @@ def job_kind(entry: Entry, job: Job, world: World) -> Kind | None:
             figures += [amount for _, amount in requests]
             kinds += [node_rules_key(pod.spec), *[(name, rounded(amount)) for name, amount in requests]]
         else:
-            spec, marks = pod.spec, world.cluster.census.terms_about(pod)
-            labelled = spec.affinity or spec.anti_affinity or spec.spread or not all(m.weight for m in marks)
+            spec, shunned = pod.spec, world.cluster.census.is_subject_to(pod, hard=True)
+            labelled = spec.affinity or spec.anti_affinity or spec.spread or shunned
             kinds.append(shape_of(pod, bool(labelled)))
         figures.append(size)
         kinds += [size if job.has_cohorts else rounded(size), *_confines(pod_set, job)]
