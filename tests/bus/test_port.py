@@ -10,6 +10,7 @@ from berth.bus.log import FencedError, GapError
 from berth.bus.records import Barrier
 from berth.bus.topics import EVENTS, commands_topic
 from berth.model.base import Map
+from berth.model.events import ListEnded, ProducerClaimed
 from tests.support.logs import records_of
 from tests.support.toy_decider import pod_seen, pods_seen
 
@@ -81,3 +82,13 @@ async def test_the_leader_stays_when_others_join_and_hands_over_when_it_leaves(l
         deposed.cancel()
         assert not done
     assert await standby == "elected"
+
+
+async def test_a_reader_of_some_types_passes_over_the_rest(log):
+    claim, end = ProducerClaimed(producer="a"), ListEnded(producer="a", kind="Pod")
+    await log.append(EVENTS, [pod_seen("a"), claim, *pods_seen(3), end, pod_seen("b")])
+    reader, found = log.reader(EVENTS, 0, (ProducerClaimed, ListEnded)), []
+    while reader.position < 7:
+        found += await reader.read(1)
+    await reader.close()
+    assert found == [(1, claim), (5, end)]

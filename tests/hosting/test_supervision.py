@@ -18,6 +18,8 @@ from berth.hosting.supervisor import supervise
 from berth.model.base import Map
 from berth.model.commands import Bind
 from berth.model.errors import InputError, UnavailableError
+from berth.model.events import outcome_of
+from berth.model.rounds import Round
 from tests.support.logs import records_of, stored_records
 from tests.support.toy_decider import Toy, node_seen, pod_seen, pods_seen
 from tests.support.waiting import eventually
@@ -144,6 +146,29 @@ async def test_snapshots_are_written_unasked_and_bad_events_are_counted():
     await running
     assert 'berth_dead_letters_total{service="scheduler"} 1.0' in exposition
     assert 'berth_pending_pods{reason="Waiting",service="scheduler"}' in exposition
+
+
+@pytest.mark.parametrize("until", ["the binds are answered", "its patience ends"])
+async def test_a_snapshot_waits_for_a_backlog_of_binds(monkeypatch, until):
+    def logged(kind):
+        return [record for record in stored_records(context.log, COMMANDS) if isinstance(record, kind)]
+
+    monkeypatch.setattr(deciding, "Leader", partial(deciding.Leader, snapshot_every=10))
+    monkeypatch.setattr(deciding, "_SNAPSHOT_PATIENCE_SECONDS", 600)
+    context = Context("scheduler", Config(), LocalLog(store := MemoryStore()))
+    await context.log.append(EVENTS, [node_seen("n", allocatable=Map({"pods": 200})), *pods_seen(200)])
+    running = asyncio.create_task(supervise(context, deciding.serve))
+    await eventually(lambda: len(logged(Bind)) == 200)
+    await context.log.append(EVENTS, [node_seen("m")])
+    await eventually(lambda: logged(Round)[-1].events_offset == 202)
+    assert not store.bounds(snapshots_topic("scheduler")).end
+    if until == "its patience ends":
+        monkeypatch.setattr(deciding, "_SNAPSHOT_PATIENCE_SECONDS", 0)
+    answered = logged(Bind)[: 1 if until == "its patience ends" else 200]
+    await context.log.append(EVENTS, [outcome_of(bind, 0) for bind in answered])
+    await eventually(lambda: store.bounds(snapshots_topic("scheduler")).end)
+    context.stop.set()
+    await running
 
 
 async def test_a_stuck_bind_ages_in_the_metrics_while_no_round_is_made(monkeypatch):

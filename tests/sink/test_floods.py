@@ -90,6 +90,20 @@ async def test_a_bind_does_not_wait_in_the_slow_lane_behind_its_pods_half_writte
         assert await slowest_ms(sink, [bind("a")]) < 1000 and now() < 2
 
 
+@on_virtual_time
+async def test_a_busy_processor_is_not_taken_for_the_rate_limit():
+    class Slow:
+        async def acquire(self):
+            asyncio.get_running_loop().clock.now += 0.002
+
+    cluster = Scripted(seconds=0.5)
+    async with bench(cluster, limiter=Slow()).running() as sink:
+        orders = [bind(f"b{index}") for index in range(800)]
+        await slowest_ms(sink, orders)
+        await eventually(lambda: len(cluster.calls) == 1600)
+    assert max(at for at, call in enumerate(cluster.calls) if call.subresource == "binding") < 810
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["drains", "preemptions"])
 async def test_two_thousand_evictions_on_a_real_api_server(api, kind):

@@ -177,8 +177,8 @@ async def test_the_background_gets_a_fifth_of_a_limited_rate_and_little_of_a_bus
         await sink.issue(*(waits(f"w{index}") for index in range(300)), *binds)
         await sink.outcome(binds[-1])
         await asyncio.sleep(60)
-    last = max(index for index, call in enumerate(cluster.calls) if call.subresource == "binding")
-    assert low < 1 - 1000 / (last + 1) < high
+    first, *_, last = (index for index, call in enumerate(cluster.calls) if call.subresource == "binding")
+    assert low < 1 - 1000 / (last - first + 1) < high
     assert sum(call.resource.plural == "events" for call in cluster.calls) == 1300
 
 

@@ -12,7 +12,7 @@ from typing import Any, get_args
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
 from berth.bus.convert import struct_from_datum, struct_to_datum
-from berth.bus.formats import version_of
+from berth.bus.formats import version_of, versions
 from berth.bus.records import RECORD_TYPES, Encodable, Logged, SnapshotChunk, Unreadable
 from berth.bus.schemas import Schema, check_in_step, read_schema, schema_index
 from berth.model.errors import InputError
@@ -91,6 +91,13 @@ def decode_or_keep(data: bytes, declared_format: int) -> Logged:
         return decode(data)
     except InputError as error:
         return Unreadable(cause=str(error), data=data, format=declared_format)
+
+
+@cache
+def headers_of(structs: tuple[type, ...]) -> tuple[bytes, ...]:
+    """How a record of one of these types may begin, in any of its schemas."""
+    files = {version.file for struct in structs for version in versions(struct)}
+    return tuple(MARKER + key for key, file in schema_index().files.items() if file in files)
 
 
 def format_of(record: Logged) -> int:

@@ -65,8 +65,8 @@ class LocalLog:
     async def bounds(self, topic: str) -> Bounds:
         return self.store.bounds(topic)
 
-    def reader(self, topic: str, offset: int) -> Reader:
-        return _LocalReader(self, topic, offset)
+    def reader(self, topic: str, offset: int, only: tuple[type, ...] = ()) -> Reader:
+        return _LocalReader(self, topic, offset, only)
 
     async def fence(self, name: str) -> Committer:
         self.generations[name] += 1
@@ -106,9 +106,10 @@ class LocalLog:
 
 
 class _LocalReader:
-    def __init__(self, log: LocalLog, topic: str, offset: int) -> None:
+    def __init__(self, log: LocalLog, topic: str, offset: int, only: tuple[type, ...]) -> None:
         self._log = log
         self._topic = topic
+        self._only = only
         self.position = self.end = offset
 
     async def read(self, wait_seconds: float = 0) -> list[Entry]:
@@ -122,7 +123,7 @@ class _LocalReader:
             return []
         entries = self._log.store.read(self._topic, self.position)
         self.position += len(entries)
-        return entries
+        return [entry for entry in entries if isinstance(entry.record, self._only)] if self._only else entries
 
     async def close(self) -> None:
         """It holds nothing."""

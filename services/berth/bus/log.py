@@ -95,7 +95,8 @@ class Log(Protocol):
     async def bounds(self, topic: str) -> Bounds:
         """A topic that does not exist is empty."""
 
-    def reader(self, topic: str, offset: int) -> Reader: ...
+    def reader(self, topic: str, offset: int, only: tuple[type, ...] = ()) -> Reader:
+        """Given `only`, it passes over records of other types, and spares itself decoding them."""
 
     async def fence(self, name: str) -> Committer:
         """Makes every earlier committer of this name fail, and undoes what it had not committed."""

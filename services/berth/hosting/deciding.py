@@ -27,6 +27,9 @@ _INPUTS_WORTH_A_ROUND = 10
 _LONGEST_PAUSE_SECONDS = 0.02
 # No pod waits on a follower, so this always lies between the starts of its rounds.
 _FOLLOWER_PACE_SECONDS = 0.2
+# A snapshot takes the processor from a backlog of binds, so for a while it waits for that to clear.
+_BACKLOG_BINDS = 100
+_SNAPSHOT_PATIENCE_SECONDS = 30
 _IDLE_SECONDS = 60
 _STANDBY_POLL_SECONDS = 5
 _REJECTIONS_LOGGED = 10
@@ -65,6 +68,7 @@ class _Tenure:
         self._context = context
         self._leader = leader
         self._snapshot: asyncio.Task[None] | None = None
+        self._snapshot_due_since: float | None = None
         self._pace = Pace(_ROUNDS_PER_SECOND, _LONGEST_PAUSE_SECONDS)
         metrics, service = context.metrics, context.service
         self._round_seconds = metrics.histogram(
@@ -155,9 +159,19 @@ class _Tenure:
         if self._snapshot is not None and self._snapshot.done():
             written, self._snapshot = self._snapshot, None
             written.result()
-        if self._snapshot is None and self._leader.snapshot_due:
+        if self._snapshot is None and self._leader.snapshot_due and not self._puts_off_snapshot():
+            self._snapshot_due_since = None
             self._snapshot = asyncio.create_task(progress.advancing("a snapshot", self._leader.snapshot()))
             self._snapshot.add_done_callback(self._count_snapshot)
+
+    def _puts_off_snapshot(self) -> bool:
+        now, decider = time.monotonic(), self._leader.decider
+        self._snapshot_due_since = self._snapshot_due_since or now
+        return (
+            isinstance(decider, Scheduler)
+            and decider.queued_binds > _BACKLOG_BINDS
+            and now < self._snapshot_due_since + _SNAPSHOT_PATIENCE_SECONDS
+        )
 
     def _count_snapshot(self, written: "asyncio.Task[None]") -> None:
         if not written.cancelled() and written.exception() is None:

@@ -1,5 +1,6 @@
 """Requests to the API server and its replies, as plain values."""
 
+from functools import lru_cache
 from typing import Any, Protocol
 from urllib.parse import quote, urlencode
 
@@ -37,6 +38,17 @@ RESOURCE_CLAIMS = Resource("resource.k8s.io", "v1", "resourceclaims", "ResourceC
 EVENTS = Resource("events.k8s.io", "v1", "events", "Event")
 
 
+@lru_cache(maxsize=1024)
+def _collection(resource: Resource, namespace: str) -> str:
+    parts = (
+        f"/apis/{resource.group}" if resource.group else "/api",
+        resource.version,
+        namespace and f"namespaces/{quote(namespace, safe='')}",
+        resource.plural,
+    )
+    return "/".join(filter(None, parts))
+
+
 class Call(msgspec.Struct, frozen=True):
     """One request. The verb is get, list, create, patch or delete, as in RBAC."""
 
@@ -55,15 +67,7 @@ class Call(msgspec.Struct, frozen=True):
 
     @property
     def path(self) -> str:
-        resource = self.resource
-        parts = (
-            f"/apis/{resource.group}" if resource.group else "/api",
-            resource.version,
-            self.namespace and f"namespaces/{quote(self.namespace, safe='')}",
-            resource.plural,
-            quote(self.name, safe=""),
-            self.subresource,
-        )
+        parts = (_collection(self.resource, self.namespace), quote(self.name, safe=""), self.subresource)
         path = "/".join(filter(None, parts))
         return f"{path}?{urlencode(self.query)}" if self.query else path
 

@@ -62,8 +62,9 @@ class Client:
             options = self._options(headers) | {"data": body or None}
             return await self._exchange(method, self.server + path, options)
         try:
-            async with asyncio.timeout(REQUEST_SECONDS):
-                response = await self._connections.request(method, path, headers, body, self._login.tls)
+            response = await self._connections.request(
+                method, path, headers, body, self._login.tls, REQUEST_SECONDS
+            )
         except (NotConnectedError, OSError) as error:
             return _no_reply(error)
         return self._reply(*response)

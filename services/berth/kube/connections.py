@@ -60,8 +60,12 @@ class _Connection(asyncio.Protocol):
         framed = b"content-length" in self._headers or b"transfer-encoding" in self._headers
         if self._body and not framed and exc is None:
             self.on_message_complete()
-        elif self._answer is not None and not self._answer.done():
-            self._answer.set_exception(ConnectionResetError())
+        else:
+            self.fail(ConnectionResetError)
+
+    def fail(self, error: type[OSError]) -> None:
+        if self._answer is not None and not self._answer.done():
+            self._answer.set_exception(error)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._headers[name.lower()] = value
@@ -96,19 +100,29 @@ class Connections:
         self._closed = False
 
     async def request(
-        self, method: str, path: str, headers: Headers, body: bytes, tls: ssl.SSLContext | None
+        self,
+        method: str,
+        path: str,
+        headers: Headers,
+        body: bytes,
+        tls: ssl.SSLContext | None,
+        seconds: float,
     ) -> Response:
         """The path must be quoted, and no header may hold a line break."""
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers])
         start = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._host_line}"
         head = f"{start}{lines}Content-Length: {len(body)}\r\n\r\n"
-        connection = self._reuse(tls) or await self._connect(tls)
+        deadline = self._loop.time() + seconds
+        connection = self._reuse(tls) or await self._connect(tls, min(seconds, self._connect_seconds))
+        timer = self._loop.call_at(deadline, connection.fail, TimeoutError)
         try:
             response = await connection.ask(head.encode() + body)
         except BaseException:
             # Its reply could still come, and be taken for the next request's.
             connection.transport.abort()
             raise
+        finally:
+            timer.cancel()
         connection.used_at = self._loop.time()
         self._idle.append(connection)
         if self._closed:
@@ -131,10 +145,10 @@ class Connections:
             connection.transport.abort()
         return None
 
-    async def _connect(self, tls: ssl.SSLContext | None) -> _Connection:
+    async def _connect(self, tls: ssl.SSLContext | None, seconds: float) -> _Connection:
         host, port, name = self._url.raw_host or "", self._url.port or 0, self._server_name if tls else None
         try:
-            async with asyncio.timeout(self._connect_seconds):
+            async with asyncio.timeout(seconds):
                 _, connection = await self._loop.create_connection(
                     lambda: _Connection(tls), host, port, ssl=tls, server_hostname=name
                 )

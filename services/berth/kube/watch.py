@@ -13,6 +13,7 @@ from typing import Protocol
 import msgspec
 import structlog
 
+from berth.bus.pace import Pace
 from berth.hosting.racing import first_of
 from berth.kube.calls import NO_REPLY, Call, Reply, Resource
 from berth.kube.client import Client, StreamError
@@ -28,6 +29,9 @@ _WATCH_SLACK_SECONDS = 15
 _FIRST_BACKOFF_SECONDS = 0.2
 _MAX_BACKOFF_SECONDS = 5
 _MAX_LINE_BYTES = 2**25
+# A flood of changes costs less in bunches.
+_CHANGES_PER_SECOND, _LONGEST_PAUSE_SECONDS = 400, 0.05
+_BUNCH = 100
 # 410 says that our version is too old, and 504 that it is too new, as after a restore of etcd.
 _NEEDS_LIST = (410, 504)
 
@@ -203,12 +207,14 @@ class Watch:
 
     async def _watch(self) -> None:
         loop = asyncio.get_running_loop()
-        started = loop.time()
+        started, pace = loop.time(), Pace(_CHANGES_PER_SECOND, _LONGEST_PAUSE_SECONDS)
         async with contextlib.aclosing(self._lines()) as batches:
             async for lines in batches:
                 for line in lines:
                     self._take(line)
                 await self._drain()
+                if 0 < len(lines) < _BUNCH and (seconds := pace.pause_after(len(lines), loop.time())):
+                    await asyncio.sleep(seconds)
         # A server that ends every watch at once must not be asked again without a pause.
         await asyncio.sleep(max(0, started + 1 - loop.time()))
 

@@ -1,7 +1,7 @@
 """Decides whose call goes to the API server next."""
 
 import asyncio
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Protocol
 
@@ -15,7 +15,6 @@ _MAX_UNANSWERED = 512
 # When the API server, and not the rate limit, is what is slow, routine calls are only kept from starving.
 _ROUTINE_COST_WHEN_SATURATED = 20
 _LIMITED_MEMORY_SECONDS = 1
-_NOTICEABLE_WAIT_SECONDS = 0.001
 
 
 class Limiter(Protocol):
@@ -38,8 +37,8 @@ class Dispatcher:
         }
         self._flows: dict[Ticket, Flow] = {}
         self._changed = asyncio.Event()
-        self._unanswered: Counter[Lane] = Counter()
-        self._holding_slots: Counter[Lane] = Counter()
+        self._unanswered = [0] * len(Lane)
+        self._holding_slots = [0] * len(Lane)
         # A turn puts the lane's next one off by 1/weight, on a clock that only turns move.
         self._due = dict.fromkeys(Lane, 0.0)
         self._clock = 0.0
@@ -88,15 +87,18 @@ class Dispatcher:
             while not self._ready():
                 self._changed.clear()
                 await self._changed.wait()
-            before = self._loop.time()
+            # This runs only if the limiter makes us wait. A clock would also count a busy processor.
+            noting = self._loop.call_soon(self._note_limit)
             await self._limiter.acquire()
-            if self._loop.time() - before > _NOTICEABLE_WAIT_SECONDS:
-                self._limited_until = before + _LIMITED_MEMORY_SECONDS
+            noting.cancel()
             if ready := self._ready():
                 self._give_turn(min(ready, key=lambda lane: max(self._due[lane], self._clock)))
 
+    def _note_limit(self) -> None:
+        self._limited_until = self._loop.time() + _LIMITED_MEMORY_SECONDS
+
     def _ready(self) -> list[Lane]:
-        holding, unanswered = self._holding_slots.total(), self._unanswered.total()
+        holding, unanswered = sum(self._holding_slots), sum(self._unanswered)
         if holding >= SLOTS or unanswered >= _MAX_UNANSWERED:
             return []
         # Other work never takes every slot, so however slow it is, a new bind starts at once.

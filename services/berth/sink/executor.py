@@ -159,7 +159,11 @@ class Executor:
         line = self._lines.setdefault(job.line, [])
         line.append(job)
         if len(line) == 1:
-            self._queue(job)
+            # A turn that could only end in waiting would still use up the rate limit.
+            if isinstance(self._hindrance(job), _Held):
+                self._clearance.wait(basis, partial(self._queue, job))
+            else:
+                self._queue(job)
             return
         before = line[-2]
         before.history.overtaken = True

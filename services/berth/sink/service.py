@@ -4,6 +4,7 @@ import asyncio
 import math
 import secrets
 import time
+from functools import cache
 
 import structlog
 from asyncio_throttle.throttler import Throttler
@@ -63,7 +64,9 @@ class _Monitor:
     def __init__(self, context: Context) -> None:
         metrics = context.metrics
         self.ready = context.ready
-        self._outcomes = metrics.counter("sink_outcomes_total", "Finished commands.", ("type", "result"))
+        self._outcomes = cache(
+            metrics.counter("sink_outcomes_total", "Finished commands.", ("type", "result")).labels
+        )
         self._errors = metrics.counter("sink_errors_total", "Failed calls to the API server.", ("cause",))
         self._dropped = metrics.counter("sink_events_dropped_total", "Kubernetes Events not written.")
         self._open = metrics.gauge("sink_open_commands", "Commands that have no outcome yet.")
@@ -71,7 +74,7 @@ class _Monitor:
         self._quiet_until: dict[str, float] = {}
 
     def published(self, outcome: Outcome) -> None:
-        self._outcomes.labels(outcome.command_type, outcome.reason or "Applied").inc()
+        self._outcomes(outcome.command_type, outcome.reason or "Applied").inc()
         if outcome.reason in (REFUSED, OUT_OF_SCOPE):
             command = f"{outcome.command_type} {outcome.command_id}"
             log.warning("command failed", command=command, reason=outcome.reason, cause=outcome.message)

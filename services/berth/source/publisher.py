@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
+from functools import cache
 
 import msgspec
 import structlog
@@ -61,7 +62,9 @@ class Publisher:
         self._troubles: dict[str, str] = {}
         self._status: str | None = None
         counter = context.metrics.counter
-        self._events = counter("source_events_total", "Objects published as seen or gone.", ("kind",))
+        self._events = cache(
+            counter("source_events_total", "Objects published as seen or gone.", ("kind",)).labels
+        )
         self._lists = counter("source_lists_total", "Full lists published.", ("kind",))
         self._errors = counter("source_errors_total", "Failed lists and watches.", ("kind",))
         self._malformed = counter("source_malformed_total", "Objects that could not be read.", ("kind",))
@@ -79,7 +82,7 @@ class Publisher:
 
     async def until_replaced(self, answered: Callable[[Outcome], None]) -> None:
         """The latest claim wins, and deciders ignore every record of an earlier one's that follows it."""
-        reader = self._log.reader(EVENTS, self._claim_offset + 1)
+        reader = self._log.reader(EVENTS, self._claim_offset + 1, (Outcome, ListEnded, ProducerClaimed))
         try:
             while True:
                 for offset, record in await reader.read(_READ_SECONDS):
@@ -138,7 +141,7 @@ class Publisher:
             settled = isinstance(item, Pod) and bool(item.node) and not item.finished
             settled |= isinstance(item, ResourceClaim) and bool(item.reserved_for)
             self.batcher.put(seen_event(item, now_ms(), SOURCE_PRODUCER, self._epoch), urgent=not settled)
-            self._events.labels(kind).inc()
+            self._events(kind).inc()
 
     def gone(self, kind: str, uid: str, name: str, namespace: str = "") -> None:
         self._published[kind].pop(uid, None)
@@ -153,7 +156,7 @@ class Publisher:
                 namespace=namespace,
             )
         )
-        self._events.labels(kind).inc()
+        self._events(kind).inc()
 
     def sampled(self, usage: Usage) -> None:
         self.batcher.put(

@@ -100,8 +100,8 @@ class KafkaLog:
         await self.identities.check()
         return await self._broker.bounds(topic)
 
-    def reader(self, topic: str, offset: int) -> KafkaReader:
-        return KafkaReader(self._endpoint, self._broker, self.identities, topic, offset)
+    def reader(self, topic: str, offset: int, only: tuple[type, ...] = ()) -> KafkaReader:
+        return KafkaReader(self._endpoint, self._broker, self.identities, topic, offset, only)
 
     async def fence(self, name: str) -> Committer:
         self._must_write()

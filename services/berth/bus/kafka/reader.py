@@ -6,7 +6,7 @@ from typing import Any
 from aiokafka import TopicPartition, errors
 
 from berth.bus import progress
-from berth.bus.codec import decode_or_keep
+from berth.bus.codec import decode_or_keep, headers_of
 from berth.bus.kafka.broker import Broker
 from berth.bus.kafka.client import make_consumer, stop_consumer
 from berth.bus.kafka.endpoint import FORMAT_HEADER, Endpoint
@@ -33,7 +33,13 @@ def _declared_format(headers: list[tuple[str, bytes | None]]) -> int:
 
 class KafkaReader:
     def __init__(
-        self, endpoint: Endpoint, broker: Broker, identities: Identities, topic: str, offset: int
+        self,
+        endpoint: Endpoint,
+        broker: Broker,
+        identities: Identities,
+        topic: str,
+        offset: int,
+        only: tuple[type, ...],
     ) -> None:
         self.position = self.end = offset
         self.has_seen_stamp = False
@@ -42,6 +48,7 @@ class KafkaReader:
         self._identities = identities
         self._topic = topic
         self._partition = TopicPartition(endpoint.named(topic), 0)
+        self._headers = headers_of(only)
         self._consumer: Any = None
         self._page = _FIRST_PAGE_RECORDS
 
@@ -127,6 +134,7 @@ class KafkaReader:
         return [
             Entry(record.offset, decode_or_keep(record.value or b"", _declared_format(record.headers)))
             for record in records
+            if not self._headers or (record.value or b"").startswith(self._headers)
         ]
 
     async def _vouch_for(self, records: list[Any]) -> None:
