@@ -16,8 +16,8 @@ import psutil
 import uvloop
 
 import berth
-from benchmarks.harness import measure, report
-from benchmarks.harness.measure import BERTH, FLOOR, SIDES, Figures
+from benchmarks.harness import hops, measure, report
+from benchmarks.harness.measure import BERTH, FLOOR, PEER, SIDES, Figures
 from benchmarks.harness.planes import fresh_plane, prepared
 from benchmarks.harness.report import LATENCY
 from benchmarks.harness.scratch import scratch
@@ -25,6 +25,9 @@ from benchmarks.harness.workloads import TRACES, WORKLOADS, Workload, has_trace,
 from berth.localstack.kafka import Kafka
 
 NAMES = (*WORKLOADS, LATENCY)
+_BRIEF = ("plain", "anti-affinity", "spread", "trace", "preemption", "gangs", LATENCY)
+# Blind binds are no yardstick for these, so kube-scheduler is.
+_NO_FLOOR = ("preemption", LATENCY)
 RESULTS = Path(__file__).parent / "results" / "end_to_end.json"
 FILE = click.Path(dir_okay=False, path_type=Path)
 # So that the broker does not take its own pause for a failure.
@@ -73,12 +76,12 @@ def _machine() -> str:
     return f"{cores}, {memory} GiB, {platform.system()}, Python {platform.python_version()}"
 
 
-def _schedule(names: tuple[str, ...], sides: tuple[str, ...], runs: int) -> Iterator[Key]:
+def _schedule(names: tuple[str, ...], sides: tuple[str, ...], runs: int, brief: bool) -> Iterator[Key]:
     """Every workload gets its first run before any gets a second, and the sides take turns to go first."""
     for number in range(1, runs + 1):
         for name in names:
             for side in sides if number % 2 else reversed(sides):
-                if name != LATENCY or (side != FLOOR and number == 1):
+                if side != FLOOR if name in _NO_FLOOR else not (brief and side == PEER and number > 1):
                     yield name, side, number
 
 
@@ -106,6 +109,9 @@ def _run(key: Key, workload: Workload, scale: float, kafka: Kafka | None, direct
 @click.option(
     "--runs", type=click.IntRange(0), default=3, show_default=True, help="0 only prepares and reports."
 )
+@click.option(
+    "--brief", is_flag=True, help="Fewer workloads, and kube-scheduler only once on those that have a floor."
+)
 @click.option("--scale", type=click.FloatRange(0, min_open=True), default=1.0, help="Multiplies every count.")
 @click.option("--results", type=FILE, default=RESULTS, help="Runs that it holds are not repeated.")
 @click.option("--again", is_flag=True, help="Repeat the chosen runs even so.")
@@ -119,6 +125,7 @@ def main(
     names: tuple[str, ...],
     sides: tuple[str, ...],
     runs: int,
+    brief: bool,
     scale: float,
     results: Path,
     again: bool,
@@ -128,13 +135,13 @@ def main(
 
     Tables and a chart are written beside the results. Exits with 1 if any placement is invalid.
     """
-    names, series = names or NAMES, Series(results, scale)
+    names, series = names or (_BRIEF if brief else NAMES), Series(results, scale)
     if "trace" in names and not has_trace():
         click.echo(f"Skipping the trace, which is not in {TRACES}", err=True)
         names = tuple(name for name in names if name != "trace")
     for path in filter(Path.exists, (results, *merge)):
         series.load(path)
-    todo = [key for key in _schedule(names, sides or SIDES, runs) if again or key not in series.runs]
+    todo = [key for key in _schedule(names, sides or SIDES, runs, brief) if again or key not in series.runs]
     workloads = {
         name: Workload(zoned_nodes(5000, scale), []) if name == LATENCY else WORKLOADS[name](scale)
         for name in names
@@ -150,6 +157,7 @@ def main(
         kafka = None
         if any(side == BERTH for _, side, _ in todo):
             kafka = stack.enter_context(Kafka(directory, benchmark=True, properties=_PATIENT))
+            uvloop.run(hops.warm_up(kafka.address, min(scale, 1)))
             kafka.process.pause()
         for index, key in enumerate(todo, 1):
             name, side, number = key

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from benchmarks.harness.workloads import ZONE
+from benchmarks.harness.workloads import ZONE, by_gang
 from berth.kube.calls import Json, dig
 from berth.localstack.api import Api
 
@@ -36,9 +36,10 @@ def _requests(pod: Json) -> Counter[str]:
     return _amounts({"pods": "1", **pod["spec"]["containers"][0]["resources"]["requests"]})
 
 
-def audit(api: Api) -> Audit:
+def audit(api: Api, gangs: bool = True) -> Audit:
+    """Without `gangs`, their members are judged as lone pods."""
     pods, claims = api.list("Pod"), api.list("ResourceClaim")
-    found = audit_objects(api.list("Node"), pods)
+    found = audit_objects(api.list("Node"), pods, gangs)
     return found._replace(
         violations=found.violations + double_bookings(claims) + without_devices(pods, claims)
     )
@@ -69,7 +70,7 @@ def without_devices(pods: list[Json], claims: list[Json]) -> list[str]:
     ]
 
 
-def audit_objects(nodes: list[Json], pods: list[Json]) -> Audit:
+def audit_objects(nodes: list[Json], pods: list[Json], gangs: bool = True) -> Audit:
     free = {node["metadata"]["name"]: _amounts(node["status"]["allocatable"]) for node in nodes}
     bound = [pod for pod in pods if "nodeName" in pod["spec"]]
     pending = [pod for pod in pods if "nodeName" not in pod["spec"]]
@@ -79,7 +80,12 @@ def audit_objects(nodes: list[Json], pods: list[Json]) -> Audit:
         f"{node} is overcommitted in {name}" for node, room in free.items() for name in room if room[name] < 0
     ]
     violations += _crowding(nodes, bound)
-    return Audit(len(bound), len(pending), violations, _neglected(pending, free))
+    sizes = {}
+    for name, members in by_gang(pods if gangs else ()).items():
+        sizes |= {member["metadata"]["name"]: len(members) for member in members}
+        if 0 < (count := sum("nodeName" in member["spec"] for member in members)) < len(members):
+            violations.append(f"{name} has {count} of its {len(members)} pods bound")
+    return Audit(len(bound), len(pending), violations, _neglected(pending, free, sizes))
 
 
 def _crowding(nodes: list[Json], bound: list[Json]) -> list[str]:
@@ -98,16 +104,19 @@ def _crowding(nodes: list[Json], bound: list[Json]) -> list[str]:
     return found
 
 
-def _neglected(pending: list[Json], free: dict[str, Counter[str]]) -> list[str]:
+def _neglected(pending: list[Json], free: dict[str, Counter[str]], sizes: dict[str, int]) -> list[str]:
+    """`sizes` has, for each member of a gang, how many like pods must fit together."""
     found = []
-    room_for: dict[tuple[tuple[str, int], ...], str] = {}
+    room_for: dict[tuple[tuple[str, int], ...], list[str]] = {}
     for pod in pending:
         name, needs = pod["metadata"]["name"], tuple(_requests(pod).items())
         if needs not in room_for:
-            roomy = (node for node, room in free.items() if all(room[key] >= need for key, need in needs))
-            room_for[needs] = next(roomy, "")
-        if room_for[needs]:
-            found.append(f"{name} is pending but fits on {room_for[needs]}")
+            places = {
+                node: min(room[key] // need for key, need in needs if need) for node, room in free.items()
+            }
+            room_for[needs] = [node for node, count in places.items() for _ in range(count)]
+        if len(room_for[needs]) >= sizes.get(name, 1):
+            found.append(f"{name} is pending but fits on {room_for[needs][0]}")
         elif not any(item["reason"] == "Unschedulable" for item in pod["status"].get("conditions", ())):
             found.append(f"{name} is pending with no condition")
     return found

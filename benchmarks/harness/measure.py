@@ -27,7 +27,7 @@ Figures = dict[str, Any]
 
 BERTH, PEER, FLOOR = SIDES = ("berth", "kube-scheduler", "floor")
 STEADY_PODS_PER_SECOND = 50
-_STEADY_SECONDS, _IDLE_SECONDS, _REST_SECONDS = 30, 20, 2
+_STEADY_SECONDS, _IDLE_SECONDS, _REST_SECONDS = 15, 10, 2
 _PODS = "/api/v1/namespaces/default/pods"
 
 
@@ -62,27 +62,37 @@ async def throughput(
             )
             await first_of(work, meter.run())
             binds = list(observer.bound_at.values())
+            # A preemptor's bind is the last step of its work, and a scheduler may leave all binds to the end.
+            began = observer.first_write if workload.victims else binds[0]
             used = {
                 "cpu_seconds": meter.cpu_seconds(),
-                "cpu_seconds_while_binding": meter.cpu_seconds_between(binds[0], binds[-1]),
+                "cpu_seconds_while_binding": meter.cpu_seconds_between(began, binds[-1]),
                 "peak_mib": meter.peak_mib,
             }
+    seconds = max(binds[-1] - began, 0.001)
+    shares = [sum(name in observer.bound_at for name in gang) / len(gang) for gang in workload.gangs]
+    gangs = {
+        "gangs_started": shares.count(1),
+        "gangs_in_part": sum(0 < share < 1 for share in shares),
+        "gangs_per_second": round(shares.count(1) / seconds, 1),
+    }
     return {
         "bound": len(binds),
-        "pods_per_second": round(len(binds) / max(binds[-1] - binds[0], 0.001), 1),
+        "pods_per_second": round(len(binds) / seconds, 1),
+        **(gangs if shares else {}),
         "to_first_bind": round(binds[0] - started, 2),
         "to_last_bind": round(binds[-1] - started, 2),
         "to_last_write": round(observer.last_write - started, 2),
         "status_writes": observer.status_writes,
         "event_writes": observer.event_writes,
         **used,
-        **({"problems": []} if side == FLOOR else _audited(plane, workload)),
+        **({"problems": []} if side == FLOOR else _audited(plane, workload, side)),
     }
 
 
-def _audited(plane: ControlPlane, workload: Workload) -> Figures:
+def _audited(plane: ControlPlane, workload: Workload, side: str) -> Figures:
     """To evict more than is needed is wasteful but valid, so it is only counted."""
-    found = audit(plane.api)
+    found = audit(plane.api, gangs=side == BERTH)
     created = sum(item["kind"] == "Pod" for stage in workload.stages for item in stage)
     return {"evicted": created - found.bound - found.pending, "problems": found.problems[:20]}
 

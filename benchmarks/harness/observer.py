@@ -5,6 +5,7 @@ shows as a pod that leaves the watch of unbound pods.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -51,10 +52,12 @@ class Observer:
         self.marked: set[str] = set()
         self.status_writes = self.event_writes = 0
         self.last_write = time.monotonic()
+        self.first_write = math.inf
         self.watches: list[asyncio.Task[None]] = []
 
     def pod_changed(self, change: _Change, now: float) -> None:
         name, self.last_write = change.object.metadata.name, now
+        self.first_write = min(self.first_write, now)
         if change.type == "DELETED":
             self.bound_at[name] = now
             self.marked.discard(name)
@@ -64,7 +67,7 @@ class Observer:
 
     def event_changed(self, change: _Change, now: float) -> None:
         self.event_writes += 1
-        self.last_write = now
+        self.first_write, self.last_write = min(self.first_write, now), now
 
     @property
     def silence(self) -> float:

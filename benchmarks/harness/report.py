@@ -1,6 +1,7 @@
 """Saved runs as Markdown tables and one chart."""
 
 from collections.abc import Callable, Iterable
+from operator import itemgetter
 from statistics import median
 
 from benchmarks.harness.deployment import SPINE
@@ -13,6 +14,7 @@ TITLES = {
     "spread": "Zone spread",
     "trace": "Alibaba's trace",
     "preemption": "Preemption",
+    "gangs": "Whole gangs",
     "blocked": "Behind pods that fit nowhere",
     "claim-templates": "Claims from a template",
     "named-claims": "Named claims",
@@ -21,6 +23,7 @@ _NAMES = {BERTH: "Berth", PEER: "kube-scheduler", FLOOR: "Floor (blind binds)"}
 _OWN = {BERTH: SPINE, PEER: (PEER,)}
 _COLOURS = {BERTH: "#0b6bcb", PEER: "#e08a00", FLOOR: "#b4bac2"}
 _NONE = "-"
+_RATE = "pods_per_second"
 
 Sides = dict[str, list[Figures]]
 
@@ -60,81 +63,94 @@ def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _speed_row(name: str, sides: Sides) -> list[str]:
-    berth, peer = sides[BERTH], sides[PEER]
-    return [
-        TITLES[name],
-        *(_with_range(_values(sides[side], "pods_per_second")) for side in SIDES),
-        _ratio(berth, peer, "pods_per_second"),
-        _ratio(peer, berth, "to_last_bind"),
-        _ratio(peer, berth, "to_last_write"),
-    ]
+def _own_and_kafka(
+    side: str, runs: list[Figures], measure: Callable[[Figures, str], float], digits: int
+) -> str:
+    if not runs:
+        return _NONE
+    own = median(sum(measure(run, process) for process in _OWN[side]) for run in runs)
+    kafka = f" + {median(measure(run, 'kafka') for run in runs):,.{digits}f}" if side == BERTH else ""
+    return f"{own:,.{digits}f}{kafka}"
 
 
-def _cost_row(name: str, side: str, runs: list[Figures]) -> list[str]:
-    def own_and_kafka(measure: Callable[[Figures, str], float], digits: int) -> str:
-        own = median(sum(measure(run, process) for process in _OWN[side]) for run in runs)
-        kafka = f" + {median(measure(run, 'kafka') for run in runs):,.{digits}f}" if side == BERTH else ""
-        return f"{own:,.{digits}f}{kafka}"
-
-    return [
-        TITLES[name],
-        _NAMES[side],
-        str(len(runs)),
-        *(
-            f"{median(_values(runs, key)):,.0f}"
-            for key in ("bound", "evicted", "status_writes", "event_writes")
-        ),
-        *(_with_range(_values(runs, key), 1) for key in ("to_last_bind", "to_last_write")),
-        own_and_kafka(lambda run, process: 1000 * run["cpu_seconds"][process] / run["bound"], 2),
-        own_and_kafka(lambda run, process: run["peak_mib"][process], 0),
-    ]
+def _speed_row(name: str, sides: Sides) -> dict[str, str]:
+    berth, peer, floor = (sides[side] for side in SIDES)
+    slowest = sorted(berth, key=itemgetter(_RATE))[:1]
+    share = (
+        f"{median(_values(berth, _RATE)) / median(_values(floor, _RATE)):.0%}" if berth and floor else _NONE
+    )
+    return {
+        "Workload": TITLES[name],
+        **{f"{_NAMES[side]}, pods/s": _with_range(_values(sides[side], _RATE)) for side in SIDES},
+        "Share of the floor": share,
+        "Ratio": _ratio(berth, peer, _RATE),
+        "In Berth's slowest run": _ratio(slowest, peer, _RATE),
+        "Start to last bind": _ratio(peer, berth, "to_last_bind"),
+        "Start to last write": _ratio(peer, berth, "to_last_write"),
+    }
 
 
-def _latency_row(side: str, runs: list[Figures]) -> list[str]:
-    idle = [sum(run["idle_percent"][process] for process in _OWN[side]) for run in runs]
-    kafka = f" + {median(run['idle_percent']['kafka'] for run in runs):.1f}" if side == BERTH else ""
-    waits = (_with_range(_values(runs, key)) for key in ("p50_ms", "p99_ms"))
-    return [_NAMES[side], *waits, _with_range(idle, 1) + kafka]
+def _gang_row(side: str, runs: list[Figures]) -> dict[str, str]:
+    keys = {"Gangs/s": "gangs_per_second", "Started whole": "gangs_started", "Bound in part": "gangs_in_part"}
+    return {"Side": _NAMES[side]} | {title: _with_range(_values(runs, key)) for title, key in keys.items()}
+
+
+def _cost_row(name: str, sides: Sides) -> dict[str, str]:
+    def both(cell: Callable[[str, list[Figures]], str]) -> str:
+        return " / ".join(cell(side, sides[side]) if sides[side] else _NONE for side in _OWN)
+
+    def count(key: str) -> str:
+        return both(lambda _, runs: f"{median(_values(runs, key)):,.0f}")
+
+    def cpu(run: Figures, process: str) -> float:
+        return float(1000 * run["cpu_seconds"][process] / run["bound"])
+
+    return {
+        "Berth + Kafka / kube-scheduler": TITLES[name],
+        "Runs": both(lambda _, runs: str(len(runs))),
+        "Bound": count("bound"),
+        "Evicted": count("evicted"),
+        "Conditions": count("status_writes"),
+        "Events": count("event_writes"),
+        "CPU a pod, ms": both(lambda side, runs: _own_and_kafka(side, runs, cpu, 2)),
+        "Peak MiB": both(lambda side, runs: _own_and_kafka(side, runs, lambda run, p: run["peak_mib"][p], 0)),
+    }
+
+
+def _budget_row(side: str, runs: list[Figures]) -> dict[str, str]:
+    def spent(process: str) -> str:
+        used = [1000 * run["cpu_seconds_while_binding"].get(process, 0) / run["bound"] for run in runs]
+        return f"{median(used):.2f}" if any(used) else _NONE
+
+    processes = ("kube-apiserver", "etcd", *SPINE, "kafka", "harness")
+    return {"CPU a plain pod, first to last bind, ms": _NAMES[side]} | {
+        name: spent(name) for name in processes
+    }
+
+
+def _latency_row(side: str, sides: Sides) -> dict[str, str]:
+    runs = sides[side]
+    return {
+        f"At {STEADY_PODS_PER_SECOND} pods/s": _NAMES[side],
+        "Median, ms": _with_range(_values(runs, "p50_ms"), 1),
+        "Against kube-scheduler": _ratio(runs, sides[PEER], "p50_ms"),
+        "p99, ms": _with_range(_values(runs, "p99_ms")),
+        "Idle, % of a core (+ Kafka)": _own_and_kafka(side, runs, lambda run, p: run["idle_percent"][p], 1),
+    }
 
 
 def markdown(runs: list[Figures]) -> str:
     workloads = _by_workload(runs)
-    steady = workloads.pop(LATENCY, None)
-    speed = ("Workload", "Berth, pods/s", "kube-scheduler", "Floor")
-    speed += ("Ratio: first to last bind", "Start to last bind", "Start to last write")
-    cost = (
-        "Workload",
-        "Side",
-        "Runs",
-        "Bound",
-        "Evicted",
-        "Status writes",
-        "Event writes",
-        "Start to last bind, s",
-    )
-    cost += ("To last write, s", "CPU a pod, ms (+ Kafka)", "Peak memory, MiB (+ Kafka)")
-    parts = [
-        "Medians, with ranges in brackets. A ratio above 1 means that Berth is faster.",
-        table(speed, (_speed_row(name, sides) for name, sides in workloads.items())),
-        table(
-            cost,
-            (
-                _cost_row(n, side, sides[side])
-                for n, sides in workloads.items()
-                for side in _OWN
-                if sides[side]
-            ),
-        ),
+    steady = workloads.pop(LATENCY, {})
+    tables = [
+        [_speed_row(name, sides) for name, sides in workloads.items()],
+        [_gang_row(side, of) for side, of in workloads.get("gangs", {}).items() if of and side != FLOOR],
+        [_cost_row(name, sides) for name, sides in workloads.items()],
+        [_budget_row(side, of) for side, of in workloads.get("plain", {}).items() if of and side != PEER],
+        [_latency_row(side, steady) for side in _OWN if steady.get(side)],
     ]
-    if steady:
-        header = (
-            f"At {STEADY_PODS_PER_SECOND} pods/s",
-            "Median, ms",
-            "p99, ms",
-            "Idle, % of a core (+ Kafka)",
-        )
-        parts.append(table(header, (_latency_row(side, steady[side]) for side in _OWN if steady[side])))
+    parts = ["Medians, with ranges in brackets. A ratio of rates above 1 means that Berth is faster."]
+    parts += [table(rows[0], (row.values() for row in rows)) for rows in tables if rows]
     parts += [
         f"Left out as invalid: {run['workload']}, {run['side']}, run {run['run']}: {run['problems'][0]}"
         for run in runs
@@ -152,7 +168,7 @@ def chart(runs: list[Figures]) -> str:
     workloads = {name: sides for name, sides in _by_workload(runs).items() if name != LATENCY}
     rates = [run["pods_per_second"] for sides in workloads.values() for side in SIDES for run in sides[side]]
     left, unit, y = 210, 500 / max(rates, default=1), 62
-    shapes = ['<text x="12" y="24" font-weight="bold">Pods bound per second, first bind to last</text>']
+    shapes = ['<text x="12" y="24" font-weight="bold">Pods bound per second</text>']
     for index, side in enumerate(SIDES):
         x = left + 140 * index
         shapes.append(f'<rect x="{x}" y="36" width="12" height="12" fill="{_COLOURS[side]}"/>')

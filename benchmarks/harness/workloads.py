@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from berth.kube.calls import Json
+from berth.kube.calls import Json, dig
 
 SCHEDULER_NAME = "default-scheduler"
 HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+GANG = "berth/gang"
 GPU = "nvidia.com/gpu"
 TRACES = Path(__file__).parents[3] / "shared" / "traces"
 TRACE_FILES = ("openb_node_list_all_node.csv", "openb_pod_list_default.csv")
@@ -29,6 +30,10 @@ class Workload:
         return [self.nodes, self.ahead, self.pods]
 
     @property
+    def gangs(self) -> list[list[str]]:
+        return [[pod["metadata"]["name"] for pod in members] for members in by_gang(self.pods).values()]
+
+    @property
     def has_templates(self) -> bool:
         return any(item["kind"] == "ResourceClaimTemplate" for item in self.ahead)
 
@@ -37,6 +42,14 @@ class Workload:
         return len(self.pods) + sum(
             item["kind"] == "Pod" and "nodeName" not in item["spec"] for item in self.ahead
         )
+
+
+def by_gang(pods: Iterable[Json]) -> dict[str, list[Json]]:
+    found: dict[str, list[Json]] = {}
+    for item in pods:
+        if name := dig(item, "metadata", "annotations", GANG):
+            found.setdefault(name, []).append(item)
+    return found
 
 
 def node(name: str, labels: dict[str, str], cpu: str = "4", memory: str = "32Gi", gpus: int = 0) -> Json:
@@ -110,6 +123,18 @@ def blocked(scale: float) -> Workload:
     return Workload(zoned_nodes(5000, scale), _pods(10_000, scale), _pods(5000, scale, "large", cpu="9"))
 
 
+def gangs(scale: float) -> Workload:
+    """A few more gangs of eight than fit. There is room for half of another, which must stay free."""
+    fitting = len(_scaled(625, scale))
+    pods = []
+    for index in range(fitting + 1 + fitting // 20):
+        members = _pods(8, 1, f"gang-{index:04}", cpu="1")
+        for member in members:
+            member["metadata"]["annotations"] = {GANG: f"gang-{index:04}", "berth/gang-size": "8"}
+        pods += members
+    return Workload(zoned_nodes(2 * fitting + 1), pods, all_fit=False)
+
+
 _DRIVER = "gpu.example.com"
 _ONE_GPU = {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]}}
 
@@ -179,6 +204,7 @@ WORKLOADS: dict[str, Callable[[float], Workload]] = {
     "spread": spread,
     "trace": trace,
     "preemption": preemption,
+    "gangs": gangs,
     "blocked": blocked,
     "claim-templates": claim_templates,
     "named-claims": named_claims,

@@ -1,6 +1,7 @@
 """The benchmarks' own checks and arithmetic. Nothing is timed here."""
 
 import json
+from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
@@ -32,6 +33,32 @@ def on(pods, node):
 def test_the_audit_finds(pods, problem):
     (found,) = audit_objects(workloads.zoned_nodes(3), pods).problems
     assert problem in found
+
+
+def test_the_audit_holds_gangs_to_all_or_nothing():
+    workload = workloads.gangs(0.001)
+    names = [node["metadata"]["name"] for node in workload.nodes]
+
+    def problems(bound, gangs=True):
+        pods = [on([pod], names[index // 4])[0] for index, pod in enumerate(workload.pods[:bound])]
+        pods += [pod | {"status": MARKED} for pod in workload.pods[bound:]]
+        return audit_objects(workload.nodes, pods, gangs).problems
+
+    assert (len(names), [*map(len, workload.gangs)]) == (7, [8] * 4)
+    assert problems(24) == problems(28, gangs=False) == []
+    assert problems(28) == ["gang-0003 has 4 of its 8 pods bound"]
+    assert "pending but fits" in problems(16)[0] and "pending but fits" in problems(24, gangs=False)[0]
+
+
+def test_a_brief_series_repeats_kube_scheduler_only_where_it_is_the_yardstick():
+    keys = end_to_end._schedule(("plain", "preemption"), end_to_end.SIDES, 3, brief=True)
+    assert Counter((name, side) for name, side, _ in keys) == {
+        ("plain", "berth"): 3,
+        ("plain", "floor"): 3,
+        ("plain", "kube-scheduler"): 1,
+        ("preemption", "berth"): 3,
+        ("preemption", "kube-scheduler"): 3,
+    }
 
 
 def test_the_audit_passes_a_full_node():
@@ -73,6 +100,7 @@ def run(side, number, rate, problems=()):
         "status_writes": 0,
         "event_writes": 1000,
         "cpu_seconds": used,
+        "cpu_seconds_while_binding": used,
         "peak_mib": used,
     }
 
@@ -81,8 +109,8 @@ def test_the_report_gives_ratios_of_medians_and_leaves_out_invalid_runs():
     runs = [run("berth", number, rate) for number, rate in enumerate((400, 500, 900))]
     runs += [run("berth", 3, 9000, ["n is overcommitted"]), run("kube-scheduler", 1, 100)]
     text = report.markdown(runs).replace("\N{MULTIPLICATION SIGN}", "x").replace("\N{EN DASH}", "-")
-    assert "| Plain pods | 500 (400-900) | 100 | - | 5.00x | 3.67x | 2.33x |" in text
-    assert "| 3.00 + 1.00 | 3 + 1 |" in text
+    assert "| Plain pods | 500 (400-900) | 100 | - | - | 5.00x | 4.00x | 3.67x | 2.33x |" in text
+    assert "| 3.00 + 1.00 / 1.00 | 3 + 1 / 1 |" in text
     assert "Left out as invalid: plain, berth, run 3" in text
     assert "500" in list(ElementTree.fromstring(report.chart(runs)).itertext())
 
@@ -95,7 +123,7 @@ def test_a_split_series_is_merged_and_not_run_again(tmp_path, monkeypatch):
     first.write_text(json.dumps([run("berth", 1, 500)]))
     second.write_text(json.dumps([run("kube-scheduler", 1, 100), run("floor", 1, 900)]))
     arguments = ["-w", "plain", "--runs", "1", "--results", str(first), "--merge", str(second)]
-    assert "| 500 | 100 | 900 |" in CliRunner().invoke(end_to_end.main, arguments).stdout
+    assert "| 500 | 100 | 900 | 56% |" in CliRunner().invoke(end_to_end.main, arguments).stdout
     assert len(json.loads(first.read_text())) == 3
     assert (
         "holds runs at scale 1" in CliRunner().invoke(end_to_end.main, [*arguments, "--scale", "0.5"]).stderr
