@@ -52,21 +52,22 @@ def workload(count: int, node_count: int = NODES, running: int = RUNNING) -> Ite
     yield replace(pod(count + 2, spec(cpu=5000), app="latecomer"), at_ms=count // A_WAVE * WAVE_MS)
 
 
-def questions(count: int) -> dict[str, list[str]]:
-    """Each as the arguments of `berth`."""
-    old, halfway = count // 3, ["--at", f"{count // A_WAVE * WAVE_MS // 2000}s"]
+def questions(count: int, share: float = 0.5) -> dict[str, list[str]]:
+    """Each as the arguments of `berth`. The past is at this share of the log."""
+    old = round(count * share)
+    then = ["--at", f"{old // A_WAVE * WAVE_MS // 1000}s"]
     return {
         "why: waits now": ["why", f"default/latecomer-{count + 2}"],
         "why: has waited throughout": ["why", f"default/waiter-{count}"],
         "why: bound long ago": ["why", f"default/settler-{count + 1}"],
         "why: deleted long ago": ["why", f"default/bench-{old}"],
-        "why: by UID": ["why", pod(2 * old, spec()).pod.uid],
+        "why: by UID": ["why", pod(old // 2, spec()).pod.uid],
         "why: never existed": ["why", "default/nobody"],
-        "why --at": ["why", f"default/waiter-{count}", *halfway],
+        "why --at": ["why", f"default/waiter-{count}", *then],
         "jobs": ["jobs"],
-        "jobs --at": ["jobs", *halfway],
+        "jobs --at": ["jobs", *then],
         "queues": ["queues"],
-        "queues --at": ["queues", *halfway],
+        "queues --at": ["queues", *then],
         "the console's start": ["run", "console"],
     }
 
@@ -137,7 +138,7 @@ def _until_ready(command: list[str], scratch: Path) -> float:
 
 @click.command()
 @click.option("--pods", default=3000, show_default=True, help="How many come and go in the shorter log.")
-@click.option("--runs", default=3, show_default=True)
+@click.option("--runs", default=5, show_default=True)
 @click.option("--kafka", metavar="HOST:PORT", help="Copy the logs to this broker, and ask there.")
 @click.option("--keep", type=click.Path(path_type=Path), help="Keep the logs here, for the next run.")
 @click.option("--only", default="", help="Only the questions whose names hold this text.")
@@ -152,12 +153,16 @@ def main(pods: int, runs: int, kafka: str | None, keep: Path | None, only: str) 
         )
         click.echo("|---" * 7 + "|")
         for name in (name for name in questions(pods) if only in name):
-            asked = [(location, questions(count)[name]) for count, location in logs.items()]
-            _in_process(*asked[0])
+            # A question costs more the further its moment lies from a snapshot, so each run takes another.
+            shares = [(run + 1) / (runs + 1) for run in range(runs)]
+            asked = [
+                [(log, questions(count, share)[name]) for count, log in logs.items()] for share in shares
+            ]
+            _in_process(*asked[0][0])
             cells = []
             for measure in (_as_command, _in_process):
-                times = [[measure(*each) for each in asked] for _ in range(runs)]
-                short, long = map(statistics.median, zip(*times, strict=True))
+                times = [[measure(*each) for each in pair] for pair in asked]
+                short, long = map(statistics.mean, zip(*times, strict=True))
                 cells += [f"{short:.2f}", f"{long:.2f}", f"{long / short:.1f}"]
             click.echo(f"| {' | '.join([name, *cells])} |")
 

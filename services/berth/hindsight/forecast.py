@@ -128,7 +128,8 @@ def _run(
             waiting.pop()
         if not waiting:
             break
-        decisions = machine.decide(setup, intake, now_ms, ROUND_LIMIT).decisions
+        step = machine.decide(setup, intake, now_ms, ROUND_LIMIT)
+        decisions = step.decisions
         for decision in decisions:
             if isinstance(decision, Command):
                 future.submit(decision)
@@ -138,7 +139,7 @@ def _run(
                 idle_wakes += _WAKES_A_SEARCH
         if progress:
             progress(len(decisions))
-        if decisions:
+        if decisions or step.round.limit < ROUND_LIMIT:
             continue
         reserved = copy.reserved_pods() if reserved is None else reserved
         due_ms, deadline_ms = future.next_due(), copy.next_deadline()
