@@ -15,7 +15,7 @@ from berth.autoscaler.supply import Supply
 from berth.autoscaler.tenancy import Tenancy
 from berth.autoscaler.unneeded import find_unneeded
 from berth.autoscaler.verdicts import Finding, Verdicts
-from berth.autoscaler.window import Window
+from berth.autoscaler.window import LONG_BACKLOG, Window
 from berth.config.settings import Config
 from berth.model.applications import Application
 from berth.model.commands import UNSCHEDULABLE, ScaleGroup, Unschedulable
@@ -113,7 +113,9 @@ class Autoscaler(WorldDecider):
         if world.producers.awaited:
             return world.lists_lapse_ms()
         if state.changed or state.scanned_ms is None:
-            return self._pace.next_scan_ms(len(world.pods.by_uid) + world.cluster.nodes.count)
+            objects, waiting = len(world.pods.by_uid) + world.cluster.nodes.count, len(self._demand.waiting)
+            behind = waiting > max(LONG_BACKLOG, len(self._verdicts))
+            return self._pace.next_scan_ms(objects // 10 if behind else objects)
         if self._timers is None:
             self._timers = sorted(due for due in self._all_timers(state.scanned_ms) if due > state.scanned_ms)
         return self._timers[0] if self._timers else None

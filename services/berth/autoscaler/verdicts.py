@@ -28,6 +28,9 @@ class Verdicts:
     def __iter__(self) -> Iterator[ScaleVerdict]:
         return iter(self._by_uid)
 
+    def __len__(self) -> int:
+        return len(self._by_uid)
+
     def get(self, uid: str) -> ScaleVerdict | None:
         return self._by_uid.get(uid)
 

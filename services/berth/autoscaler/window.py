@@ -14,10 +14,14 @@ from berth.state.world import World
 T = TypeVar("T")
 
 # In units of what one more like pod costs: the head of the backlog, and the turns behind it.
-HEAD = 5_000
-BEHIND = 2_500
+HEAD = 4_500
+BEHIND = 2_000
 # What a pod of another shape costs, a job, and a node.
-_SHAPE, _JOB, _NODE = 8, 10, 4
+_SHAPE, _JOB, _NODE = 10, 10, 4
+# So much more may be spent rather than part a pod from its like, which would take another purchase.
+_LEEWAY = 100
+# One pass may not get through more pods than this, so passes follow sooner while any has no verdict.
+LONG_BACKLOG = 400
 
 
 def rotated(items: list[T], round: int) -> list[T]:
@@ -63,7 +67,8 @@ class Window:
         if len(turns) < 2:
             return len(turns)
         for count, (key, states, is_job) in enumerate(turns):
-            if budget <= 0:
+            first = states[0].pod
+            if budget <= 0 and (budget <= -_LEEWAY or (key, first.spec, first.namespace) not in self._shapes):
                 return count
             budget -= _JOB * is_job
             for state in states:

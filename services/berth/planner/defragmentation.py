@@ -62,7 +62,8 @@ class Defragmentation:
                 # Giving every earlier mover a place again at each step is dear, and seldom needed.
                 if not self._node_by_node(sets, wary=False) and self._job.size > 1:
                     self._node_by_node(sets, wary=True)
-            self._every_set()
+            if self._best is None or self._job.size > 1 or len(self._best[0]) > 1:
+                self._every_set()
         return self._best and self._best[1]
 
     def _worth_awaiting(self, rules: Eligibility, world: World) -> list[Occupant]:

@@ -6,7 +6,7 @@ from berth.model.pods import CRITICAL_PRIORITY
 from berth.placement.fit import Fit
 from berth.planner.guarantees import apart_from, may_reach, owed, shown_priority
 from berth.planner.jobs import Job
-from berth.planner.quota import Amounts, Ledger, Limit, Queue, Relief, with_pod_slot
+from berth.planner.quota import Amounts, Ledger, Limit, Queue, Relief, add_to, with_pod_slot
 from berth.planner.residents import Kind, Occupancy, Resident
 from berth.state.world import World
 
@@ -40,6 +40,18 @@ class Eligibility:
         self._free = {name: self._nodes.free(name).copy() for name in self.demand} if self.guaranteed else {}
         self._residents: dict[str, Resident | None] = {}
         self._judged: dict[str, list[Limit]] = {}
+
+    @cached_property
+    def awaited(self) -> Relief:
+        """What pods that are leaving will free in its full queues, if it could have taken them."""
+        job, freed = self.job, dict[Queue, Amounts]()
+        for queue in dict.fromkeys(queue for queue, _ in self.passed) if job.may_evict else ():
+            for leavers in self._occupancy.holders(queue, self.now_ms).leavers.values():
+                if may_reach(job.queue, leavers.example.queue) and (
+                    self.reclaiming or self.outranks(leavers.example)
+                ):
+                    add_to(freed.setdefault(queue, {}), leavers.amounts)
+        return freed
 
     def resident(self, uid: str) -> Resident | None:
         if uid not in self._residents:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from berth.model.base import Frozen
+from berth.model.base import EMPTY, Frozen
 from berth.model.commands import Assignment
 from berth.model.pods import Pod
 from berth.placement.columns import Mask
@@ -14,7 +14,7 @@ from berth.placement.fit import Fitter, shape_of
 from berth.placement.plugins import NO_PLUGINS
 from berth.placement.queries import term_query
 from berth.planner.market import Market, Purchase
-from berth.planner.quota import Amounts, Queue, add_to, with_pod_slot
+from berth.planner.quota import Amounts, Queue, Relief, add_to, with_pod_slot
 from berth.planner.residents import Resident
 from berth.planner.steps import Steps
 from berth.planner.topology.cohorts import Cohort
@@ -125,11 +125,13 @@ class Plan(Frozen, frozen=True):
     victims: tuple[Resident, ...] = ()
     moves: tuple[Move, ...] = ()
     purchases: tuple[Purchase, ...] = ()
+    # The quota of pods that are leaving, if it counts on that.
+    awaited: Relief = EMPTY
 
     @property
     def waits(self) -> bool:
         """Whether it can start only when pods have left their nodes."""
-        return bool(self.moves) or any(victim.kind.is_bound for victim in self.victims)
+        return bool(self.moves or self.awaited) or any(victim.kind.is_bound for victim in self.victims)
 
 
 class LaterPreemption(Frozen, frozen=True):

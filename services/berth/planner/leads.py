@@ -1,11 +1,13 @@
 """Nodes in the order in which to look for victims: by the least that clearing each could cost."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from berth.placement.columns import Mask, Numbers
 from berth.placement.fit import Fit
 from berth.placement.nodes import NodeTable
-from berth.planner.stakes import STARTS, Floats, Stake
+from berth.planner.stakes import STARTS, Amounts, Floats, Stake
 from berth.planner.victims import Cost, Victims
 
 # A few rounding errors of a float.
@@ -54,6 +56,32 @@ def leads(
         for kept in (possible & ~doubtful[rows], possible & doubtful[rows])
     )
     return sure, unsure
+
+
+def floor_of_all(
+    nodes: NodeTable, stake: Stake, among: Mask, needs: Mapping[str, int], victims: Victims
+) -> Cost:
+    """The least that finding so much room on these nodes could cost, were they one node."""
+    need = np.array(list(needs.values()), np.float64)[:, None]
+    free, each = np.array([nodes.free(resource)[among] for resource in needs], np.float64), stake.amounts
+    # What is leaving an overcommitted node is spoken for.
+    idle = np.maximum(free + each.idle, 0) - np.maximum(free, 0)
+    sums = Amounts(*(part.sum(axis=1, keepdims=True) for part in each._replace(idle=idle)))
+    amounts = sums._replace(
+        largest=each.largest.max(axis=1, keepdims=True, initial=0),
+        # One gang may have all the members.
+        largest_gang=(each.total - each.idle - each.lone).sum(axis=1, keepdims=True),
+    )
+    gangs = stake.smallest_gang[stake.smallest_gang > 0]
+    whole = Stake(
+        amounts,
+        stake.lowest.min(keepdims=True, initial=np.inf).clip(max=2**62),
+        gangs.min(keepdims=True) if len(gangs) else np.zeros(1),
+        np.full((STARTS, 1), stake.starts.max(initial=0)),
+    )
+    room = np.maximum(free, 0).sum(axis=1, keepdims=True)
+    floors = _floors(whole, need - room - 2**8 * SLACK * (need + room + amounts.total), victims)
+    return Cost(*map(int, floors[:, 0].tolist()))
 
 
 _LEAST = Cost(priority_sum=Cost().top_priority, other_priority_sum=Cost().top_priority)

@@ -209,8 +209,13 @@ class Planner:
         return not local and self._fits_without(list(leaving), job, means, fits)
 
     def _quota_is_coming(self, job: Job, own_use: Relief, now_ms: int) -> bool:
-        going = [r for uid in self._world.pods.leaving if (r := self._occupancy.resident(uid, now_ms))]
-        return job.queue is None or not job.queue.over_max(job.demand(), _relief(own_use, going))
+        if job.queue is None:
+            return True
+        demand, relief = job.demand(), {queue: dict(amounts) for queue, amounts in own_use.items()}
+        for queue in dict.fromkeys(queue for queue, _ in job.queue.passed_limits(demand, own_use)):
+            for leavers in self._occupancy.holders(queue, now_ms).leavers.values():
+                add_to(relief.setdefault(queue, {}), leavers.amounts)
+        return not job.queue.over_max(demand, relief)
 
     def _fits_without(self, uids: list[str], job: Job, means: Means, fits: list[Fit]) -> bool:
         cluster = self._cluster
@@ -308,11 +313,3 @@ def _beyond(job: Job, own_use: Relief) -> Amounts:
 def _all_held(job: Job, placed: list[Placed]) -> bool:
     """Such a plan stands, lest a gang that has its room be moved about."""
     return not Counter(assignment.node for _, assignment in placed) - Counter(room.node for room in job.held)
-
-
-def _relief(own_use: Relief, going: list[Resident]) -> Relief:
-    relief = {queue: dict(amounts) for queue, amounts in own_use.items()}
-    for resident in going:
-        for queue in resident.queue.lineage if resident.queue else ():
-            add_to(relief.setdefault(queue, {}), with_pod_slot(resident.occupant.requests))
-    return relief

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from heapq import heappop, heappush
-from itertools import combinations, islice
+from heapq import heappop, heappush, merge
+from itertools import chain, combinations, groupby, islice
 from math import inf
 
 import numpy as np
+from msgspec.structs import replace
 
 from berth.model.pods import Pod
 from berth.model.quantities import MAX_QUANTITY, PODS
@@ -18,7 +19,8 @@ from berth.planner.clearing import Clearing, affordable, clear
 from berth.planner.draft import Draft, slots_of
 from berth.planner.eligibility import Eligibility
 from berth.planner.jobs import Placed, Plan, PodSet
-from berth.planner.leads import SLACK, Leads, leads
+from berth.planner.leads import SLACK, Leads, floor_of_all, leads
+from berth.planner.quota import add_to
 from berth.planner.residents import Occupancy, Resident, RunningGang
 from berth.planner.sparing import Sparing
 from berth.planner.stakes import NOBODY, Stake
@@ -68,6 +70,8 @@ class Preemption:
         self._occupancy = occupancy
         self._survey = survey
         self._steps = steps
+        # Of the plans so far.
+        self._costs: list[Cost] = []
         self._sparing_steps = Steps(SEARCH_STEPS // 2)
         self._fits = [fitter(pod_set.pods[0]) for pod_set in job.pod_sets]
         self._lone = job.size == 1
@@ -84,14 +88,25 @@ class Preemption:
             return None
         plans: list[Plan] = []
         try:
-            plans += islice(self._node_by_node(exact=False), _SCOPES_COMPARED)
+            for plan in islice(self._node_by_node(plans, exact=False), _SCOPES_COMPARED):
+                plans += [plan] if plan else []
         except OutOfSteps:
             if not plans:
                 raise
         only_room = all(fit.only_needs_room for fit in self._fits)
         if plans or not (self._lone and only_room and not self._constrained and not self._rules.passed):
             self._think_again(plans)
-        return plans[0] if len(plans) == 1 else min(plans, key=self._cost, default=None)
+        plan = plans[0] if len(plans) == 1 else min(plans, key=self._cost, default=None)
+        return plan and self._with_awaited(plan)
+
+    def _with_awaited(self, plan: Plan) -> Plan:
+        if not self._rules.awaited:
+            return plan
+        victims = Victims(self._rules, self._world)
+        victims.add(plan.victims)
+        for queue, amounts in self._rules.awaited.items():
+            add_to(victims.relief[queue], amounts, -1)
+        return plan if victims.within_quota() else replace(plan, awaited=self._rules.awaited)
 
     def _think_again(self, plans: list[Plan]) -> None:
         """Adds the plans that choosing node by node can miss."""
@@ -181,9 +196,13 @@ class Preemption:
             for fit, count in zip(self._fits, (len(s.pods) for s in self._job.pod_sets), strict=True)
         )
 
-    def _node_by_node(self, exact: bool) -> Iterator[Plan]:
+    def _node_by_node(self, found: list[Plan], exact: bool) -> Iterator[Plan | None]:
+        """None stands for a scope that cannot better the plans that have been found."""
         blank = Draft(self._fitter, self._job.pod_sets)
         for attempt, sets in enumerate(self._scopes(blank, exact)):
+            if found and self._cannot_better(sets, found):
+                yield None
+                continue
             self._steps.spend(self._job.size * blank.effort if attempt else 0)
             plan = self._greedy(sets, None)
             if plan is None and not attempt and not self._lone and not exact:
@@ -191,13 +210,24 @@ class Preemption:
                 if not self._is_enough(self._room_with_all_gone):
                     return
                 if self._job.has_cohorts:
-                    yield from self._node_by_node(exact=True)
+                    yield from self._node_by_node(found, exact=True)
                     return
             if plan is not None:
                 yield plan
                 # Small gangs are broken first, but one large gang may do in place of several.
                 if not self._lone and (cost := self._cost(plan)).broken_gangs > 1:
                     yield from filter(None, [self._greedy(sets, self._largest_gang(cost))])
+
+    def _cannot_better(self, sets: Sequence[PodSet], found: list[Plan]) -> bool:
+        masks = [pod_set.within for pod_set in sets if pod_set.within is not None]
+        if len(masks) < len(sets) or self._rules.ranked:
+            return False
+        among, needs = self._suited & np.logical_or.reduce(masks), dict[str, int]()
+        for fit, pod_set in zip(self._fits, self._job.pod_sets, strict=True):
+            add_to(needs, dict(fit.needs), len(pod_set.pods))
+        self._costs += map(self._cost, found[len(self._costs) :])
+        stake, victims = self._stake(among, list(needs)), Victims(self._rules, self._world)
+        return min(self._costs) <= floor_of_all(self._cluster.nodes, stake, among, needs, victims)
 
     def _scopes(self, blank: Draft, exact: bool) -> Iterator[Sequence[PodSet]]:
         if not self._job.has_cohorts:
@@ -265,16 +295,37 @@ class Preemption:
         rules, queue = self._rules, self._job.queue
         if not rules.passed or queue is None:
             return True
-        found = map(rules.candidate, self._occupancy.charged_to({full for full, _ in rules.passed}))
-        candidates = sorted(filter(None, found), key=victims.importance)
-        for resident in (*affordable(candidates, victims, True), *candidates):
-            limits = list(queue.passed_limits(rules.demand, victims.relief))
-            if not limits:
-                return True
+        # Those that would break a budget come last, unless there are very many.
+        over_budget: list[Resident] = []
+
+        def within_budgets() -> Iterator[Resident]:
+            for resident in self._quota_holders(victims):
+                if resident.pod.uid in victims.chosen:
+                    continue
+                if len(over_budget) >= _LOOKS_TO_SPARE:
+                    yield from over_budget
+                    over_budget.clear()
+                if affordable([resident], victims, True):
+                    yield resident
+                else:
+                    over_budget.append(resident)
+
+        for resident in () if victims.within_quota() else chain(within_budgets(), over_budget):
+            limits = queue.passed_limits(rules.demand, victims.relief)
             lineage, requests = resident.queue.lineage if resident.queue else (), resident.occupant.requests
-            if any(above in lineage and (name == "pods" or requests.get(name)) for above, name in limits):
+            if any(above in lineage and (name == PODS or requests.get(name)) for above, name in limits):
                 self._evict(victims, (resident,))
+                if victims.within_quota():
+                    break
         return victims.within_quota()
+
+    def _quota_holders(self, victims: Victims) -> Iterator[Resident]:
+        """The candidates in its full queues, least important first. Size counts only among neighbours."""
+        rules, full = self._rules, dict.fromkeys(queue for queue, _ in self._rules.passed)
+        places = merge(*(self._occupancy.holders(queue, rules.now_ms).staying(self._below) for queue in full))
+        found = filter(None, (rules.candidate(place[-1]) for (_, place), _ in groupby(places)))
+        while some := list(islice(found, None if rules.ranked else _SOME_CANDIDATES)):
+            yield from sorted(some, key=victims.importance)
 
     def _clear_nodes(self, draft: Draft, index: int, victims: Victims) -> None:
         """Places what it can of one set. A choice changes the cost of few nodes, and those are redone."""
@@ -406,7 +457,7 @@ class Preemption:
         return counted or counting.attracts(self._cluster, other, pod)
 
     def _plan_with(self, victims: Victims) -> Plan | None:
-        if not victims.chosen or not victims.within_quota():
+        if not (victims.chosen or self._rules.awaited) or not victims.within_quota():
             return None
         placed = place(self._fitter, self._job.pod_sets, self._job.held, self._steps)
         return None if placed is None else self._spared(victims, placed)

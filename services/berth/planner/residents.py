@@ -10,6 +10,7 @@ from berth.placement.hosts import Occupant
 from berth.planner.quota import Queue
 
 if TYPE_CHECKING:
+    from berth.planner.holders import Holders
     from berth.planner.stakes import Stakes
 
 
@@ -77,6 +78,9 @@ class Occupancy(Protocol):
 
     def regrouped_nodes(self) -> Iterable[str]:
         """Where residents' gangs have changed since the last call. Only `stakes` may ask."""
+
+    def holders(self, queue: Queue, now_ms: int) -> "Holders":
+        """As they really are, whatever an overlay has changed."""
 
     def charged_to(self, queues: Set[Queue]) -> Iterable[str]:
         """The UIDs of the occupants under any of the queues."""

@@ -44,8 +44,10 @@ class Cost(NamedTuple):
 class Victims:
     def __init__(self, eligibility: Eligibility, world: World) -> None:
         self.chosen: dict[str, Resident] = {}
-        # What they free in each queue, with the job's own held room.
+        # What they free in each queue, with the job's own held room and all that is leaving.
         self.relief: dict[Queue, Amounts] = {queue: dict(own) for queue, own in eligibility.own_use.items()}
+        for queue, amounts in eligibility.awaited.items():
+            add_to(self.relief.setdefault(queue, {}), amounts)
         self.rules = eligibility
         self._budgets = world.budgets
         self._strict = world.config.preemption.never_break_budgets
@@ -204,11 +206,11 @@ class Victims:
         return self._wholes[gang]
 
     def _count(self, resident: Resident, sign: int) -> None:
-        if resident.queue is not None:
+        if resident.queue is not None and resident.kind is not Kind.LEAVING:
             amounts = with_pod_slot(resident.occupant.requests)
             for queue in resident.queue.lineage:
                 add_to(self.relief.setdefault(queue, {}), amounts, sign)
-                if self.rules.guaranteed and resident.kind is not Kind.LEAVING:
+                if self.rules.guaranteed:
                     add_to(self._taken.setdefault(queue, {}), amounts, sign)
             for limit in self.rules.judged(resident):
                 self._judged[limit] += sign

@@ -5,6 +5,8 @@ from weakref import WeakKeyDictionary
 
 from berth.model.state import PodState
 from berth.placement.hosts import Occupant
+from berth.placement.lru import Lru
+from berth.planner.holders import Holders
 from berth.planner.quota import Queue, tally
 from berth.planner.residents import Kind, Resident, RunningGang
 from berth.planner.stakes import NOBODY, Stakes
@@ -13,8 +15,10 @@ from berth.policy.gangs import goes_whole
 from berth.policy.ownership import is_ignored
 from berth.scheduler.timers import Timers
 from berth.scheduler.workloads import Keys, Workload, Workloads, include
-from berth.state.stuck import is_stuck
+from berth.state.stuck import is_stuck, stuck_timer
 from berth.state.world import World
+
+_INDEXED_QUEUES = 16
 
 
 class Residents:
@@ -33,11 +37,16 @@ class Residents:
         self._expiries = 0
         self._gangs: WeakKeyDictionary[Workload, RunningGang] = WeakKeyDictionary()
         self._regrouped: set[str] = set()
+        self._holders: Lru[Queue, Holders] = Lru(_INDEXED_QUEUES)
+        # For each of those, the UIDs of the occupants that have changed since it was read.
+        self._unread: dict[Queue, set[str]] = {}
         self.stakes = Stakes(world, self)
 
     def count(self, occupant: Occupant | None, ours: bool, sign: int, nominee: bool = False) -> None:
         if occupant is None:
             return
+        if self._unread:
+            self._mark((occupant.pod.uid,))
         if ours or self._foreign_pods:
             tally(self._priorities, occupant.pod.spec.priority, sign)
         if nominee:
@@ -71,10 +80,15 @@ class Residents:
         return self._expiries, self._world.budgets.coverage, self._workloads.records_version
 
     def resident(self, uid: str, now_ms: int | None) -> Resident | None:
-        world, workload = self._world, self._workloads.of_pod.get(uid)
-        state, occupant = world.pods.by_uid.get(uid), world.cluster.occupants.get(uid)
-        if occupant is None:
-            return None
+        occupant = self._world.cluster.occupants.get(uid)
+        return None if occupant is None else self._resident(uid, occupant, now_ms)
+
+    def _resident(self, uid: str, occupant: Occupant, now_ms: int | None) -> Resident | None:
+        world, workload, state = (
+            self._world,
+            self._workloads.of_pod.get(uid),
+            self._world.pods.by_uid.get(uid),
+        )
         if state is None:
             if (reservation := world.reservations.get(uid)) is None:
                 return None
@@ -105,6 +119,37 @@ class Residents:
         self._follow_gangs()
         nodes, self._regrouped = self._regrouped, set()
         return nodes
+
+    def holders(self, queue: Queue, now_ms: int) -> Holders:
+        self._follow_gangs()
+        holders, changed = self._holders.get(queue), self._unread.get(queue)
+        if holders is None or changed is None or not holders.since_ms <= now_ms < holders.until_ms:
+            holders, changed = Holders(now_ms), queue.occupants
+            if (dropped := self._holders.put(queue, holders)) is not None:
+                self._unread.pop(dropped, None)
+        for uid in changed:
+            holders.put(uid, self._holder(uid, holders, now_ms) if uid in queue.occupants else None)
+        self._unread[queue] = set()
+        return holders
+
+    def _holder(self, uid: str, holders: Holders, now_ms: int) -> Resident | None:
+        room = self._world.reservations.get(uid)
+        workload = self._workloads.by_key[room.workload] if room else self._workloads.of_pod[uid]
+        occupant, state = workload.charges[uid][0], self._world.pods.by_uid.get(uid)
+        if state is not None and state.pod.terminating:
+            stuck_ms = (self._world.timers.get(uid) or stuck_timer(state.pod, now_ms)).due_ms or 0
+            if stuck_ms <= now_ms:
+                holders.since_ms = max(holders.since_ms, stuck_ms)
+                return None
+            holders.until_ms = min(holders.until_ms, stuck_ms)
+        return self._resident(uid, occupant, None)
+
+    def _mark(self, uids: Collection[str]) -> None:
+        for queue, unread in list(self._unread.items()):
+            unread.update(uids)
+            # By now it is cheaper to begin again, if it is ever asked for.
+            if len(unread) > 2 * len(queue.occupants) + 64:
+                del self._unread[queue]
 
     def charged_to(self, queues: Set[Queue]) -> Iterable[str]:
         return sorted({uid for queue in queues for uid in queue.occupants})
@@ -139,6 +184,8 @@ class Residents:
             new = self._running(workload) if workload.spec.roles else None
             if _outline(old) != _outline(new):
                 self._regrouped.update(pods[uid].node for uid in workload.members)
+            if self._unread:
+                self._mark(workload.charges)
             if new is not None:
                 self._gangs[workload] = new
 

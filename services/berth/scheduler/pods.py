@@ -37,7 +37,7 @@ def take_turn(
         end_nomination(outbox, pod, stale if held_node else "its placeholder had no room to pass on")
         return None
     assignment = plan.assignments[0][1]
-    if plan.victims or plan.moves:
+    if plan.victims or plan.waits:
         only_waits = not plan.moves and all(victim.kind is Kind.LEAVING for victim in plan.victims)
         if assignment.node == held_node and only_waits:
             return Blocked(AwaitingVictims(), changes.ANY)

@@ -93,7 +93,7 @@ class Workloads:
         self.by_key: dict[str, Workload] = {}
         self.of_pod: dict[str, Workload] = {}
         self.gangs: dict[str, Workload] = {}
-        # The gangs that have changed, or a pod of which has, since `Residents` last looked.
+        # The gangs that have changed, and the workloads whose queue has, since `Residents` last looked.
         self.changed_gangs: dict[Workload, None] = {}
         # Changes when pods that take room move to another queue, or become a gang or cease to be one.
         self.records_version = 0
@@ -300,6 +300,7 @@ class Workloads:
             for charge in workload.charges.values():
                 self._ledger.charge(workload.queue, *charge, sign)
             self._ledger.count_running(workload.queue, sign)
+            self.changed_gangs[workload] = None
             self._ledger.limits_version += 1
             self.records_version += 1
 

@@ -1,6 +1,6 @@
 """For one list of claims, what each node can give. Only the nodes that have changed are searched again."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from berth.placement.devices.inventory import Reach
 from berth.placement.devices.problems import Choice, Problem, ProblemError, problem_of
 from berth.placement.devices.search import Outcome, Pick, search
 from berth.placement.devices.supply import UNCOUNTED, Devices
+from berth.placement.devices.twins import Twins
 from berth.placement.devices.wants import extended_spec
 from berth.placement.nodes import NodeTable
 
@@ -19,7 +20,7 @@ from berth.placement.nodes import NodeTable
 SHORT_STEPS = 300
 STEPS_PER_CANDIDATE = 6
 LONG_STEPS = 40_000
-SHARED_STEPS = 200_000
+SHARED_STEPS = 100_000
 
 # FULL means that the node would do if its devices were free, and NEVER that it would not, as far as is known.
 UNKNOWN, FITS, FULL, NEVER, HARD, FAILED = range(6)
@@ -28,7 +29,7 @@ UNKNOWN, FITS, FULL, NEVER, HARD, FAILED = range(6)
 class Case:
     """The search on one node, or on several that reach the very same candidates."""
 
-    def __init__(self, devices: Devices, node: str, problem: Problem, error: str = "") -> None:
+    def __init__(self, devices: Devices, twins: Twins, node: str, problem: Problem, error: str = "") -> None:
         self.problem = problem
         self.error = error
         self.candidates = [
@@ -42,14 +43,16 @@ class Case:
         self.is_remote = any(offer.device.node != node for offer in offers)
         self.outcome: Outcome | None = None
         self._long: Outcome | None = None
+        self._outline: int | None = None
         self._devices = devices
+        self._twins = twins
         self._budget = SHORT_STEPS + STEPS_PER_CANDIDATE * len(self.candidates)
 
     def judge(self) -> int:
         if self.error:
             return FAILED
-        self._long = None
-        self.outcome = search(self.problem, self._devices.inventory, self._devices.ledger.uses, self._budget)
+        self._long = self._outline = None
+        self.outcome = self._twins.search(self.problem, self._devices.ledger.uses, self._budget)
         if self.outcome.picks is not None:
             return FITS
         return HARD if not self.outcome.finished else FULL if self.emptied.picks is not None else NEVER
@@ -74,14 +77,20 @@ class Case:
             Problem(tuple(requests)), self._devices.inventory, self._devices.ledger.uses, self._budget
         )
 
+    @property
+    def outline(self) -> int:
+        if self._outline is None:
+            self._outline = hash(self._twins.outline(self.problem, self._devices.ledger.uses))
+        return self._outline
+
     def search_long(self) -> Outcome:
         if self._long is None:
-            self._long = search(self.problem, self._devices.inventory, self._devices.ledger.uses, LONG_STEPS)
+            self._long = self._twins.search(self.problem, self._devices.ledger.uses, LONG_STEPS)
         return self._long
 
     @cached_property
     def emptied(self) -> Outcome:
-        return search(self.problem, self._devices.inventory, {}, self._budget)
+        return self._twins.search(self.problem, {}, self._budget)
 
     @cached_property
     def most(self) -> int:
@@ -129,6 +138,7 @@ class Prospects:
         self._nodes = nodes
         self._specs = specs
         self._extended = extended
+        self._twins = Twins(devices.inventory)
         self._start()
 
     def specs_on(self, row: int) -> tuple[ClaimSpec, ...]:
@@ -158,13 +168,14 @@ class Prospects:
 
     def long_searches(self, hard: Mask) -> Iterator[tuple[int, Outcome]]:
         """Of nodes whose verdict is HARD, for as long as the steps last."""
-        rows, steps, paid = np.flatnonzero(hard), SHARED_STEPS, set[Case]()
+        rows, steps, paid = np.flatnonzero(hard), SHARED_STEPS, set[Hashable]()
         for row in rows[np.argsort(self._nodes.ranks()[rows])].tolist():
             case = self.case(row)
-            if case not in paid:
+            if case not in paid and case.outline not in paid:
                 if steps <= 0:
                     return
-                paid.add(case)
+                # Where it fails it fails on every like node, and that costs nothing more.
+                paid.add(case.outline if case.search_long().picks is None else case)
                 steps -= case.search_long().steps
             yield row, case.search_long()
 
@@ -200,9 +211,11 @@ class Prospects:
             host, inventory = self._nodes.at(row), self._devices.inventory
             reach = inventory.reach(host)
             try:
-                case = Case(self._devices, host.name, problem_of(self.specs_on(row), reach, inventory))
+                case = Case(
+                    self._devices, self._twins, host.name, problem_of(self.specs_on(row), reach, inventory)
+                )
             except ProblemError as error:
-                case = Case(self._devices, host.name, Problem(()), str(error))
+                case = Case(self._devices, self._twins, host.name, Problem(()), str(error))
             if case.is_remote and not any(each.offer.device.node for each in case.candidates):
                 case = self._shared.setdefault(case.problem, case)
             self._remote[row] = case.is_remote

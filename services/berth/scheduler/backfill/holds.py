@@ -12,6 +12,7 @@ from berth.placement.rules.resources import needs_of
 from berth.planner.counting import matches
 from berth.planner.jobs import Job, Placed, Plan
 from berth.planner.quota import Amounts, Queue, add_to, with_pod_slot
+from berth.planner.residents import Kind
 from berth.scheduler.backfill.claims import Claim, total
 from berth.scheduler.backfill.ends import Ends
 from berth.scheduler.backfill.keeping import will_end
@@ -144,9 +145,10 @@ class Holds:
         crowded = job.starts and start_ms is not None and 0 < queue.spec.max_applications <= running
         if not crowded and not _passes(queue, use, demand):
             return False
-        leaving = [
-            victim.pod.uid for victim in plan.victims if victim.queue and queue in victim.queue.lineage
-        ]
+        awaited = plan.awaited.get(queue, {})
+        victims = (each for each in plan.victims if not (awaited and each.kind is Kind.LEAVING))
+        leaving = [victim.pod.uid for victim in victims if victim.queue and queue in victim.queue.lineage]
+        add_to(use, awaited if start_ms is None else {}, -1)
         for uid in (*leaving, *(room.uid for room in job.held)):
             if start_ms is None or not self._ends.by(uid, start_ms):
                 add_to(use, with_pod_slot(self._world.cluster.occupants[uid].requests), -1)

@@ -37,7 +37,7 @@ class BackfillPlanner(Planner):
         plan = self._on_own_nodes(job, means, plan)
         claims = list(self._binding(job, means.now_ms))
         if (reason := self._quota_conflict(job, plan, claims)) is not None:
-            return Blocked(reason, changes.ANY if plan.victims else _LOOSENS)
+            return Blocked(reason, changes.ANY if plan.victims or plan.awaited else _LOOSENS)
         if (conflict := self._conflict(job, plan, claims)) is None:
             return plan
         return self._plan_around(job, means, claims, conflict[0].reason(self._world))
@@ -86,7 +86,7 @@ class BackfillPlanner(Planner):
         """A booked job goes where it was promised, if the best nodes are those of a job behind it."""
         own = self._book.claim_of(job.key)
         others = [claim for claim in self._book.claims if claim is not own]
-        if own is None or plan.victims or plan.moves or not self._conflict(job, plan, others):
+        if own is None or plan.victims or plan.waits or not self._conflict(job, plan, others):
             return plan
         nodes = self._cluster.nodes.mask([*own.nodes, *(room.node for room in job.held)])
         confined = _confined(job, [nodes] * len(job.pod_sets))
