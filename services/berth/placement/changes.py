@@ -10,4 +10,6 @@ NAMESPACES: Final = 16
 BUDGETS: Final = 32
 VICTIMS: Final = 64
 DEVICES: Final = 128
-ANY: Final = 255
+# A pod that was leaving is stuck, or its eviction has failed.
+LINGERING: Final = 256
+ANY: Final = 511

@@ -62,21 +62,21 @@ class Column(Generic[V]):
 
     def shared(self, per_node: Numbers) -> Numbers:
         """For each node, the sum over its domain."""
-        if self._all_distinct():
+        if self.all_distinct():
             return per_node * self.present()
         return self.by_domain(per_node).take(self.codes)
 
     def occupied(self, per_node: Numbers) -> Mask:
         """The nodes in whose domain the sum is above zero."""
-        if self._all_distinct():
+        if self.all_distinct():
             return (per_node > 0) & self.present()
         return (self.by_domain(per_node) > 0).take(self.codes)
 
     def likeness(self) -> Numbers:
         """Equal for nodes that can trade places: those of one domain, or all where each is its own."""
-        return self.present() if self._all_distinct() else self.codes
+        return self.present() if self.all_distinct() else self.codes
 
-    def _all_distinct(self) -> bool:
+    def all_distinct(self) -> bool:
         if self._distinct is None:
             self._distinct = bool(np.bincount(self.codes, minlength=2)[1:].max() <= 1)
         return self._distinct

@@ -171,8 +171,13 @@ class Fit:
             return False
         return not self._cluster.census.is_subject_to(self.pod, hard=True)
 
+    @property
+    def is_local(self) -> bool:
+        """Whether its own occupants decide whether a node admits the pod."""
+        return all(rule.is_local() for rule in self._beyond_resources)
+
     def local_key(self) -> Hashable:
-        """If its own occupants decide whether a node admits the pod: equal for pods that need the same."""
+        """Equal for pods that need the same of a node. None unless that is all that they need."""
         if self._cluster.census.is_subject_to(self.pod, hard=True):
             return None
         keys = [

@@ -7,7 +7,7 @@ from berth.model.pods import Pod
 from berth.placement.rules.resources import Needs
 
 if TYPE_CHECKING:
-    from berth.planner.quota import Queue
+    from berth.planner.quota import Brim, Queue
 
 
 class NoNode(Frozen, frozen=True):
@@ -98,8 +98,8 @@ class Blocked(NamedTuple):
     needs: Needs = ()
     # Room is freed anywhere while some pod has a priority below this, and so might be a victim.
     priority: int | None = None
-    # The use of one of these queues falls.
-    queues: tuple["Queue", ...] = ()
+    # The use of one of these queues falls, or reaches its brim.
+    queues: tuple["Queue | Brim", ...] = ()
     # A pod comes to one of these nodes, or leaves it.
     nodes: tuple[str, ...] = ()
     # This time comes.

@@ -42,7 +42,10 @@ class Holders:
     def staying(self, below: int) -> Iterator[tuple[Tier, Place]]:
         """Those with a priority below this. A place ends in the UID."""
         for tier, places in sorted(self._tiers.items()):
-            yield from ((tier, place) for place in places.islice(0, places.bisect_left((below, (), False, -(2**63), 0, ""))))
+            yield from (
+                (tier, place)
+                for place in places.islice(0, places.bisect_left((below, (), False, -(2**63), 0, "")))
+            )
 
     def _count(self, resident: Resident, sign: int) -> None:
         pod, gang = resident.pod, resident.gang

@@ -4,9 +4,10 @@ from collections.abc import Hashable, Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
+from msgspec import field
 from msgspec.structs import replace
 
-from berth.model.base import EMPTY, Frozen
+from berth.model.base import Frozen
 from berth.model.commands import Assignment
 from berth.model.pods import Pod
 from berth.placement.columns import Mask
@@ -126,7 +127,7 @@ class Plan(Frozen, frozen=True):
     moves: tuple[Move, ...] = ()
     purchases: tuple[Purchase, ...] = ()
     # The quota of pods that are leaving, if it counts on that.
-    awaited: Relief = EMPTY
+    awaited: Relief = field(default_factory=dict)
 
     @property
     def waits(self) -> bool:

@@ -39,7 +39,7 @@ def leads(
     nodes: NodeTable, stake: Stake, among: Mask, fit: Fit, victims: Victims, doubtful: Mask
 ) -> tuple[Leads, Leads]:
     """Those that are not doubtful, and those that are. Nodes with too little to free are left out."""
-    rows, local = np.flatnonzero(among), fit.local_key() is not None
+    rows, local = np.flatnonzero(among), fit.is_local
     need = np.array([amount for _, amount in fit.needs], np.float64)[:, None]
     free = np.array([nodes.free(resource)[rows] for resource, _ in fit.needs], np.float64)
     lack = need - free - SLACK * (need + np.abs(free) + stake.amounts.total)

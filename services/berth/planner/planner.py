@@ -7,7 +7,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from berth.model.quantities import MAX_QUANTITY
+from berth.model.quantities import MAX_QUANTITY, PODS
 from berth.placement import changes
 from berth.placement.fit import Fit
 from berth.planner import counting
@@ -30,7 +30,7 @@ from berth.planner.guarantees import has_borrower, reclaim_at
 from berth.planner.jobs import Job, LaterPreemption, Means, Placed, Plan
 from berth.planner.market import Market
 from berth.planner.preemption import Preemption
-from berth.planner.quota import Amounts, Ledger, Queue, Relief, add_to, with_pod_slot
+from berth.planner.quota import Amounts, Brim, Ledger, Queue, Relief, add_to, with_pod_slot
 from berth.planner.residents import Occupancy, Resident
 from berth.planner.stakes import NOBODY
 from berth.planner.steps import PLAN_STEPS, SEARCH_STEPS, OutOfSteps, Steps
@@ -138,7 +138,7 @@ class Planner:
             job = job.rebounded(means.fitter)
         fits = [means.fitter(pod_set.pods[0]) for pod_set in job.pod_sets]
         if len(job.held) >= job.size and self._will_fit(job, means, own_use, fits):
-            return self._awaiting(job, fits)
+            return self._awaiting(job, fits, own_use, means.now_ms)
         if job.size > 1 and not could_ever_run(job, self._world):
             # Partners outside the job could still let it spread over more domains.
             hopeful = any(fit.pod.spec.affinity for fit in fits)
@@ -205,7 +205,7 @@ class Planner:
             return False
         if self._fits_without(near, job, means, fits):
             return True
-        local = len(near) == len(leaving) or all(fit.local_key() for fit in fits)
+        local = len(near) == len(leaving) or all(fit.is_local for fit in fits)
         return not local and self._fits_without(list(leaving), job, means, fits)
 
     def _quota_is_coming(self, job: Job, own_use: Relief, now_ms: int) -> bool:
@@ -245,11 +245,21 @@ class Planner:
             return place(means.fitter, job.pod_sets, job.held, Steps(0)) is not None
         return False
 
-    def _awaiting(self, job: Job, fits: list[Fit]) -> Blocked:
-        if job.size > 1 or job.has_cohorts or not fits[0].local_key() or (job.queue and job.queue.capped()):
+    def _awaiting(self, job: Job, fits: list[Fit], own_use: Relief, now_ms: int) -> Blocked:
+        capped = job.queue.capped() if job.queue else []
+        if (job.has_cohorts and job.size == 1) or not all(fit.is_local for fit in fits):
             return Blocked(AwaitingVictims(), changes.ANY)
-        wake_on = changes.NODES | changes.VICTIMS
-        return Blocked(AwaitingVictims(), wake_on, fits[0].needs, nodes=tuple(room.node for room in job.held))
+        full = {queue for queue, _ in job.queue.passed_limits(job.demand(), own_use)} if job.queue else set()
+        # A queue's brim says nothing to a job that is charged for less than it needs, or beside stuck pods.
+        if (capped and any(_beyond(job, own_use).values())) or any(self._has_stuck(q, now_ms) for q in full):
+            return Blocked(AwaitingVictims(), changes.ANY)
+        wake_on = changes.NODES | changes.NAMESPACES | changes.LINGERING
+        needs, nodes = () if full else counting.least_needs(fits), tuple(room.node for room in job.held)
+        return Blocked(AwaitingVictims(), wake_on, needs, queues=tuple(map(Brim, capped)), nodes=nodes)
+
+    def _has_stuck(self, queue: Queue, now_ms: int) -> bool:
+        leavers = self._occupancy.holders(queue, now_ms).leavers.values()
+        return sum(each.amounts[PODS] for each in leavers) != queue.leaving.get(PODS, 0)
 
     def _may_preempt(self, job: Job, over: QuotaReason | None, reclaiming: bool, own_use: Relief) -> bool:
         """False if a look at the priorities alone shows that there is nobody to take."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from sortedcontainers import SortedList
@@ -124,6 +125,12 @@ class Queue:
         return any(queue.spec.max_applications for queue in self.lineage)
 
 
+class Brim(NamedTuple):
+    """A queue's use has crossed a maximum, or is above it even without the pods that are leaving."""
+
+    queue: Queue
+
+
 class Part(Queue):
     """What one user or group has in a queue and below it. Its maximum is their limit there."""
 
@@ -162,7 +169,7 @@ class Ledger:
         # How many queues have a guarantee, and how many have a priority offset or fence.
         self.guarantees = self.rankings = 0
         # The queues whose use has fallen, or whose running applications have changed, since it was cleared.
-        self.relieved: dict[Queue, None] = {}
+        self.relieved: dict[Queue | Brim, None] = {}
         # It is among the relieved once a leaf that had no pod gets one, and so may have borrowed.
         self.any_leaf = Queue(QueueSpec(path=""), None)
         # The queues and applications whose use or age has changed, since it was cleared.
@@ -276,6 +283,12 @@ class Ledger:
                 self.charged.add(queue.name)
             if sign < 0:
                 self.relieved[queue] = None
+            for resource, most in queue.spec.max.items():
+                used, amount = queue.used.get(resource, 0), amounts.get(resource, 0)
+                if (used > most) != (used - sign * amount > most) or (
+                    used > most and queue.staying(resource) > most
+                ):
+                    self.relieved[Brim(queue)] = None
 
     def count_running(self, leaf: Queue, sign: int) -> None:
         for queue in leaf.lineage:

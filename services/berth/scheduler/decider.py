@@ -142,7 +142,7 @@ class Scheduler(WorldDecider):
         exposed = list(self._residents.safe.expired(now_ms))
         if self._queue.expire_timers(now_ms) or stuck or exposed:
             self._residents.time_passed()
-            self.world.cluster.note(changes.VICTIMS)
+            self.world.cluster.note(changes.VICTIMS | changes.LINGERING * bool(stuck))
         if self.ledger.tree is not None and self.world.cluster.changes & changes.NAMESPACES:
             for leaf in dict.fromkeys(each.queue for each in self.workloads.by_key.values() if each.queue):
                 self.ledger.refresh(leaf)

@@ -143,7 +143,7 @@ class Pods:
     def _without_ending(self, state: PodState) -> PodState:
         self.unconfirmed.forget(state.pod.uid, state.ending_id)
         self._budgets.refund(state.pod)
-        self._cluster.note(changes.VICTIMS)
+        self._cluster.note(changes.VICTIMS | changes.LINGERING)
         return replace(state, ending_id="", partner_uid="")
 
     def seen(self, pod: Pod, origin: Origin, at_ms: int, ours: bool) -> None:

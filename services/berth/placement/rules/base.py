@@ -57,6 +57,10 @@ class Rule:
         """If each node alone decides its verdict: equal for pods, and at times, that it cannot tell apart."""
         return None
 
+    def is_local(self) -> bool:
+        """Whether each node alone decides its verdict."""
+        return self.local_key() is not None
+
     def most(self) -> Numbers | None:
         """At most how many such pods it would let onto each node, if that were empty."""
         return None

@@ -64,6 +64,9 @@ class _AntiAffinity(Rule):
         for key, counts in self.clashes().items():
             yield Rejection(self.reason, self.cluster.nodes.label(key).occupied(counts), True)
 
+    def is_local(self) -> bool:
+        return all(self.cluster.nodes.label(key).all_distinct() for key in self.clashes())
+
     def blockers(self, row: int) -> Iterator[Occupant]:
         for key, counts in self.clashes().items():
             codes = self.cluster.nodes.label(key).codes

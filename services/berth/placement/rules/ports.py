@@ -28,5 +28,8 @@ class HostPorts(Rule):
                     taken |= census.tally(mark).per_node() > 0
         yield Rejection("node(s) didn't have free ports for the requested pod ports", taken, True)
 
+    def is_local(self) -> bool:
+        return True
+
     def likeness(self) -> Iterator[Numbers]:
         return (rejection.nodes for rejection in self.rejections())
