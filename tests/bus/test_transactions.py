@@ -73,9 +73,9 @@ async def test_it_holds_no_reader_back_and_takes_the_next_commit_whole(log):
 async def test_it_does_not_get_past_a_fence(log, monkeypatch, opened):
     gate, open_ahead = asyncio.Event(), writer.KafkaCommitter._open_ahead
 
-    async def gated(self):
+    async def gated(self, seconds):
         await gate.wait()
-        await open_ahead(self)
+        await open_ahead(self, seconds)
 
     monkeypatch.setattr(writer.KafkaCommitter, "_open_ahead", gated)
     async with closing(await busy(log)) as old:

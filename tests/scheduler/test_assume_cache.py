@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from berth.config.settings import Config
 from berth.model import keys
 from berth.model.base import Map
-from berth.model.commands import Bind, CreatePlaceholder, DeletePlaceholder, FailPod
+from berth.model.commands import Bind, CreatePlaceholder, DeletePlaceholder, Evict, FailPod
 from berth.model.events import (
     ListEnded,
     ListStarted,
@@ -17,8 +17,9 @@ from berth.model.events import (
     outcome_of,
 )
 from berth.model.nodes import Node
-from berth.model.pods import Pod, PodSpec
+from berth.model.pods import DELETION_MS, Pod, PodSpec
 from berth.model.rounds import Round
+from berth.planner.planner import Planner
 from berth.scheduler.decider import Scheduler
 from berth.state.world import World
 
@@ -100,3 +101,17 @@ def test_a_gang_whose_placeholders_are_refused_starts_without_them(feed, reason)
     (creation,) = feed(a_pod("a", annotations=Map(annotations)), only=CreatePlaceholder)
     assert [bind.uid for bind in feed(failure(creation, reason), only=Bind)] == ["a"]
     assert feed(at=60, only=CreatePlaceholder | FailPod) == []
+
+
+def test_a_victim_that_begins_to_terminate_has_no_other_preemptor_planned_again(feed, monkeypatch):
+    nodes = [replace(NODE, name=name, uid=name) for name in "nopqrs"]
+    victims = [a_pod(f"low-{node.name}", node=node.name) for node in nodes]
+    urgent = [Pod(name, name, spec=PodSpec(Map({"cpu": 1000}), priority=9)) for name in "abcdef"]
+    assert len(feed(*(NodeSeen(node=node) for node in nodes), *victims, *urgent, only=Evict)) == 6
+    feed()
+    planned, plan = set(), Planner.plan
+    monkeypatch.setattr(
+        Planner, "plan", lambda self, job, means: planned.add(job.key) or plan(self, job, means)
+    )
+    feed(replace(victims[0], terminating=True, annotations=Map({DELETION_MS: "30000"})))
+    assert len(planned) == 1

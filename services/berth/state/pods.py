@@ -22,7 +22,7 @@ from berth.model.devices import ResourceClaim
 from berth.model.events import CommandDeferred, Outcome
 from berth.model.hami import ALLOCATED, with_annotated
 from berth.model.notes import Reservation, Timer
-from berth.model.pods import Pod
+from berth.model.pods import DELETION_MS, Pod
 from berth.model.state import Origin, PodState, PromisedDevices, Tombstone
 from berth.placement import changes
 from berth.placement.cluster import Cluster
@@ -206,7 +206,7 @@ class Pods:
             if state.partner_uid:
                 state = replace(state, partner_uid="")
                 self._cluster.note(changes.VICTIMS)
-        if pod.annotations != old.annotations or pod.labels != old.labels:
+        if pod.labels != old.labels or not _same_annotations(old, pod, leaving=bool(state.ending_id)):
             self._cluster.note(changes.VICTIMS)
         self._put(pod.uid, replace(state, pod=pod, origin=origin, node=node or state.node))
 
@@ -457,6 +457,13 @@ class Pods:
         requests = partner.pod.spec.requests if partner is not None and paired else pod.spec.requests
         presence = SETTLED if state.partner_uid else NOMINATED
         return Occupant(pod, state.held_node, requests, presence, devices=state.devices or None)
+
+
+def _same_annotations(old: Pod, new: Pod, leaving: bool) -> bool:
+    """The time of its deletion makes no new victim of a pod that was told to leave."""
+    if old.annotations == new.annotations:
+        return True
+    return leaving and {**old.annotations, DELETION_MS: ""} == {**new.annotations, DELETION_MS: ""}
 
 
 def _backed_off(state: PodState, at_ms: int, first_ms: int) -> PodState:

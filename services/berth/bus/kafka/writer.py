@@ -20,10 +20,10 @@ _BATCH_BYTES = 512 * 1024
 _TRANSACTION_TIMEOUT_MS = 30_000
 # While commits come within this time of each other, each transaction is opened before it is needed.
 _AHEAD_SECONDS = 2
-# Kafka opens none until it has written the markers of the last.
-_MARKERS_SECONDS = 0.008
-# How long aiokafka sleeps when it has asked too soon. Its own 20 ms are ten times what markers take.
-sender.BACKOFF_OVERRIDE = 0.002
+# Kafka opens none until it has written the markers of the last, which takes about as long as its commit did.
+_MARKERS_IN_COMMITS = 3
+# How long aiokafka sleeps when it has asked too soon. Its own 20 ms are several times what markers take.
+sender.BACKOFF_OVERRIDE = 0.004
 
 
 class _Sent(NamedTuple):
@@ -130,20 +130,20 @@ class KafkaCommitter:
             raise
 
     async def commit(self, records: Mapping[str, Sequence[Logged]]) -> dict[str, int]:
-        producer = self._producer
+        producer, loop = self._producer, asyncio.get_running_loop()
         batches = {topic: producer.batches(batch, self._stamp) for topic, batch in records.items()}
         async with self._turn, self._endpoint.attempt(f"commit a transaction as {self._name}"):
             if self._opening is not None and not self._opening.cancel():
                 self._opening.result()
-            self._opening = None
+            self._opening, began = None, loop.time()
             await self._begin()
             sent = {topic: await producer.send(topic, batch) for topic, batch in batches.items()}
             # aiokafka would commit the rest of a transaction whose batch the broker has rejected.
             ends = {topic: (await _delivered(batch)).stop for topic, batch in sent.items()}
             await producer.client.commit_transaction()
-            before, self._committed_at = self._committed_at, asyncio.get_running_loop().time()
+            before, self._committed_at = self._committed_at, loop.time()
             if self._committed_at - before < _AHEAD_SECONDS:
-                self._opening = asyncio.create_task(self._open_ahead())
+                self._opening = asyncio.create_task(self._open_ahead(self._committed_at - began))
                 self._opening.add_done_callback(lambda done: done.cancelled() or done.exception())
         return ends
 
@@ -155,10 +155,10 @@ class KafkaCommitter:
         if not client._txn_manager.is_in_transaction():
             await client.begin_transaction()
 
-    async def _open_ahead(self) -> None:
+    async def _open_ahead(self, commit_seconds: float) -> None:
         """Saves the next commit a round trip. A transaction with no record holds no reader back."""
         client = self._producer.client
-        await asyncio.sleep(_MARKERS_SECONDS)
+        await asyncio.sleep(_MARKERS_IN_COMMITS * commit_seconds)
         async with self._turn, self._endpoint.attempt(f"open a transaction as {self._name}"):
             await self._begin()
             client._txn_manager.maybe_add_partition_to_txn(self._commands)
