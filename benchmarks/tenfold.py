@@ -3,6 +3,7 @@
 A workload is a function from a size to a list of input documents.
 """
 
+import json
 import tempfile
 import time
 from pathlib import Path
@@ -13,7 +14,7 @@ from click.testing import CliRunner
 
 from berth.bus.machine import Machine
 from berth.cli.main import berth
-from tests.support.manifests import event, node, pod, write_documents
+from tests.support.manifests import event, node, pod
 
 AT_ONCE = {"terminationGracePeriodSeconds": 0}
 
@@ -28,7 +29,9 @@ def ending(pods, start=1, every=1.0):
 
 def simulator(story, directory):
     """A function that simulates the story, and returns the commands as text."""
-    arguments = ["simulate", str(write_documents(directory / "story.yaml", *story)), "--output", "json"]
+    path = directory / "story.json"
+    path.write_text("".join(f"{json.dumps(document)}\n" for document in story))
+    arguments = ["simulate", str(path), "--output", "json"]
 
     def run():
         result = CliRunner().invoke(berth, arguments, catch_exceptions=False)

@@ -11,10 +11,10 @@ from berth.hindsight.inquiry import job_rows
 from berth.model import keys
 from berth.model.bookings import Booking
 from berth.model.commands import Bind, Command
-from berth.model.rounds import Round
 from berth.scheduler.decider import Scheduler
 from berth.simulation.cluster import SimulatedCluster
 from tests.scheduler.stories import config, queues
+from tests.support import rounds
 from tests.support.manifests import anti_affinity, event, node, pod, write_documents
 
 SEEDS = pytest.mark.parametrize(
@@ -87,47 +87,19 @@ class Run:
         self.decisions = []
 
     def play(self, until_ms=10**9):
-        for _ in range(5000):
-            while self.events and self.events[0].at_ms <= self.now_ms:
-                self.cluster.observe(self.events.pop(0))
-            if self.round():
-                continue
-            times = [
-                self.cluster.next_due(),
-                self.scheduler.next_deadline(),
-                *(e.at_ms for e in self.events[:1]),
-            ]
-            later = [time for time in times if time is not None and self.now_ms < time <= until_ms]
-            if not later:
-                return
-            self.now_ms = min(later)
-        pytest.fail("it never came to rest")
+        rounds.play(self, self.events, until_ms)
 
     def round(self):
         scheduler = self.scheduler
         for happened in self.cluster.advance(self.now_ms):
             scheduler.apply(happened)
-        cold = self.restored() if self.compares else None
-        decisions = scheduler.decide(self.now_ms, self.limit)
-        assert not cold or decisions == cold.decide(self.now_ms, self.limit), "a cache changed a decision"
-        number = scheduler.round + 1
-        scheduler.apply(
-            Round(service="scheduler", number=number, now_ms=self.now_ms, events_offset=0, limit=1)
-        )
+        takes_back = self.compares and self.random.random() < 0.1
+        decisions = rounds.decide(scheduler, self.now_ms, self.limit, self.compares, takes_back)
         for decision in decisions:
             self.decisions.append((self.now_ms, decision))
             if isinstance(decision, Command):
                 self.cluster.submit(decision)
-        return bool(decisions)
-
-    def restored(self):
-        before, cold = list(self.scheduler.snapshot()), Scheduler(self.config)
-        for record in before:
-            cold.restore(record)
-        if self.random.random() < 0.1:
-            self.scheduler.redecide(self.now_ms, 2000, [])
-            assert list(self.scheduler.snapshot()) == before
-        return cold
+        return bool(decisions) or not scheduler.last_limit
 
     def starts(self):
         return {what.name: at_ms for at_ms, what in reversed(self.decisions) if isinstance(what, Bind)}

@@ -15,13 +15,13 @@ from berth.model import keys
 from berth.model.commands import DEFRAGMENT, Bind, Command, Evict
 from berth.model.events import BUDGET_REFUSED, SINK_FORMAT, NodeSeen, PodSeen, gone_event, outcome_of
 from berth.model.notes import Reservation
-from berth.model.rounds import Round
 from berth.planner.defragmentation import Defragmentation
 from berth.policy.moves import MAX_MOVE_PLANS
 from berth.scheduler.decider import Scheduler
 from berth.simulation.cluster import SimulatedCluster
 from tests.placement import reference
 from tests.scheduler.stories import queues
+from tests.support import rounds
 from tests.support.manifests import GPU, apart, node, pod
 
 SEEDS = range(*map(int, os.environ.get("BERTH_TEST_SEEDS", "0:8").split(":")))
@@ -63,35 +63,15 @@ class Run:
         return running
 
     def play(self):
-        for _ in range(3000):
-            self.inputs.sort(key=lambda event: event.at_ms)
-            while self.inputs and self.inputs[0].at_ms <= self.now_ms:
-                self.cluster.observe(self.inputs.pop(0))
-            if self.round():
-                continue
-            times = [self.cluster.next_due(), self.scheduler.next_deadline(), *(e.at_ms for e in self.inputs)]
-            if not (later := [time for time in times if time is not None and time > self.now_ms]):
-                return
-            self.now_ms = min(later)
-        pytest.fail("it never came to rest")
+        self.inputs.sort(key=lambda event: event.at_ms)
+        rounds.play(self, self.inputs)
 
     def round(self):
         scheduler, events, self.answers = self.scheduler, self.cluster.advance(self.now_ms) + self.answers, []
         for event in events:
             if self.announces or event.producer != SINK_FORMAT:
                 scheduler.apply(event)
-        before, cold = list(scheduler.snapshot()), Scheduler(self.config)
-        for record in before:
-            cold.restore(record)
-        if self.random.random() < 0.2:
-            scheduler.redecide(self.now_ms, 2000, [])
-            assert list(scheduler.snapshot()) == before
-        decisions = scheduler.decide(self.now_ms, 2000)
-        assert decisions == cold.decide(self.now_ms, 2000), "a cache changed a decision"
-        number = scheduler.round + 1
-        scheduler.apply(
-            Round(service="scheduler", number=number, now_ms=self.now_ms, events_offset=0, limit=1)
-        )
+        decisions = rounds.decide(scheduler, self.now_ms, takes_back=self.random.random() < 0.2)
         self.places |= {d.moved_uid: d.node for d in decisions if isinstance(d, Reservation) and d.node}
         for command in (decision for decision in decisions if isinstance(decision, Command)):
             self.carry_out(command)

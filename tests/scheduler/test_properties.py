@@ -10,7 +10,6 @@ from berth.faults.workload import Workload, random_config
 from berth.model.commands import Bind, Command, CreatePlaceholder, DeletePlaceholder, Evict, FailPod
 from berth.model.events import gone_event
 from berth.model.nodes import Node
-from berth.model.rounds import Round
 from berth.policy.applications import application_key, parameters_text, requested_queue, task_groups_text
 from berth.policy.ownership import is_placeholder
 from berth.policy.queues import ancestors, queue_tree
@@ -19,6 +18,7 @@ from berth.scheduler.decider import Scheduler
 from berth.scheduler.pods import quota_obstacle
 from berth.simulation.cluster import SimulatedCluster
 from tests.placement import reference
+from tests.support import rounds
 
 SEEDS = range(*map(int, os.environ.get("BERTH_TEST_SEEDS", "0:60").split(":")))
 
@@ -38,37 +38,14 @@ class Run:
         self.counts = Counter()
 
     def play(self, events):
-        events = list(events)
-        for _ in range(5000):
-            while events and events[0].at_ms <= self.now_ms:
-                self.cluster.observe(events.pop(0))
-            if self.round():
-                continue
-            times = [self.cluster.next_due(), self.scheduler.next_deadline(), *(e.at_ms for e in events[:1])]
-            later = [time for time in times if time is not None and time > self.now_ms]
-            if not later:
-                return
-            self.now_ms = min(later)
-        pytest.fail("it never came to rest")
+        rounds.play(self, list(events))
 
     def round(self):
         scheduler, events = self.scheduler, self.cluster.advance(self.now_ms)
         for event in events:
             scheduler.apply(event)
         self.check_cluster()
-        before = list(scheduler.snapshot())
-        cold = Scheduler(self.config)
-        for record in before:
-            cold.restore(record)
-        if self.random.random() < 0.1:
-            scheduler.redecide(self.now_ms, 2000, [])
-            assert list(scheduler.snapshot()) == before
-        decisions = scheduler.decide(self.now_ms, self.limit)
-        assert decisions == cold.decide(self.now_ms, self.limit), "a cache changed a decision"
-        number = scheduler.round + 1
-        scheduler.apply(
-            Round(service="scheduler", number=number, now_ms=self.now_ms, events_offset=0, limit=1)
-        )
+        decisions = rounds.decide(scheduler, self.now_ms, self.limit, takes_back=self.random.random() < 0.1)
         for decision in decisions:
             self.counts[type(decision)] += 1
             if isinstance(decision, Command):

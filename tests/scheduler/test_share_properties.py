@@ -15,11 +15,11 @@ from berth.model.base import Map
 from berth.model.commands import Bind, Command
 from berth.model.events import SINK_FORMAT, NodeSeen, PodSeen, gone_event
 from berth.model.pods import Pod, PodSpec
-from berth.model.rounds import Round
 from berth.scheduler.decider import Scheduler
 from berth.simulation.cluster import SimulatedCluster
 from berth.state import mix
 from berth.state.world import World
+from tests.support import rounds
 from tests.support.hami import ALLOCATED, asking, card_node, sharer
 
 SEEDS = range(*map(int, os.environ.get("BERTH_TEST_SEEDS", "1:4").split(":")))
@@ -79,34 +79,12 @@ class Run:
             self.events += [gone_event(made, end_ms)] * (end_ms < 120_000)
 
     def play(self):
-        for _ in range(2000):
-            while self.events and self.events[0].at_ms <= self.now_ms:
-                self.cluster.observe(self.events.pop(0))
-            if self.round():
-                continue
-            times = [
-                self.cluster.next_due(),
-                self.scheduler.next_deadline(),
-                *(e.at_ms for e in self.events[:1]),
-            ]
-            if not (later := [time for time in times if time is not None and time > self.now_ms]):
-                return
-            self.now_ms = min(later)
-        pytest.fail("it never came to rest")
+        rounds.play(self, self.events)
 
     def round(self):
-        scheduler, cold = self.scheduler, Scheduler(self.config)
         for event in self.cluster.advance(self.now_ms):
-            scheduler.apply(event)
-        for record in scheduler.snapshot():
-            cold.restore(record)
-        decisions = scheduler.decide(self.now_ms, 2000)
-        assert decisions == cold.decide(self.now_ms, 2000), "a cache changed a decision"
-        scheduler.apply(
-            Round(
-                service="scheduler", number=scheduler.round + 1, now_ms=self.now_ms, events_offset=0, limit=1
-            )
-        )
+            self.scheduler.apply(event)
+        decisions = rounds.decide(self.scheduler, self.now_ms)
         for command in (decision for decision in decisions if isinstance(decision, Command)):
             self.cluster.submit(command)
         for node, cards in self.cards.items():

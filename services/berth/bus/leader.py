@@ -33,7 +33,7 @@ from berth.state.decider import WorldDecider
 from berth.state.protocol import Decider
 
 ROUND_LIMIT = 2000
-MAX_INPUTS = 20_000
+MAX_INPUTS = 5000
 # A question to the log reads from one snapshot to the next, so a small state is kept often.
 SNAPSHOT_EVERY = 2_500
 _LARGE_SNAPSHOT_EVERY = 20_000

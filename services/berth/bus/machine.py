@@ -16,6 +16,7 @@ from berth.model.notes import Note
 from berth.model.records import Decision, Record, StateRecord
 from berth.model.rounds import Configured, Round
 from berth.placement.plugins import installed, require
+from berth.state.decider import WorldDecider
 from berth.state.protocol import Decider
 
 Build = Callable[[str, Config], Decider]
@@ -119,7 +120,7 @@ class Machine:
         self.configure(setup)
         self._apply(intake.records)
         now_ms = max(now_ms, self.round.now_ms, intake.latest_ms)
-        decisions = self.decider.decide(now_ms, limit) if limit else []
+        decisions, limit = self._decide(now_ms, limit) if limit else ([], 0)
         changed = setup.record.digest != self.round.config_digest
         round = Round(
             service=self.round.service,
@@ -158,6 +159,17 @@ class Machine:
     def fold(self, step: Step) -> None:
         self.read(step)
         self.settle(step)
+
+    def _decide(self, now_ms: int, limit: int) -> tuple[list[Decision], int]:
+        """Also returns the limit that makes a replay stop where this did."""
+        decider = self.decider
+        if not isinstance(decider, WorldDecider):
+            return decider.decide(now_ms, limit), limit
+        decider.may_stop_early, decider.last_limit = True, limit
+        try:
+            return decider.decide(now_ms, limit), decider.last_limit
+        finally:
+            decider.may_stop_early = False
 
     def _apply(self, records: list[Record] | list[Decision]) -> None:
         apply = self.decider.apply

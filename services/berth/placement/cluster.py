@@ -47,13 +47,14 @@ class Cluster:
         self.filled: dict[str, None] = {}
         # Equal versions mean equal contents.
         self.version = 0
-        self._clock = 0
+        # Counts every change, those in overlays too.
+        self.clock = 0
         self._undo: list[Callable[[], object]] | None = None
         self._stamps_before: dict[str, int] = {}
 
     def note(self, change: int) -> None:
         self.changes |= change
-        self.version = self._clock = self._clock + 1
+        self.version = self.clock = self.clock + 1
 
     def set_node(self, name: str, node: Node | None) -> None:
         host = self.nodes.host(name)
@@ -216,7 +217,7 @@ class Cluster:
         if self._undo is not None:
             self._stamps_before.setdefault(host.name, host.stamp)
         self.changes |= change
-        host.stamp = self.version = self._clock = self._clock + 1
+        host.stamp = self.version = self.clock = self.clock + 1
 
 
 def _same_room(old: Occupant, new: Occupant) -> bool:

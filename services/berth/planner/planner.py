@@ -46,6 +46,8 @@ _RESIDENTS_CHANGE = changes.ROOM_FREED | changes.VICTIMS | changes.BUDGETS
 
 class Planner:
     def __init__(self, world: World, ledger: Ledger, occupancy: Occupancy) -> None:
+        # It loses what every search spends, and stops none.
+        self.searches = Steps(0)
         self._world = world
         self._cluster = world.cluster
         self._ledger = ledger
@@ -122,7 +124,7 @@ class Planner:
     def _plan(self, job: Job, means: Means, own_use: Relief) -> Plan | Blocked:
         if job.has_cohorts and (problem := problem_of(job.pod_sets)):
             return Blocked(BadTopology(problem), changes.ANY)
-        budget = means.steps or Steps(PLAN_STEPS)
+        budget = means.steps or Steps(PLAN_STEPS, self.searches)
         steps = budget.part(SEARCH_STEPS if means.search else 0)
         over = job.queue.obstacle(job.demand(), job.starts, own_use) if job.queue else None
         proven = True

@@ -23,7 +23,9 @@ class Steps:
 
     def spend(self, steps: int) -> None:
         self.left -= steps
-        if self._whole is not None:
-            self._whole.left -= steps
+        whole = self._whole
+        while whole is not None:
+            whole.left -= steps
+            whole = whole._whole
         if self.left < 0:
             raise OutOfSteps

@@ -27,6 +27,7 @@ from berth.scheduler.admission import Admission
 from berth.scheduler.backfill.book import Book
 from berth.scheduler.backfill.ends import Ends
 from berth.scheduler.backfill.planner import BackfillPlanner
+from berth.scheduler.budget import Budget
 from berth.scheduler.fair_share import UseHistory
 from berth.scheduler.gangs.controller import GangController
 from berth.scheduler.gangs.handover import Handover
@@ -72,6 +73,7 @@ class Scheduler(WorldDecider):
         self._ends = Ends(world, workloads, ledger)
         book = Book(world, workloads, queue, self._ends)
         self._planner = BackfillPlanner(world, ledger, self._residents, book)
+        self._budget = budget = Budget(world.cluster, self._planner.searches)
         jobs = GangJobs(world, workloads)
         self._placeholders, self._handover = Placeholders(world, workloads), Handover(world, jobs)
         self._rivals = rivals = Rivals(world, workloads, ledger)
@@ -84,10 +86,12 @@ class Scheduler(WorldDecider):
         self._groups = GroupReporter(world, workloads, quotas, changed)
         groups = GroupController(world, workloads, self._handover, quotas)
         self._reconciler = Reconciler(
-            world.cluster, workloads, changed, admission, controller, groups, rivals, queue
+            world.cluster, workloads, changed, admission, controller, groups, rivals, queue, budget
         )
-        self.passes = Passes(world, self._residents, queue, book, self._planner, self._gangs, self._must_stop)
-        self._reporter = reporter.Reporter(world, queue, self._gangs, self.passes)
+        self.passes = Passes(
+            world, self._residents, queue, book, self._planner, self._gangs, budget, self._must_stop
+        )
+        self._reporter = reporter.Reporter(world, queue, self._gangs, self.passes, budget)
         self._drains = LapsedDrains(world)
         self._bind_cap = max(1, int(world.config.sink.qps * QUEUED_BIND_SECONDS))
         self._next_round_ms: int | None = None
@@ -117,6 +121,7 @@ class Scheduler(WorldDecider):
 
     def plan(self, outbox: Outbox) -> None:
         now_ms = outbox.now_ms
+        self._budget.begin(outbox)
         self._pass_time(now_ms)
         self.passes.bookings.begin_round(now_ms, self.decided_ms)
         moves.end_lapsed_moves(outbox, self.world)
@@ -125,7 +130,6 @@ class Scheduler(WorldDecider):
         self._reconciler.reconcile(outbox)
         # Pods behind a gang would otherwise take its room before its placeholders could ask for it.
         all_tried = self.passes.make(outbox, self._rivals.first_forming(now_ms))
-        self.passes.bookings.end_round(outbox)
         report_due = now_ms // REPORT_EVERY_MS != self.decided_ms // REPORT_EVERY_MS
         if not outbox.full and (all_tried or report_due):
             self._reporter.report(outbox, all_tried)
@@ -134,6 +138,9 @@ class Scheduler(WorldDecider):
         for state in self.workloads.states(self._unnoticed):
             if not outbox.full:
                 outbox.about(state.pod, Notice, reason="PodMetadata", message="; ".join(warnings(state.pod)))
+        self.passes.bookings.end_round(outbox)
+        owed = self._queue.owed() + len(self._changes.workloads) if outbox.stopped_early else None
+        self._budget.end(owed)
         unfinished = outbox.full or (bool(outbox.decisions) and bool(self._changes.workloads))
         self._next_round_ms = now_ms if unfinished else None
 
@@ -148,7 +155,7 @@ class Scheduler(WorldDecider):
                 self.ledger.refresh(leaf)
 
     def _must_stop(self, outbox: Outbox) -> bool:
-        return outbox.full or self.queued_binds >= self._bind_cap
+        return self._budget.ends(outbox) or self.queued_binds >= self._bind_cap
 
     def next_deadline(self) -> int | None:
         if self.world.producers.awaited:

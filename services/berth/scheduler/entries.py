@@ -103,6 +103,11 @@ class Entry:
         return self.queue is not None and self.workload.starts and self.queue.counts_applications
 
     @property
+    def steps(self) -> int:
+        """About what it costs to ask the planner about it."""
+        return 300 + 60 * len(self.tickets) if self.kind is EntryKind.GANG else 100
+
+    @property
     def job_key(self) -> str:
         """That of its first job."""
         return self.workload.key if self.kind is EntryKind.GANG else self.head

@@ -11,6 +11,7 @@ from berth.scheduler.backfill.book import Book
 from berth.scheduler.backfill.controller import BookingController
 from berth.scheduler.backfill.planner import BackfillPlanner
 from berth.scheduler.backfill.review import Review
+from berth.scheduler.budget import Budget
 from berth.scheduler.entries import Entry, EntryKind, Position
 from berth.scheduler.gangs.progress import waits_for_gang
 from berth.scheduler.gangs.turn import GangTurns
@@ -32,22 +33,24 @@ class Passes:
         book: Book,
         planner: BackfillPlanner,
         gangs: GangTurns,
+        budget: Budget,
         must_stop: Callable[[Outbox], bool],
     ) -> None:
         self.bookings = BookingController(world, book.workloads, residents, queue, book, self._job_of)
         self._world = world
-        self._probes = Probes(world, queue, book, planner, self._job_of)
+        self._probes = Probes(world, queue, book, planner, budget, self._job_of)
         self._queue = queue
         self._book = book
         self._planner = planner
         self._gangs = gangs
+        self._budget = budget
         self._must_stop = must_stop
         # What every entry was blocked under.
         self._terms = -1, 0, 0
 
     def make(self, outbox: Outbox, barrier: Position | None) -> bool:
         """Makes passes until one decides nothing. Returns False if it was cut short."""
-        while True:
+        while not outbox.full:
             self._queue.refile(outbox.now_ms)
             self.bookings.tidy(outbox)
             outbox.move_every_ms = search_interval_ms(self._world, len(self._queue.entries))
@@ -57,10 +60,12 @@ class Passes:
             if (review := self.bookings.review(outbox)) is not None:
                 if self._review(outbox, barrier, review):
                     self.bookings.reviewed(review)
+                self._budget.spend(review.spent)
                 continue
             decided = len(outbox.decisions)
             if self._pass(outbox, barrier) and len(outbox.decisions) == decided:
                 return barrier is None
+        return False
 
     def in_turn(self, entries: Iterable[Entry], now_ms: int) -> Iterator[Entry]:
         self._queue.order.now_ms = now_ms
@@ -93,6 +98,8 @@ class Passes:
         while (entry := wakeups.next(shortest_first)) is not None:
             pools = () if entry in wakeups.active else wakeups.woken_pools(entry)
             if pools and not any(self._probes.look(pool, entry, outbox.now_ms) for pool in pools):
+                if self._must_stop(outbox):
+                    return False
                 continue
             if not self._is_due(entry, barrier):
                 wakeups.pass_over(entry)
@@ -169,6 +176,7 @@ class Passes:
             if entry.queue is not None:
                 self._queue.wakeups.shares_changed(entry.queue)
         self._queue.refile(outbox.now_ms)
+        self._budget.spend(entry.steps * (1 if blocked is None else 3), passes_over_nodes=3)
         return blocked is None
 
     def _try_pod(self, outbox: Outbox, uid: str, is_head: bool) -> Blocked | None:

@@ -8,6 +8,7 @@ from berth.planner.blocked import Blocked, QuotaReason, Reserved
 from berth.planner.jobs import Job, Means
 from berth.scheduler.backfill.book import Book
 from berth.scheduler.backfill.planner import BackfillPlanner
+from berth.scheduler.budget import Budget
 from berth.scheduler.entries import Entry, EntryKind
 from berth.scheduler.pools import Kind, Pool, best_case, job_kind
 from berth.scheduler.queue import SchedulingQueue
@@ -22,12 +23,14 @@ class Probes:
         queue: SchedulingQueue,
         book: Book,
         planner: BackfillPlanner,
+        budget: Budget,
         job_of: Callable[[Entry, int], Job | None],
     ) -> None:
         self._world = world
         self._queue = queue
         self._book = book
         self._planner = planner
+        self._budget = budget
         self._job_of = job_of
 
     def park(self, entry: Entry, blocked: Blocked, now_ms: int) -> None:
@@ -44,6 +47,7 @@ class Probes:
         if not pool.doubted or pool.probed_at == version or len(pool.due.entries) < 2:
             return True
         pool.probed_at, pool.doubted = version, False
+        self._budget.spend(2 * first.steps, passes_over_nodes=3)
         if (job := self._job_of(first, now_ms)) is None:
             return True
         if not isinstance(pool.key, OfKind):

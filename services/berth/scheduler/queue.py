@@ -38,6 +38,7 @@ class SchedulingQueue:
         self.unreported: dict[Entry, None] = {}
         self._filed: dict[str, tuple[Entry, Ticket, Report, int | None]] = {}
         self.gangs: dict[Workload, Entry] = {}
+        self._opened = 0
         self._world = world
         self._workloads = workloads
         self._changes = changes
@@ -86,6 +87,10 @@ class SchedulingQueue:
         ripe_ms = entry.seniority()[0] + int(1000 * backfill.after_seconds)
         if backfill.enabled and entry.bookable and ripe_ms > now_ms:
             self.ripening.set(entry.head, ripe_ms)
+
+    def owed(self) -> int:
+        """How many tries and reports are due, less one of each for every entry that there has been."""
+        return self.wakeups.count_due(self._world.cluster.version) + len(self.unreported) - 2 * self._opened
 
     def entry_of(self, job_key: str) -> Entry | None:
         """That of a gang or a lone pod, if it waits for room."""
@@ -175,6 +180,7 @@ class SchedulingQueue:
 
     def _open(self, entry: Entry) -> Entry:
         self.entries[entry.key] = entry
+        self._opened += 1
         if entry.kind is EntryKind.GANG:
             self.gangs[entry.workload] = entry
         if entry.queue is not None:

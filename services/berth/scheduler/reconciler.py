@@ -4,6 +4,7 @@ from berth.model.applications import RUNNING
 from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.scheduler.admission import Admission
+from berth.scheduler.budget import Budget
 from berth.scheduler.gangs.controller import GangController
 from berth.scheduler.gangs.rivals import Rivals
 from berth.scheduler.groups.controller import GroupController
@@ -24,6 +25,7 @@ class Reconciler:
         groups: GroupController,
         rivals: Rivals,
         queue: SchedulingQueue,
+        budget: Budget,
     ) -> None:
         self.timers = Timers()
         self._cluster = cluster
@@ -34,6 +36,7 @@ class Reconciler:
         self._groups = groups
         self._rivals = rivals
         self._queue = queue
+        self._budget = budget
         # Gangs whose members wait for a place that suits, with the cluster's version at the last try.
         self._restless: dict[str, int] = {}
 
@@ -45,7 +48,7 @@ class Reconciler:
         for key in sorted(due.keys() | self._restless.keys()):
             if key not in due and self._restless[key] == cluster.version:
                 continue
-            if outbox.full:
+            if self._budget.ends(outbox):
                 return
             for pending in (due, self._restless):
                 pending.pop(key, None)
@@ -53,6 +56,8 @@ class Reconciler:
             self.timers.set(key, None)
             if (workload := self._workloads.by_key.get(key)) is not None:
                 self._visit(outbox, workload)
+                pods = len(workload.members) + len(workload.placeholders) + len(workload.requests)
+                self._budget.spend(500 + 60 * pods if workload.gang else 100)
         if not outbox.full:
             for workload in self._rivals.rank(outbox):
                 self._queue.wake_gang(workload)

@@ -6,6 +6,7 @@ from berth.model.commands import SCHEDULING_SKIPPED, UNSCHEDULABLE, Unschedulabl
 from berth.model.state import PodState
 from berth.placement.verdicts import causes_in, summary
 from berth.planner.wording import describe, describe_quota
+from berth.scheduler.budget import Budget
 from berth.scheduler.entries import AFTER_ALL, Entry, EntryKind, Ticket
 from berth.scheduler.gangs.turn import GangTurns
 from berth.scheduler.passes import Passes
@@ -25,7 +26,10 @@ _SLICE, _SLICE_EVERY_MS = 100, 10_000
 
 
 class Reporter:
-    def __init__(self, world: World, queue: SchedulingQueue, gangs: GangTurns, passes: Passes) -> None:
+    def __init__(
+        self, world: World, queue: SchedulingQueue, gangs: GangTurns, passes: Passes, budget: Budget
+    ) -> None:
+        self._budget = budget
         self._passes = passes
         self._world = world
         self._queue = queue
@@ -35,6 +39,9 @@ class Reporter:
         waiting, rewrites = self._queue, self._rewrites(outbox)
         waiting.unreported.update(dict.fromkeys(waiting.allowances.update()))
         for entry in sorted({**waiting.unreported, **rewrites}, key=place_of):
+            if self._budget.ends(outbox):
+                return
+            self._budget.spend(3 * entry.steps, passes_over_nodes=10)
             if not all_tried and (
                 entry.kind in (EntryKind.NOMINEE, EntryKind.GANG) or self._could_bind(entry)
             ):
@@ -52,8 +59,6 @@ class Reporter:
             waiting.refile(outbox.now_ms)
             waiting.unreported.pop(entry, None)
             entry.allowed_up_to, entry.suspects = up_to, {}
-            if outbox.full:
-                return
 
     def _rewrites(self, outbox: Outbox) -> dict[Entry, int]:
         """After a change of nodes the oldest are looked at, and all the others in their turn."""

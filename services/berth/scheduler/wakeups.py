@@ -142,6 +142,10 @@ class Wakeups:
         pools = (pool for pools in self._woken.values() for pool in pools if not pool.bookable)
         return [entry for pool in pools for entry in pool.due.entries]
 
+    def count_due(self, version: int) -> int:
+        pooled = sum(len(pool.due.entries) for pools in self._woken.values() for pool in pools)
+        return len(self.active) + pooled + sum(entry.tried_at != version for entry in self.watchful)
+
     def begin_pass(self) -> None:
         for entry in (*self._passed, *self.watchful):
             if entry in self.active or entry in self.watchful:

@@ -32,14 +32,19 @@ class Outbox:
         # How often a job may look for pods to move. The scheduler sets it before each pass.
         self.move_every_ms = 1
         self.decisions: list[Decision] = []
-        self._limit = limit
+        self.limit = limit
+        self.may_stop_early, self.stopped_early = decider.may_stop_early, False
         self._apply = decider.apply
         self._claims = decider.world.cluster.devices.claims
         self._id_prefix = f"{decider.service}-{decider.round + 1}-"
 
     @property
     def full(self) -> bool:
-        return len(self.decisions) >= self._limit
+        return len(self.decisions) >= self.limit
+
+    def stop_early(self) -> None:
+        if not self.full:
+            self.limit, self.stopped_early = len(self.decisions), True
 
     def add(self, decision: Decision) -> None:
         if len(message := getattr(decision, "message", "")) > MAX_MESSAGE_LENGTH:
@@ -86,6 +91,9 @@ class WorldDecider:
         self.world.on_went_back = self.cluster_went_back
         self.round = 0
         self.decided_ms = 0
+        # Whoever sets this must record `last_limit` as the round's limit. It is lower if the round was long.
+        self.may_stop_early = False
+        self.last_limit = 0
 
     @property
     def sink_format(self) -> int:
@@ -132,6 +140,7 @@ class WorldDecider:
             self.world.cluster.withhold_devices("" if self.sink_format >= DEVICES_FORMAT else _OLD_SINK)
         if limit and not self.world.waits_for_lists(now_ms):
             self.plan(outbox)
+        self.last_limit = outbox.limit
         # The log keeps notes apart, and hands them out after the round's other decisions.
         return sorted(outbox.decisions, key=lambda decision: isinstance(decision, Note))
 

@@ -106,7 +106,12 @@ class BookingController:
                 self._queue.wakeups.single_out(entry, booked=self._book.claim_of(key) is not None)
 
     def end_round(self, outbox: Outbox) -> None:
-        owed = self._due and self._settings.enabled and bool(self._book.claims or self._book.ends)
+        """A full round may have been ended early, and a replay cannot tell how far it had come."""
+        if not outbox.limit:
+            return
+        self._book.ends.catch_up(outbox.now_ms)
+        wanted = self._settings.enabled and bool(self._book.claims or self._book.ends)
+        owed = wanted and (self._due or outbox.full)
         if owed != (REVIEW_OWED in self._world.timers):
             outbox.add(Timer(REVIEW_OWED, outbox.now_ms if owed else None))
 

@@ -65,7 +65,7 @@ class Review:
         self._picked = dict(self._elders)
         self._front = 0
         self._granted: list[Claim] = []
-        self._spent = 0
+        self.spent = 0
         # For jobs that may use the same nodes and queue, the sizes for which no booking was found.
         self._refused: dict[Hashable, list[Size]] = {}
 
@@ -104,7 +104,7 @@ class Review:
         standing = self._book.claim_of(key)
         if len(self._granted) == MAX_BOOKINGS or standing in self._granted:
             return
-        if self._spent > REVIEW_STEPS:
+        if self.spent > REVIEW_STEPS:
             if standing is not None and (standing.booking.start_ms or now_ms + 1) > now_ms:
                 self._grant(standing.booking, standing)
             return
@@ -141,9 +141,9 @@ class Review:
         self._elders.pop(entry, None)
         ticket, elders = entry.seniority(), []
         for elder in self._elders:
-            if self._spent > REVIEW_STEPS or elder.seniority() >= ticket:
+            if self.spent > REVIEW_STEPS or elder.seniority() >= ticket:
                 break
-            self._spent += 2
+            self.spent += 2
             if elder.reports and elder.priority >= entry.priority:
                 claim = self._book.claim_of(elder.job_key)
                 if (claim and claim.booking.since_ms < ticket[0]) or exceeds(
@@ -166,7 +166,7 @@ class Review:
         kind = self._kind_of(job)
         size: Size = (job.size, job.pod_sets[0].pods[0].spec.requests)
         fresh = kind is not None and not old.booking.pods and not old.booking.outlasted_ms
-        self._spent += 20 * job.size
+        self.spent += 20 * job.size
         if fresh and any(_covers(size, refused) for refused in self._refused.get(kind, ())):
             return None
         steps, booking = Steps(), None
@@ -184,7 +184,7 @@ class Review:
         except OutOfSteps:
             return old.booking if old.booking.pods else None
         finally:
-            self._spent += Steps().left - steps.left
+            self.spent += Steps().left - steps.left
         if booking is None and fresh:
             self._refused.setdefault(kind, []).append(size)
         return booking

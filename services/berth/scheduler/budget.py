@@ -1,0 +1,48 @@
+"""Ends a round once it has done so much work, counted in steps of about a microsecond.
+
+How much work a round takes depends on what is cached, and what it decides does not. So a round that is
+ended here records as its limit the number of decisions that it had made, and a replay stops there too.
+"""
+
+from berth.placement.cluster import Cluster
+from berth.planner.steps import Steps
+from berth.state.decider import Outbox
+
+ROUND_STEPS = 250_000
+# A change to the cluster, or to an overlay on it.
+_STEPS_A_CHANGE = 15
+
+
+class Budget:
+    def __init__(self, cluster: Cluster, searches: Steps) -> None:
+        self._cluster = cluster
+        self._searches = searches
+        self._spent = 0
+        self._until: int | None = None
+        self._scale = 1
+        # The least work that has been owed after a round, since one last came to its own end.
+        self._owed: int | None = None
+
+    def begin(self, outbox: Outbox) -> None:
+        self._until = self._used() + ROUND_STEPS * self._scale if outbox.may_stop_early else None
+
+    def spend(self, steps: int, passes_over_nodes: int = 0) -> None:
+        self._spent += steps + passes_over_nodes * self._cluster.nodes.count // 200
+
+    def ends(self, outbox: Outbox) -> bool:
+        """Whether the round is over. If so, the caller must decide nothing more."""
+        if self._until is not None and self._used() > self._until:
+            outbox.stop_early()
+        return outbox.full
+
+    def end(self, owed: int | None) -> None:
+        """Work that every round begins again could keep those behind it waiting for ever, so it gets more."""
+        if owed is None or self._owed is None:
+            self._scale, self._owed = 1, owed
+        elif owed < self._owed:
+            self._scale, self._owed = max(1, self._scale // 2), owed
+        else:
+            self._scale *= 2
+
+    def _used(self) -> int:
+        return self._spent - self._searches.left + _STEPS_A_CHANGE * self._cluster.clock
