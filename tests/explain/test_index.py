@@ -53,11 +53,19 @@ def without_snapshots(store):
     return copied(store, lambda held: [])
 
 
+class Eager(Simulation):
+    """Takes snapshots in the middle of an instant too, as a live run does."""
+
+    def _publish(self):
+        self.take_snapshots()
+        super()._publish()
+
+
 def simulated(directory, documents, every):
     inputs = read_inputs([write_documents(directory / "input.yaml", *documents)])
     config = load_config(None, inputs.configs, from_files=True)
     cluster = SimulatedCluster(config, inputs.budget_rules, inputs.run_times, inputs.controllers.get)
-    simulation = Simulation(config, inputs.events, cluster=cluster, snapshot_every=every)
+    simulation = Eager(config, inputs.events, cluster=cluster, snapshot_every=every)
     list(simulation.run())
     return simulation.log
 

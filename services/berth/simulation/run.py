@@ -85,9 +85,16 @@ class Simulation:
                 commands += last_words
                 now_ms = self._next_instant()
             self.ledger.note_fullness(self.cluster.store)
+            self.take_snapshots()
             yield commands
         if now_ms is not None and until_ms is not None:
             self.now_ms = max(self.now_ms, until_ms)
+
+    def take_snapshots(self) -> None:
+        """Not by age, as in a live run: a virtual hour may hold next to no work."""
+        for leader in self.leaders.values() if self._takes_snapshots else ():
+            if leader.snapshot_earned:
+                complete(leader.snapshot())
 
     def _take_input(self) -> None:
         while self._next_input is not None and self._next_input.at_ms <= self.now_ms:
@@ -102,9 +109,6 @@ class Simulation:
         waiting = deque(self.leaders)
         while waiting:
             step = complete(self.leaders[waiting[0]].step(self.now_ms, force=force))
-            # Not by age, as in a live run: a virtual hour may hold next to no work.
-            if self._takes_snapshots and self.leaders[waiting[0]].snapshot_earned:
-                complete(self.leaders[waiting[0]].snapshot())
             if step is not None and step.decisions:
                 for decision in step.decisions:
                     self._patience.note_decision(waiting[0], decision)
