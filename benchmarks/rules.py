@@ -163,6 +163,21 @@ def waiting_for_spread(n):
     return [*zoned(n // 10 + 3), *waiting, *passing(n)]
 
 
+def waiting_for_a_zone(n):
+    """n Deployments wait to spread to a full zone, where n/2 pods end, while n other pods come and go."""
+    full = [node(f"f{at}", "1", labels={ZONE: "full"}) for at in range(n // 2 + 20)]
+    running = [pod(f"r{at}", node=f"f{at}") for at in range(len(full))]
+    waiting = deployments(n, lambda app: spread(ZONE, app), replicas=4, containers=[container(cpu="1")])
+    comings = in_turn(arriving(running[: n // 2], "DELETED"), passing(n, nodeSelector={ZONE: "z0"}))
+    return [*zoned(3 * (n // 20 + 1)), *full, *running, *waiting, *comings]
+
+
+def waiting_above_others(n):
+    """The same as waiting_for_anti_affinity, but the Deployments outrank the other pods."""
+    waiting = deployments(n, lambda app: apart(ZONE, app), replicas=4, priority=10)
+    return [*zoned(n // 10 + 3), pod("low", SMALL), *waiting, *passing(n)]
+
+
 def host_ports(n):
     """n pairs of pods each want one port of the only node, while n other pods come and go."""
     story = [node("n0", "1000", pods="100000")]
@@ -331,6 +346,13 @@ def claims_arrive(n):
     """n pods wait for their claims, which come one by one."""
     pods = [claiming(f"p{at}", f"c{at}") for at in range(n)]
     return [storage_class("fast"), *zoned(n // 10), *pods, *arriving([claim(f"c{at}") for at in range(n)])]
+
+
+def waiting_for_volumes(n):
+    """n pods wait for local volumes, which come one by one."""
+    story = [storage_class("fast", "kubernetes.io/no-provisioner"), *zoned(n // 10)]
+    story += [each for at in range(n) for each in (claim(f"c{at}"), claiming(f"p{at}", f"c{at}"))]
+    return [*story, *arriving([volume(f"v{at}", f"n{at // 10}") for at in range(n)])]
 
 
 def storage_classes(n):
@@ -604,6 +626,7 @@ SIZES = {
     **dict.fromkeys((own_anti_affinity, own_affinity, own_spread, default_spread, shared_labels), 300),
     **dict.fromkeys((own_label_keys, exclusive_tenants, waiting_for_affinity, partners_arrive), 300),
     **dict.fromkeys((waiting_for_anti_affinity, waiting_for_spread, host_ports), 200),
+    **dict.fromkeys((waiting_for_a_zone, waiting_above_others, waiting_for_volumes), 200),
     **dict.fromkeys((namespaces, namespace_selectors, namespace_queues), 300),
     **dict.fromkeys((node_label_keys, node_exclusions, node_taints, extended_resources), 500),
     **dict.fromkeys((topology_keys, topology_domains), 150),

@@ -1,6 +1,7 @@
 """Counts, node by node, of the occupants that match a query or leave a mark."""
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from berth.placement.columns import Numbers
 from berth.placement.hosts import NOMINATED, SETTLED, TERMINATING, Occupant
 from berth.placement.labels import K, Labelled, Selecting
 from berth.placement.lru import Lru
-from berth.placement.marks import Mark, TermMark, marks_of
+from berth.placement.marks import Mark, TermMark, marks_of, topic_of
 from berth.placement.nodes import NodeTable
 from berth.placement.queries import CONTROLLER_LABEL, MAX_WEIGHT, NAMESPACE, Query, Sum, count_of, pod_traits
 
@@ -59,12 +60,13 @@ class Tally:
 
 
 class _Cohort:
-    """Occupants that no query can tell apart."""
+    """Occupants of one priority that no query can tell apart."""
 
-    __slots__ = ("cells", "labels", "namespace", "tallies", "version")
+    __slots__ = ("cells", "labels", "namespace", "priority", "tallies", "version")
 
-    def __init__(self, namespace: str, labels: Map[str], controller: str) -> None:
+    def __init__(self, namespace: str, labels: Map[str], controller: str, priority: int) -> None:
         self.namespace = namespace
+        self.priority = priority
         self.labels = {**labels, CONTROLLER_LABEL: controller} if controller else labels
         self.cells: Cells = {}
         # Those that count it, each with its weight there.
@@ -93,9 +95,11 @@ class Census:
         # How many of the occupants' terms keep other pods away, and how many only score.
         self.hard_terms = self.soft_terms = 0
         self._nodes = nodes
-        self._cohorts: dict[tuple[str, Map[str], str], _Cohort] = {}
+        self._cohorts: dict[tuple[str, Map[str], str, int], _Cohort] = {}
         self._labelled: Labelled[_Cohort] = Labelled()
         self._marks: dict[Mark, Cells] = {}
+        # By a mark's topic, the priorities of those who leave it.
+        self._priorities: dict[Hashable, dict[int, int]] = {}
         self._terms: dict[Query, _Terms] = {}
         self._selecting: Selecting[Query] = Selecting()
         self._last_asked: tuple[object, dict[Query, _Terms]] = None, {}
@@ -127,7 +131,7 @@ class Census:
         if row >= self._capacity:
             self._drop_tallies()
         pod, cell = occupant.pod, row * 3 + occupant.presence
-        key = (pod.namespace, pod.labels, replica_controller(pod))
+        key = (pod.namespace, pod.labels, replica_controller(pod), pod.spec.priority)
         cohort = self._cohorts.get(key)
         if cohort is None:
             cohort = self._cohorts[key] = _Cohort(*key)
@@ -141,9 +145,20 @@ class Census:
         if marks := marks_of(pod.namespace, pod.spec):
             for mark, count in marks.items():
                 self._count_mark(mark, cell, sign * count)
+                _add(priorities := self._priorities.setdefault(topic := topic_of(mark), {}), key[3], sign)
+                if not priorities:
+                    del self._priorities[topic]
 
     def is_marked(self, mark: Mark) -> bool:
         return mark in self._marks
+
+    def any_below(self, priority: int, queries: Iterable[Query], topics: Iterable[Hashable]) -> bool:
+        """Whether an occupant of lower priority matches one of the queries, or has a mark on a topic."""
+        return any(min(self._priorities.get(topic, (priority,))) < priority for topic in topics) or any(
+            cohort.priority < priority and query.matches(cohort.namespace, cohort.labels, self.namespaces)
+            for query in queries
+            for cohort in self._labelled.anchored(query.anchors())
+        )
 
     def terms_about(self, pod: Pod) -> dict[Query, _Terms]:
         """The parts of occupants' terms that this pod matches, in no set order. Do not write to it."""
@@ -205,7 +220,9 @@ class Census:
         if subject.exceptions is not None:
             return self.weight_in(subject.exceptions, occupant) + self.weight_in(Sum(subject.parts), occupant)
         tally = self.tally(subject)
-        cohort = self._cohorts[occupant.namespace, occupant.labels, replica_controller(occupant)]
+        cohort = self._cohorts[
+            occupant.namespace, occupant.labels, replica_controller(occupant), occupant.spec.priority
+        ]
         return dict(self._tallies_of(cohort)).get(tally, 0)
 
     def _build(self, subject: Sum | Mark) -> Tally:

@@ -24,6 +24,7 @@ from berth.placement.shares.hami_nodes import HamiNodes
 from berth.placement.shares.table import CardTable
 from berth.placement.storage import Storage, StorageObject, Topic
 from berth.placement.waiting import Waiting
+from berth.placement.watches import ANY_NAMESPACE, Watches
 
 
 class Cluster:
@@ -33,6 +34,7 @@ class Cluster:
         self.storage = Storage(self.nodes, self._storage_changed)
         self.attached = Attached(self.nodes, self.storage)
         self.occupants: dict[str, Occupant] = {}
+        self.watches = Watches(self.census.namespaces)
         self.waiting = Waiting(self.occupants)
         self.devices = Devices(self.nodes, self.occupants, self._devices_changed)
         self.hami = HamiNodes(self.nodes, self.devices.ledger)
@@ -56,6 +58,10 @@ class Cluster:
         self.changes |= change
         self.version = self.clock = self.clock + 1
 
+    def watch_afresh(self) -> Watches:
+        self.watches = Watches(self.census.namespaces)
+        return self.watches
+
     def set_node(self, name: str, node: Node | None) -> None:
         host = self.nodes.host(name)
         if self._undo is not None:
@@ -64,6 +70,7 @@ class Cluster:
         self.hami.node_changed(host)
         self.devices.node_changed(host)
         self._stamp(host, changes.NODES)
+        self._node_changed(host)
         self.nodes.discard_if_unused(host)
 
     def set_mix(self, mix: tuple[tuple[Pod, int], ...]) -> None:
@@ -78,11 +85,13 @@ class Cluster:
             else:
                 del self.pressured[name]
             self.nodes.layout += 1
+            self.watches.node_changed(self.nodes.node(name))
             self.note(changes.NODES)
 
     def set_namespace(self, name: str, labels: Map[str] | None) -> None:
         if self.census.namespaces.get(name) != labels:
             self.census.set_namespace(name, labels)
+            self.watches.stir(ANY_NAMESPACE)
         self.note(changes.NAMESPACES)
 
     def set_storage(self, item: StorageObject, present: bool) -> None:
@@ -103,6 +112,7 @@ class Cluster:
             self._undo.append(partial(self.set_device_object, old or item, old is not None))
         for host in self.devices.put(item, present):
             self._stamp(host, 0)
+            self._node_changed(host)
         self.note(changes.NODES)
 
     def withhold_devices(self, reason: str) -> None:
@@ -196,6 +206,11 @@ class Cluster:
         host.charge(occupant, sign)
         self.nodes.touch(host.row)
         self.census.count(occupant, host.row, sign)
+        if self.watches.count and self._undo is None:
+            if sign > 0:
+                self.watches.arrived(occupant.pod)
+            else:
+                self.watches.left(occupant.pod, host.row)
         if occupant.volumes:
             self.storage.count_promises(occupant, sign)
             change |= changes.STORAGE
@@ -203,6 +218,12 @@ class Cluster:
 
     def _storage_changed(self, topic: Topic) -> None:
         self.attached.storage_changed(topic)
+        if self._undo is None:
+            self.watches.stir(topic)
+
+    def _node_changed(self, host: Host) -> None:
+        if self.watches.count and self._undo is None:
+            self.watches.node_changed(host.node)
 
     def _devices_changed(self, host: Host | None, freed: bool) -> None:
         change = changes.DEVICES | changes.ROOM_FREED if freed else 0
@@ -212,6 +233,7 @@ class Cluster:
         self._stamp(host, change)
         if freed and self._undo is None:
             self.freed[host.name] = None
+            self.watches.freed(host.row)
 
     def _stamp(self, host: Host, change: int) -> None:
         if self._undo is not None:

@@ -1,6 +1,6 @@
 """The one fit function. Binding, preemption, gangs, scaling and explanations all ask it."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from berth.placement.columns import Mask, Numbers
 from berth.placement.hosts import Occupant
 from berth.placement.lru import Lru
 from berth.placement.plugins import NO_PLUGINS, Plugins
+from berth.placement.queries import Query
 from berth.placement.room_scores import NO_ROOM, RANK_BITS, RoomScores
 from berth.placement.rules.base import Rejection, Rule
 from berth.placement.rules.cards import SharedCards
@@ -213,6 +214,13 @@ class Fit:
     def others_can_help(self) -> bool:
         """Whether placing another pod can make room for this one, as affinity and spread allow."""
         return any(rule.wake_on & changes.POD_PLACED for rule in self._beyond_resources)
+
+    @property
+    def beyond_resources(self) -> Sequence[Rule]:
+        return self._beyond_resources
+
+    def attractions(self) -> tuple[Query, ...]:
+        return tuple(query for rule in self._beyond_resources for query in rule.attractions())
 
     def attainable(self) -> Mask:
         """Suited nodes, less those refused by a rule that placing more pods cannot satisfy."""

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Container, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,14 @@ def is_free(volume: Volume) -> bool:
 def kind_of(item: Volume | Claim) -> Hashable:
     """What must agree even for a volume that is reserved for the claim."""
     return item.storage_class, item.volume_mode, item.attributes_class
+
+
+class Shelf(NamedTuple):
+    """The free volumes that would do for a claim, wherever they are."""
+
+    kind: Hashable
+    wish: Wish = ((), None)
+    size: int = 0
 
 
 class FreeVolumes:
@@ -58,6 +67,10 @@ class FreeVolumes:
         if name in self._by_name:
             self._open[self._place(self._by_name[name])] = name not in self._promised
 
+    def has_any(self, wish: Wish, size: int) -> bool:
+        self._catch_up()
+        return bool(self._open_to(wish, size).any())
+
     def smallest(self, claims: Sequence[Claim]) -> list[Numbers]:
         """For claims in order of size: the place of the volume that each would get on each node."""
         self._catch_up()
@@ -65,14 +78,18 @@ class FreeVolumes:
         last: dict[Wish, Numbers] = {}
         for claim in claims:
             wish = (claim.access_modes, claim.selector)
-            open_ = self._suits(wish) & self._open
-            open_[: bisect_left(self.volumes, (claim.size, ""), key=_order)] = False
+            open_ = self._open_to(wish, claim.size)
             # All that suits it, up to the choice of a like claim, has been taken.
             passed = last.get(wish, np.full(self._nodes.capacity, -1))
             taken = np.array([choice for other, choice in choices if other != wish])
             last[wish] = self._first(open_, passed, taken)
             choices.append((wish, last[wish]))
         return [choice for _, choice in choices]
+
+    def _open_to(self, wish: Wish, size: int) -> Mask:
+        open_ = self._suits(wish) & self._open
+        open_[: bisect_left(self.volumes, (size, ""), key=_order)] = False
+        return open_
 
     def _first(self, open_: Mask, passed: Numbers, taken: Numbers) -> Numbers:
         """For each node, the first open place beyond the one passed that is not taken there."""

@@ -1,6 +1,7 @@
 """What an occupant leaves on its node, besides its requests, that other pods must heed."""
 
 from collections import Counter
+from collections.abc import Hashable
 from functools import lru_cache
 
 from berth.model.base import Frozen
@@ -20,6 +21,11 @@ class TermMark(Frozen, frozen=True, cache_hash=True):
 
 
 Mark = TermMark | tuple[str | int | bool, ...]
+
+
+def topic_of(mark: Mark) -> Hashable:
+    """What a pod waits on if the mark keeps it out."""
+    return mark.query if isinstance(mark, TermMark) else mark
 
 
 def port_mark(protocol: str, port: int, ip: str = "") -> Mark:

@@ -71,9 +71,13 @@ class Query(Frozen, frozen=True, cache_hash=True):
         return anchors
 
     @property
+    def selects_namespaces(self) -> bool:
+        return any(scope.test for scope in self.scopes)
+
+    @property
     def anchors_suffice(self) -> bool:
         """Whether each pod with a trait from all of its anchors matches."""
-        return not (self.test.barred or self.test.others or any(scope.test for scope in self.scopes))
+        return not (self.test.barred or self.test.others or self.selects_namespaces)
 
     def signed_parts(self) -> Iterator[tuple["Query", int]]:
         """No index finds the pods that lack a label. They are all pods, less those that have it."""

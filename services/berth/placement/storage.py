@@ -20,7 +20,7 @@ from berth.model.storage import (
 )
 from berth.placement.capacities import Capacities
 from berth.placement.columns import Mask, Numbers
-from berth.placement.free_volumes import FreeVolumes, is_free, kind_of
+from berth.placement.free_volumes import FreeVolumes, Shelf, is_free, kind_of
 from berth.placement.hosts import Host, Occupant
 from berth.placement.nodes import NodeTable
 
@@ -32,6 +32,10 @@ Topic = tuple[str, str]
 
 def topic(kind: type, name: str) -> Topic:
     return kind.__name__, name
+
+
+def shelf_topic(kind: Hashable) -> Topic:
+    return topic(Shelf, repr(kind))
 
 
 class Storage:
@@ -100,6 +104,7 @@ class Storage:
             volume = self.volumes.get(binding.volume)
             if volume is not None and is_free(volume):
                 self._free[kind_of(volume)].promise_changed(volume.name)
+                self._on_change(shelf_topic(kind_of(volume)))
             self._on_change(topic(Claim, object_key(occupant.pod.namespace, binding.claim)))
 
     def promise_to(self, claim: Claim) -> tuple[str, str]:
@@ -120,11 +125,20 @@ class Storage:
             yield topic(Claim, object_key(pod.namespace, use.name))
             if (claim := self.claim(pod, use)) is not None:
                 yield topic(Volume, claim.volume or self.promise_to(claim)[0])
-                if self.volume_of(claim) is None:
+                if not claim.bound or self.volume_of(claim) is None:
                     yield topic(StorageClass, claim.storage_class)
 
     def free_volumes(self, kind: Hashable) -> FreeVolumes | None:
         return self._free.get(kind)
+
+    def is_stocked(self, shelf: Shelf) -> bool:
+        return shelf.kind in self._free and self._free[shelf.kind].has_any(shelf.wish, shelf.size)
+
+    def lacking(self, claim: Claim) -> Shelf | None:
+        """If no free volume suits the claim: the widest shelf that is bare, which the most claims share."""
+        kind, wish = kind_of(claim), (claim.access_modes, claim.selector)
+        shelves = (Shelf(kind), Shelf(kind, wish), Shelf(kind, wish, claim.size))
+        return next((shelf for shelf in shelves if not self.is_stocked(shelf)), None)
 
     def has_capacity(self, claim: Claim) -> Mask:
         capacities = self._capacities.get(claim.storage_class)
@@ -160,11 +174,13 @@ class Storage:
     def _count_volume(self, volume: Volume, sign: int) -> None:
         if volume.claim:
             _file(self._reserved, volume.claim, volume, sign)
+            self._on_change(topic(Claim, volume.claim))
         if is_free(volume):
             kind = kind_of(volume)
             if kind not in self._free:
                 self._free[kind] = FreeVolumes(self._nodes, self._promised_volumes)
             self._free[kind].put(volume.name, volume if sign > 0 else None)
+            self._on_change(shelf_topic(kind))
             if self._free[kind].is_empty():
                 del self._free[kind]
 

@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from berth.model.base import Frozen
 from berth.model.pods import Pod
+from berth.placement.free_volumes import Shelf
 from berth.placement.rules.resources import Needs
+from berth.placement.watches import Watch
 
 if TYPE_CHECKING:
     from berth.planner.quota import Brim, Queue
@@ -104,3 +106,14 @@ class Blocked(NamedTuple):
     nodes: tuple[str, ...] = ()
     # This time comes.
     retry_ms: int | None = None
+    # One of these particular things changes.
+    watch: Watch | None = None
+    # A volume that would do for its claim becomes free.
+    shelf: Shelf | None = None
+    # If room helps only on some nodes: a byte for each row, which is set for those.
+    among: bytes = b""
+
+    @property
+    def is_particular(self) -> bool:
+        """Whether it says nothing of like jobs."""
+        return bool(self.among or self.shelf or (self.watch and self.watch.arriving))

@@ -39,6 +39,7 @@ from berth.planner.topology.domains import problem_of
 from berth.planner.topology.placing import place
 from berth.planner.topology.shortfall import shortfall
 from berth.planner.topology.tightening import tighten
+from berth.planner.watching import narrowed
 from berth.state.world import World
 
 _RESIDENTS_CHANGE = changes.ROOM_FREED | changes.VICTIMS | changes.BUDGETS
@@ -177,11 +178,18 @@ class Planner:
                 return plan
             wake_on, move_ms = changes.ANY, moving.movable.rested_ms
         reason = over or self._reason(job, fits, NoRoom(job.size, proven))
-        blocked = self._blocked(job, fits, reason, wake_on if proven else changes.ANY)
+        blocked = self._blocked(job, fits, reason, asked := wake_on if proven else changes.ANY)
+        if not over and _is_lone(job):
+            blocked = narrowed(blocked, job, fits[0], self._cluster, asked, self._takes_by_rank(job))
         return blocked._replace(
             queues=(*blocked.queues, self._ledger.any_leaf) if alone else blocked.queues,
             retry_ms=min((ms for ms in (retry_ms, move_ms) if ms is not None), default=None),
         )
+
+    def _takes_by_rank(self, job: Job) -> bool:
+        """Whether a pod of its own priority or above will always be safe from it."""
+        owed = any(queue.spec.guaranteed for queue in job.queue.lineage) if job.queue else False
+        return not (owed or self._ledger.rankings) and self._world.config.defragment is None
 
     def _buy(self, job: Job, means: Means, market: Market, own_use: Relief) -> Plan | None:
         def with_victims(stocked: Job) -> Plan | None:
@@ -313,6 +321,11 @@ class Planner:
         return Blocked(
             reason, changes.NODES, counting.least_needs(fits), job.priority + job.daemon, tuple(queues)
         )
+
+
+def _is_lone(job: Job) -> bool:
+    confined = job.has_cohorts or job.pod_sets[0].within is not None
+    return job.size == 1 and not (job.gang or job.held or job.daemon or confined)
 
 
 def _beyond(job: Job, own_use: Relief) -> Amounts:

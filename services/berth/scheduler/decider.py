@@ -238,6 +238,9 @@ class Scheduler(WorldDecider):
 
     def _vacated(self, occupant: Occupant) -> None:
         workload = self.workloads.of_pod.get(occupant.pod.uid)
+        if workload is not None and workload.spec.roles:
+            # Which of its fellows may be taken, and with whom, has changed.
+            self.world.cluster.note(changes.VICTIMS)
         queues = workload.queue.capped() if workload and workload.queue else ()
         self.world.bookings.restore(
             Vacated(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from berth.model.pods import Pod
 from berth.model.state import PodState
 from berth.placement import changes
 from berth.planner.blocked import Blocked, Reserved
@@ -124,6 +125,7 @@ class Passes:
             while not review.is_past_front and (entry := self._queue.roster.line().first()) is not None:
                 if review.may_start(entry) and self._is_due(entry, barrier):
                     moved = self._take_turn(outbox, entry, False)
+                    wakeups.wake_watchers()
                 else:
                     moved = False
                     wakeups.pass_over(entry)
@@ -161,6 +163,7 @@ class Passes:
 
     def _take_turn(self, outbox: Outbox, entry: Entry, shortest_first: bool) -> bool:
         """Returns whether the entry moved."""
+        drawn = self._queue.wakeups.drawn_to(entry, self._pods_of(entry), shortest_first)
         if entry.kind is EntryKind.GANG:
             blocked = self._gangs.take_turn(outbox, entry.workload)
         else:
@@ -172,12 +175,19 @@ class Passes:
         if blocked is not None:
             self._probes.park(entry, blocked, outbox.now_ms)
         else:
-            self._queue.wakeups.activate(entry)
+            for each in (entry, *drawn):
+                self._queue.wakeups.activate(each)
             if entry.queue is not None:
                 self._queue.wakeups.shares_changed(entry.queue)
         self._queue.refile(outbox.now_ms)
         self._budget.spend(entry.steps * (1 if blocked is None else 3), passes_over_nodes=3)
         return blocked is None
+
+    def _pods_of(self, entry: Entry) -> Iterator[Pod]:
+        """Those that its next turn may place."""
+        gang = entry.kind is EntryKind.GANG
+        for uid in [ticket[2] for ticket in entry.tickets] if gang else {entry.head, entry.shortest}:
+            yield self._world.pods.by_uid[uid].pod
 
     def _try_pod(self, outbox: Outbox, uid: str, is_head: bool) -> Blocked | None:
         workload, state = self._book.workloads.of_pod[uid], self._world.pods.by_uid[uid]

@@ -35,6 +35,8 @@ class Pool:
         self.bookable = True
         # If they wait for room: what their figures after the first are amounts of.
         self.resources: list[str] = []
+        # The rows where it would help them, as in `Blocked`.
+        self.among = b""
         self.best: Lowest[Entry] = Lowest()
         # Those that have been tried since it last woke, and the others.
         self.tried: dict[Entry, None] = {}
@@ -63,11 +65,11 @@ class Pool:
         return tuple(zip(self.resources, amounts, strict=True)), -urgency
 
 
-def room_kind(job: Job, needs: Needs, priority: int) -> Kind:
+def room_kind(job: Job, needs: Needs, priority: int, among: bytes) -> Kind:
     """For a job that no node has room for. Jobs of any queue are of one kind."""
     rules = tuple([node_rules_key(pod_set.pods[0].spec) for pod_set in job.pod_sets])
     sizes = tuple([(resource, rounded(amount)) for resource, amount in needs])
-    return (sizes, rules, job.daemon), (-priority, *[amount for _, amount in needs])
+    return (sizes, rules, job.daemon, among), (-priority, *[amount for _, amount in needs])
 
 
 def job_kind(entry: Entry, job: Job, world: World) -> Kind | None:
@@ -86,9 +88,10 @@ def job_kind(entry: Entry, job: Job, world: World) -> Kind | None:
             figures += [amount for _, amount in requests]
             kinds += [node_rules_key(pod.spec), *[(name, rounded(amount)) for name, amount in requests]]
         else:
-            spec, shunned = pod.spec, world.cluster.census.is_subject_to(pod, hard=True)
-            labelled = spec.affinity or spec.anti_affinity or spec.spread or shunned
-            kinds.append(shape_of(pod, bool(labelled)))
+            spec, terms = pod.spec, world.cluster.census.terms_about(pod)
+            labelled = spec.affinity or spec.spread or (spec.anti_affinity and job.size > 1)
+            shunned = frozenset(query for query, each in terms.items() if each.hard)
+            kinds += [shape_of(pod, bool(labelled or (shunned and job.size > 1))), shunned]
         figures.append(size)
         kinds += [size if job.has_cohorts else rounded(size), *_confines(pod_set, job)]
     return tuple(kinds), tuple(figures)

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from berth.placement import changes
+from berth.placement.free_volumes import Shelf
 from berth.placement.rules.resources import with_room
 from berth.planner.blocked import Blocked, QuotaReason, Reserved
 from berth.planner.jobs import Job, Means
@@ -35,10 +38,10 @@ class Probes:
 
     def park(self, entry: Entry, blocked: Blocked, now_ms: int) -> None:
         alone = blocked.wake_on & changes.POD_PLACED or blocked.nodes or entry.kind is EntryKind.NOMINEE
-        job = None if alone else self._job_of(entry, now_ms)
+        job = None if alone or (blocked.is_particular and not blocked.needs) else self._job_of(entry, now_ms)
         # Most wait for room and nothing else.
         only_room = blocked.needs and not blocked.queues
-        kind = None if job is None or only_room else self._kind_of(entry, job)
+        kind = None if job is None or only_room or blocked.is_particular else self._kind_of(entry, job)
         self._queue.park(entry, blocked, now_ms, job, kind)
 
     def look(self, pool: Pool, first: Entry, now_ms: int) -> bool:
@@ -48,6 +51,10 @@ class Probes:
             return True
         pool.probed_at, pool.doubted = version, False
         self._budget.spend(2 * first.steps, passes_over_nodes=3)
+        if isinstance(pool.key, Shelf):
+            if not (stocked := self._world.cluster.storage.is_stocked(pool.key)):
+                self._queue.wakeups.put_to_sleep(pool)
+            return stocked
         if (job := self._job_of(first, now_ms)) is None:
             return True
         if not isinstance(pool.key, OfKind):
@@ -69,6 +76,9 @@ class Probes:
 
     def _has_room(self, pool: Pool, job: Job) -> bool:
         needs, priority = pool.least_room()
+        if pool.among and priority <= self._planner.lowest_priority():
+            roomy = with_room(self._world.cluster.nodes, needs, self._world.cluster.nodes.present)
+            return bool(roomy[np.flatnonzero(np.frombuffer(pool.among, np.bool_))].any())
         nodes, suited = (
             self._world.cluster.nodes,
             (self._world.fit(one.pods[0]).suited for one in job.pod_sets),
@@ -79,7 +89,7 @@ class Probes:
 
     def _holds_for_all(self, best: Job, blocked: Blocked, now_ms: int) -> bool:
         """A search that is inconclusive, or that turns on guarantees, asks to be told of placements."""
-        if blocked.wake_on & changes.POD_PLACED:
+        if blocked.wake_on & changes.POD_PLACED or blocked.is_particular:
             return False
         # Each job has times of its own at which it may move others.
         if self._world.config.defragment is not None and not isinstance(blocked.reason, QuotaReason):

@@ -27,7 +27,7 @@ class SchedulingQueue:
         self.entries: dict[Hashable, Entry] = {}
         self.allowances = Allowances(world, order.ledger)
         self.order = order
-        self.wakeups = Wakeups(order)
+        self.wakeups = Wakeups(order, world.cluster.watch_afresh())
         self.roster = Roster(world, order)
         # By UID: when a pod's back-off ends, and when the entry that it heads is worth another try.
         self.backoffs = Timers()

@@ -3,8 +3,12 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from berth.model.pods import Pod
 from berth.model.quantities import MAX_QUANTITY
 from berth.placement import changes
+from berth.placement.free_volumes import Shelf
+from berth.placement.storage import shelf_topic
+from berth.placement.watches import Watch, Watches
 from berth.planner.blocked import Blocked, Reserved
 from berth.planner.jobs import Job
 from berth.planner.quota import Queue
@@ -27,13 +31,14 @@ class OfKind(NamedTuple):
 
 
 class Wakeups:
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: Order, watches: Watches) -> None:
         self.active: dict[Entry, None] = {}
         # A placement could help these, and placements happen within a pass, so every pass visits them.
         self.watchful: dict[Entry, None] = {}
         # When time alone could help a pool's best case.
         self.retries = Timers()
         self._order = order
+        self._watches = watches
         # Those that have yet to have their turn in this pass: the above, and the first of each woken pool.
         self._line = Line(order)
         self._passed: list[Entry] = []
@@ -78,10 +83,12 @@ class Wakeups:
             entry.tried_at = version
             self.watchful[entry] = None
         if needs and job is not None:
-            pool = self._join(entry, None, *room_kind(job, needs, _priority(blocked)))
-            pool.resources, needs = [resource for resource, _ in needs], ()
+            pool = self._join(entry, None, *room_kind(job, needs, _priority(blocked), blocked.among))
+            pool.resources, pool.among, needs = [resource for resource, _ in needs], blocked.among, ()
             self._await_room(pool)
             events.discard(changes.NODES)
+        if blocked.shelf is not None:
+            self._await_volume(self._join(entry, None, blocked.shelf, ()), blocked.shelf)
         if events and kind is not None:
             pool = self._join(entry, entry.queue, OfKind(kind[0], bool(blocked.needs)), kind[1])
             self._subscribe(pool, events)
@@ -92,8 +99,11 @@ class Wakeups:
                 self._for_room.add(pool, needs, _priority(blocked))
 
     def put_to_sleep(self, pool: Pool, blocked: Blocked | None = None) -> None:
-        """Its best case is blocked as this says, or else for want of room."""
+        """Its best case is blocked as this says, or else for want of room or of a volume."""
         self._rest(pool)
+        if isinstance(pool.key, Shelf):
+            self._await_volume(pool, pool.key)
+            return
         if blocked is None:
             self._await_room(pool)
             return
@@ -120,6 +130,7 @@ class Wakeups:
         lowest_priority: int,
     ) -> None:
         """`others` are the queues that were relieved, and the nodes that were touched."""
+        self.wake_watchers()
         events = (*_bits(changed & ~changes.POD_PLACED), *others)
         woken = {pool: None for event in events for pool in self._waiting.get(event, ())}
         if changed & (changes.ROOM_FREED | changes.VICTIMS):
@@ -129,6 +140,22 @@ class Wakeups:
             woken.update(dict.fromkeys(self._for_room.helped_by(freed, lowest_priority)))
         for pool in woken:
             self._wake(pool)
+
+    def wake_watchers(self) -> None:
+        while self._watches.stirred:
+            for pool in list(self._waiting[self._watches.stirred.pop()]):
+                self._wake(pool)
+
+    def drawn_to(self, mover: Entry, pods: Iterable[Pod], shortest_first: bool) -> list[Entry]:
+        """Those behind it in the order whom these pods of its could help. They would follow in this pass."""
+        if not self._watches.any_arriving:
+            return []
+        watches = {watch for pod in pods for watch in self._watches.attracted_by(pod)}
+        drawn = {entry for watch in watches for pool in self._waiting[watch] for entry in pool.best.members}
+        line = Line(self._order, {mover, *drawn})
+        while (first := line.first(shortest_first)) is not mover and first is not None:
+            line.discard(first)
+        return [entry for entry in line.entries if entry is not mover]
 
     def pass_time(self, now_ms: int) -> None:
         for key in list(self.retries.expired(now_ms)):
@@ -211,8 +238,13 @@ class Wakeups:
         self._subscribe(pool, {changes.NODES})
         self._unmeasured[pool] = None
 
+    def _await_volume(self, pool: Pool, shelf: Shelf) -> None:
+        self._subscribe(pool, {Watch(topics=frozenset([shelf_topic(shelf.kind)]))})
+
     def _subscribe(self, pool: Pool, events: set[Hashable]) -> None:
         for event in events - pool.events:
+            if isinstance(event, Watch) and event not in self._waiting:
+                self._watches.put(event, True)
             self._waiting.setdefault(event, {})[pool] = None
         pool.events |= events
 
@@ -221,6 +253,8 @@ class Wakeups:
             del self._waiting[event := pool.events.pop()][pool]
             if not self._waiting[event]:
                 del self._waiting[event]
+                if isinstance(event, Watch):
+                    self._watches.put(event, False)
         self._for_room.discard(pool)
         self._unmeasured.pop(pool, None)
         if self._timed.pop(pool.name, None) is not None:
@@ -229,7 +263,8 @@ class Wakeups:
 
 def _events(blocked: Blocked) -> set[Hashable]:
     reserved = (Reserved,) if isinstance(blocked.reason, Reserved) else ()
-    return {*_bits(blocked.wake_on), *blocked.queues, *blocked.nodes, *reserved}
+    watch = () if blocked.watch is None else (blocked.watch,)
+    return {*_bits(blocked.wake_on), *blocked.queues, *blocked.nodes, *reserved, *watch}
 
 
 def _priority(blocked: Blocked) -> int:

@@ -8,7 +8,9 @@ from berth.model.devices import DeviceId
 from berth.model.pods import Pod
 from berth.placement.cluster import Cluster
 from berth.placement.columns import Mask, Numbers
+from berth.placement.free_volumes import Shelf
 from berth.placement.hosts import Occupant
+from berth.placement.queries import Query
 
 # Shared cards, each with its place in the order in which to try them.
 Preferred = Mapping[DeviceId, int]
@@ -24,6 +26,21 @@ class Rejection(NamedTuple):
     resource: str = ""
     # Whether the fault lies with the pod, so that its reason is given without a count of nodes.
     of_pod: bool = False
+
+
+class Concerns(NamedTuple):
+    """What must change for a rule's rejections of a pod to be lifted."""
+
+    # A pod that matches leaves.
+    pods: tuple[Query, ...] = ()
+    # As in a `Watch`.
+    topics: tuple[Hashable, ...] = ()
+    # Kinds of change, for what has no narrower name.
+    changes: int = 0
+    # Whether it would reject any node at all, so that no change of nodes can help.
+    on_any_node: bool = False
+    # Free volumes, for which it can wait with others.
+    shelf: Shelf | None = None
 
 
 class Rule:
@@ -52,6 +69,14 @@ class Rule:
 
     def admits(self, row: int) -> bool:
         return not any(rejection.nodes[row] for rejection in self.rejections())
+
+    def concerns(self) -> Concerns | None:
+        """Narrower than `wake_on`, for a pod that it has rejected."""
+        return None
+
+    def attractions(self) -> tuple[Query, ...]:
+        """The pods whose placement could lift a rejection."""
+        return ()
 
     def local_key(self) -> Hashable:
         """If each node alone decides its verdict: equal for pods, and at times, that it cannot tell apart."""

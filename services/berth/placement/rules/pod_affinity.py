@@ -8,8 +8,8 @@ from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.placement.columns import Numbers
 from berth.placement.hosts import Occupant
-from berth.placement.queries import sums_by_key, term_query
-from berth.placement.rules.base import Rejection, Rule
+from berth.placement.queries import Query, sums_by_key, term_query
+from berth.placement.rules.base import Concerns, Rejection, Rule
 
 
 class PodAffinity(Rule):
@@ -42,6 +42,17 @@ class PodAffinity(Rule):
             anywhere = anywhere or bool(shared.any())
         first = not anywhere and self._query.matches(pod.namespace, pod.labels, census.namespaces)
         yield Rejection("node(s) didn't match pod affinity rules", ~(keyed if first else near))
+
+    def concerns(self) -> Concerns:
+        pod, census = self.pod, self.cluster.census
+        alone = not any(census.tally(self._query).totals)
+        return Concerns(
+            (self._query,),
+            on_any_node=alone and not self._query.matches(pod.namespace, pod.labels, census.namespaces),
+        )
+
+    def attractions(self) -> tuple[Query, ...]:
+        return (self._query,)
 
     def likeness(self) -> Iterator[Numbers]:
         yield self.cluster.census.tally(self._query).per_node(nominated=False) > 0
@@ -98,6 +109,10 @@ class PodAntiAffinity(_AntiAffinity):
     def clashes_with(self, other: Pod, key: str) -> bool:
         return self.cluster.census.weight_in(self._sums[key], other) > 0
 
+    def concerns(self) -> Concerns:
+        terms = (term for term in self.pod.spec.anti_affinity if term.topology_key in self._sums)
+        return Concerns(tuple(term_query(self.pod.namespace, term) for term in terms))
+
 
 class OthersAntiAffinity(_AntiAffinity):
     """Anti-affinity is symmetric, so this applies to a pod that declares nothing."""
@@ -110,3 +125,7 @@ class OthersAntiAffinity(_AntiAffinity):
 
     def clashes_with(self, other: Pod, key: str) -> bool:
         return self.cluster.census.repels(other, self.pod, key)
+
+    def concerns(self) -> Concerns:
+        about = self.cluster.census.terms_about(self.pod)
+        return Concerns(topics=tuple(query for query, terms in about.items() if terms.hard))

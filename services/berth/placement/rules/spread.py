@@ -10,8 +10,8 @@ from berth.placement.cluster import Cluster
 from berth.placement.columns import Mask, Numbers
 from berth.placement.hosts import NOMINATED
 from berth.placement.nodes import NodeTable
-from berth.placement.queries import count_of, term_query
-from berth.placement.rules.base import Rejection, Rule
+from berth.placement.queries import Query, count_of, term_query
+from berth.placement.rules.base import Concerns, Rejection, Rule
 from berth.placement.rules.node_selection import selected_by
 from berth.placement.rules.taints import tainted_against
 
@@ -28,7 +28,8 @@ class Spread:
         self.eligible = eligible
         self.counts_itself = selector is not None and selector.matches(pod.labels)
         counted = selector if selector is not None and selector.requirements else None
-        self.query = count_of(term_query(pod.namespace, PodTerm("", counted)))
+        self.pods = term_query(pod.namespace, PodTerm("", counted))
+        self.query = count_of(self.pods)
         self.all_eligible = np.array_equal(self.eligible, self.column.present())
         self.domains: Mask = self.column.by_domain(self.eligible) > 0
 
@@ -80,6 +81,12 @@ class TopologySpread(Rule):
             if tally.totals[NOMINATED]:
                 skewed |= _skewed(spread, tally.per_node(terminating=False))
             yield Rejection(_REASON, skewed.take(spread.column.codes), True)
+
+    def concerns(self) -> Concerns:
+        return Concerns(self.attractions())
+
+    def attractions(self) -> tuple[Query, ...]:
+        return tuple(spread.pods for spread in self._spreads)
 
     def likeness(self) -> Iterator[Numbers]:
         for spread in self._spreads:

@@ -13,7 +13,7 @@ from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.placement.columns import Mask, Numbers
 from berth.placement.free_volumes import NO_VOLUME, kind_of
-from berth.placement.rules.base import Rejection, Rule
+from berth.placement.rules.base import Concerns, Rejection, Rule
 from berth.placement.sizes import MAX_UNBOUND_CLAIMS, too_many
 
 
@@ -59,6 +59,18 @@ class ClaimBinding(Rule):
             yield Rejection("node(s) didn't find available persistent volumes to bind", unmatched & ~possible)
             short = unmatched & possible & ~self._has_capacity(claim)
             yield Rejection("node(s) did not have enough free storage", short)
+
+    def concerns(self) -> Concerns:
+        storage = self.cluster.storage
+        topics = tuple(storage.topics_of(self.pod))
+        if any(map(self._obstacle, self.pod.spec.claims)):
+            return Concerns(topics=topics, on_any_node=True)
+        waiting = [claim for claim in self._claims() if not claim.bound]
+        for claim in waiting:
+            static = storage.classes[claim.storage_class].provisioner in ("", NO_PROVISIONER)
+            if static and self._committed(claim) is None and (shelf := storage.lacking(claim)):
+                return Concerns(topics=topics, on_any_node=True, shelf=shelf)
+        return Concerns(topics=topics, changes=changes.STORAGE if waiting else 0)
 
     def bindings(self, row: int) -> tuple[VolumeBinding, ...]:
         """The writes that must precede a bind to this node, which must have passed."""

@@ -7,7 +7,7 @@ from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.placement.hosts import Occupant
 from berth.placement.marks import claim_mark, disk_mark, marks_of
-from berth.placement.rules.base import Rejection, Rule
+from berth.placement.rules.base import Concerns, Rejection, Rule
 
 _CLAIM_IN_USE = (
     "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode"
@@ -34,6 +34,12 @@ class VolumeConflicts(Rule):
             single = claim is not None and "ReadWriteOncePod" in claim.access_modes
             if single and census.is_marked(claim_mark(namespace, use.name)):
                 yield Rejection(_CLAIM_IN_USE, self.cluster.nodes.present, True)
+
+    def concerns(self) -> Concerns:
+        pod = self.pod
+        disks = (disk_mark(disk.id, shareable) for disk in pod.spec.disks for shareable in (False, True))
+        claims = (claim_mark(pod.namespace, use.name) for use in pod.spec.claims)
+        return Concerns(topics=(*disks, *claims, *self.cluster.storage.topics_of(pod)))
 
     def blockers(self, row: int) -> Iterator[Occupant]:
         cluster, namespace = self.cluster, self.pod.namespace

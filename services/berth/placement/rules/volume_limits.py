@@ -7,7 +7,7 @@ from berth.placement import changes
 from berth.placement.attached import attachables
 from berth.placement.cluster import Cluster
 from berth.placement.marks import ANY_VOLUME
-from berth.placement.rules.base import Rejection, Rule
+from berth.placement.rules.base import Concerns, Rejection, Rule
 
 
 class VolumeLimits(Rule):
@@ -17,6 +17,9 @@ class VolumeLimits(Rule):
     @staticmethod
     def applies(cluster: Cluster, pod: Pod) -> bool:
         return bool(pod.spec.claims or pod.spec.disks)
+
+    def concerns(self) -> Concerns:
+        return Concerns(topics=(ANY_VOLUME,), changes=changes.STORAGE)
 
     def rejections(self) -> Iterator[Rejection]:
         cluster, storage = self.cluster, self.cluster.storage

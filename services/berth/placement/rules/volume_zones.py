@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from berth.model.pods import Pod
 from berth.placement import changes
 from berth.placement.cluster import Cluster
-from berth.placement.rules.base import Rejection, Rule
+from berth.placement.rules.base import Concerns, Rejection, Rule
 
 _CURRENT = "topology.kubernetes.io/"
 _BETA = "failure-domain.beta.kubernetes.io/"
@@ -19,6 +19,9 @@ class VolumeZones(Rule):
     @staticmethod
     def applies(cluster: Cluster, pod: Pod) -> bool:
         return bool(pod.spec.claims)
+
+    def concerns(self) -> Concerns:
+        return Concerns(topics=tuple(self.cluster.storage.topics_of(self.pod)))
 
     def rejections(self) -> Iterator[Rejection]:
         nodes, storage = self.cluster.nodes, self.cluster.storage
