@@ -157,7 +157,7 @@ def main(
         kafka = None
         if any(side == BERTH for _, side, _ in todo):
             kafka = stack.enter_context(Kafka(directory, benchmark=True, properties=_PATIENT))
-            uvloop.run(hops.warm_up(kafka.address, min(scale, 1)))
+            hops.warm_up(kafka, scale)
             kafka.process.pause()
         for index, key in enumerate(todo, 1):
             name, side, number = key

@@ -54,8 +54,7 @@ def main(scale: float, floor: bool) -> None:
     """Time each stage from a pod's creation to its bind, with probes in Berth's three processes."""
     rate, pods = measure.STEADY_PODS_PER_SECOND, round(500 * scale)
     with scratch() as directory, Kafka(directory, benchmark=True) as kafka:
-        if floor:
-            uvloop.run(hops.warm_up(kafka.address, scale))
+        hops.warm_up(kafka, scale)
         with fresh_plane(directory, Workload(zoned_nodes(5000, scale), [])) as plane:
             journeys = uvloop.run(_journeys(plane, kafka, directory, pods))
         stages = zip(

@@ -6,12 +6,14 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable
 
+import uvloop
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
+from berth.localstack.kafka import Kafka
+
 _RECORD = bytes(300)
-# Java compiles a method fully only after thousands of calls, as it long has in any broker that is in use.
-_WARMING_WRITERS, _WARMING_TRIPS = 16, 400
+_WARMING_WRITERS, _WARMING_TRIPS = 16, 200
 
 
 async def _trips(address: str, count: int, interval: float, transactional: bool) -> list[float]:
@@ -47,9 +49,16 @@ async def _trips(address: str, count: int, interval: float, transactional: bool)
         return [await trip(commit if transactional else append) for _ in range(count)]
 
 
-async def warm_up(address: str, share: float = 1) -> None:
-    trips = round(_WARMING_TRIPS * share)
-    await asyncio.gather(*(_trips(address, trips, 0, index > 0) for index in range(_WARMING_WRITERS)))
+def warm_up(kafka: Kafka, share: float) -> None:
+    """Java compiles a method only after many calls, as it long has in any broker that is in use."""
+
+    async def load() -> None:
+        trips = round(_WARMING_TRIPS * min(share, 1))
+        await asyncio.gather(
+            *(_trips(kafka.address, trips, 0, index > 0) for index in range(_WARMING_WRITERS))
+        )
+
+    uvloop.run(load())
 
 
 async def bare_hops(address: str, count: int, per_second: float) -> tuple[float, float]:

@@ -51,7 +51,8 @@ _CLUSTER_PROPERTIES = {
     if not key.endswith((".replication.factor", ".min.isr"))
 }
 _QUICK_START_FLAGS = ("-Xms128m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
-_BENCHMARK_FLAGS = ("-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20")
+# Java's optimising compiler would take half a core from what is measured, for minutes on end.
+_BENCHMARK_FLAGS = ("-Xms1g", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 _PROBE = "stack-ready"
 _SILENCE = logging.NullHandler()
 
