@@ -3,8 +3,9 @@
 import json
 
 from benchmarks.tenfold import AT_ONCE, command, ending, nodes
-from tests.scheduler.stories import gang, queued, queues
-from tests.support.manifests import HOST, pod
+from berth.model import keys
+from tests.scheduler.stories import by_user, config, gang, queued, queues
+from tests.support.manifests import HOST, event, node, pod
 
 
 def gang_preempts(n):
@@ -81,14 +82,128 @@ def many_priorities(n):
     return [*nodes(n // 20, 8), *pods, *ending(pods[: n // 10])]
 
 
+def busy(n, queue=None, **fields):
+    """n/10 nodes that two pods each fill. One of each pair ends, once the backlog has waited a minute."""
+    make = (lambda name, **more: queued(name, queue, name, **more)) if queue else pod
+    running = [make(f"r{at}", cpu="4", node=f"n{at // 2}", **fields) for at in range(n // 10 * 2)]
+    return [*nodes(n // 10, 8), *running], ending(running[::2], start=70)
+
+
+def unlike(n, cpu="4", queue=None, **fields):
+    sizes = {f"w{at}": {"cpu": cpu, "memory": f"{1000 + at % 997}Mi", **fields} for at in range(n)}
+    if queue is None:
+        return [pod(name, **size) for name, size in sizes.items()]
+    return [queued(name, queue(at), name, **size) for at, (name, size) in enumerate(sizes.items())]
+
+
+def pairs(n, cpu, marks=()):
+    annotations = [{keys.GANG: f"g{at}", keys.GANG_SIZE: "2", **dict(marks)} for at in range(n)]
+    return [pod(f"g{at // 2}-{at % 2}", cpu, annotations=annotations[at // 2]) for at in range(2 * n)]
+
+
+def unlike_pods(n):
+    """n pods of many sizes wait for a full cluster."""
+    cluster, ends = busy(n)
+    return [*cluster, *unlike(n), *ends]
+
+
+def roomy_queue(n):
+    """The same, as applications in a queue whose maximum is far off."""
+    cluster, ends = busy(n, "q")
+    settings = queues({"name": "q", "resources": {"max": {"vcore": 100 * n}}})
+    return [settings, *cluster, *unlike(n, queue=lambda _: "q"), *ends]
+
+
+def tight_queue(n):
+    """The same, with a maximum that has room for half of them."""
+    return [queues({"name": "q", "resources": {"max": {"vcore": 3 * n}}}), *roomy_queue(n)[1:]]
+
+
+def capped_job(n):
+    """One application's n pods wait in a queue that has room for half of them."""
+    cluster, ends = busy(n, "q")
+    waiting = [queued(f"w{at}", "q", cpu="4") for at in range(n)]
+    return [queues({"name": "q", "resources": {"max": {"vcore": 3 * n}}}), *cluster, *waiting, *ends]
+
+
+def sibling_queues(n):
+    """n queues under one full parent each have a pod waiting."""
+    cluster, ends = busy(n, "all.q0")
+    parent = {"name": "all", "resources": {"max": {"vcore": n // 10 * 8}}}
+    settings = queues(parent | {"queues": [{"name": f"q{at}"} for at in range(n)]})
+    return [settings, *cluster, *unlike(n, queue=lambda at: f"all.q{at}"), *ends]
+
+
+def many_users(n):
+    """n users each have a pod waiting in one queue, and their past use counts."""
+    cluster, ends = busy(n, "q")
+    waiting = [by_user(each, f"u{at}") for at, each in enumerate(unlike(n, queue=lambda _: "q"))]
+    return [queues({"name": "q"}), config(fairShare={"halfLifeSeconds": 3600}), *cluster, *waiting, *ends]
+
+
+def idle_victims(n):
+    """n pods outrank only a small one, whose going would not help them. Their queue has a guarantee."""
+    cluster, ends = busy(n, "q", priority=5)
+    settings = queues({"name": "q", "resources": {"guaranteed": {"vcore": 4}}})
+    low = queued("low", "q", "low", cpu="0", node="n0")
+    return [settings, *cluster, low, *unlike(n, queue=lambda _: "q", priority=5), *ends]
+
+
+def behind_reservation(n):
+    """n long pods would fit on the nodes that are being emptied for one wide gang."""
+    cluster, ends = busy(n, activeDeadlineSeconds=100_000)
+    marks = {keys.GANG: "wide", keys.GANG_SIZE: str(n // 100 + 1)}
+    wide = [pod(f"wide{at}", "8", annotations=marks) for at in range(n // 100 + 1)]
+    return [*cluster, *wide, *unlike(n, activeDeadlineSeconds=200_000), *ends]
+
+
+def waiting_groups(n):
+    """n gangs of two wait, and every other pod that ends makes room for one."""
+    cluster, ends = busy(n)
+    return [*cluster, *pairs(n, "4"), *ends]
+
+
+def groups_on_racks(n):
+    """The same, where each gang must share a rack of two nodes."""
+    cluster, ends = busy(n)
+    for at, each in enumerate(cluster[: n // 10]):
+        each["metadata"]["labels"]["rack"] = f"r{at // 2}"
+    waiting = pairs(n, "4", {f"{keys.KUEUE_POD_SET}required-topology": "rack"})
+    return [config(topology={"levels": ["rack"]}), *cluster, *waiting, *ends]
+
+
+def arriving_gangs(n):
+    """n gangs with placeholders come to a full cluster, one a second."""
+    members = (gang(f"g{at}-", 2, labels={"applicationId": f"g{at}"}, timeout=10**5) for at in range(n))
+    return [*busy(20)[0], *(event(at, "ADDED", each) for at, two in enumerate(members) for each in two)]
+
+
+def joining_nodes(n):
+    """n pods of many sizes and n/10 gangs wait, while n/10 nodes join one by one."""
+    joins = [event(70 + at, "ADDED", node(f"new{at}", "8", "256Gi")) for at in range(n // 10)]
+    return [*busy(20)[0], *unlike(n), *pairs(n // 10, "4"), *joins]
+
+
 SIZES = {
     gang_preempts: 100,
     gangs_waiting: 300,
     under_guarantee: 2000,
     volumes: 500,
-    many_queues: 100,
-    capped_queue: 100,
-    many_priorities: 100,
+    many_queues: 300,
+    capped_queue: 500,
+    many_priorities: 500,
+    unlike_pods: 500,
+    roomy_queue: 500,
+    tight_queue: 500,
+    capped_job: 1000,
+    sibling_queues: 300,
+    many_users: 300,
+    idle_victims: 300,
+    behind_reservation: 300,
+    waiting_groups: 300,
+    groups_on_racks: 300,
+    arriving_gangs: 100,
+    joining_nodes: 300,
 }
 
 
