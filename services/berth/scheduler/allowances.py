@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from berth.planner.blocked import QuotaReason
 from berth.planner.quota import Amounts, Ledger, Queue, add_to
-from berth.scheduler.entries import AFTER_ALL, BEFORE_ALL, Entry, EntryKind, Ticket
+from berth.scheduler.entries import AFTER_ALL, Entry, EntryKind, Ticket
 from berth.scheduler.lowest import rounded
 from berth.scheduler.sharing import Group, Place, Sharing, next_demand, place_of
 from berth.scheduler.workloads import Workload
@@ -48,16 +48,20 @@ class Allowances:
             del self.of_workload[entry.workload]
 
     def doubt_all(self) -> None:
-        self._doubted.update(dict.fromkeys(self._waiting))
+        self._sharings.clear()
+        for entries in self.of_workload.values():
+            self.changed.update(entries)
 
     def update(self) -> Iterator[Entry]:
         """Yields at least the entries whose allowance has changed."""
         changed, self.changed = self.changed, {}
+        yield from changed
         for entry in changed:
             self._withdraw(entry)
         for entry in changed:
-            if entry.queue is not None and entry.kind is not EntryKind.NOMINEE:
-                self._file(entry, entry.queue)
+            if entry.queue and entry.kind is not EntryKind.NOMINEE and (capped := entry.queue.capped()):
+                # Entries of leaves that have no limits of their own are alike to the limits above.
+                self._file(entry, capped[0] if set(capped) <= set(capped[0].ancestry) else entry.queue)
         self._follow_supply()
         doubted, self._doubted, self._ledger.recharged = self._doubted | self._ledger.recharged, {}, {}
         for whole in [queue.ancestry[0] for queue in doubted if self._has_turned(queue)]:
@@ -67,14 +71,13 @@ class Allowances:
                 for queue in group.queue.ancestry[: -len(whole.ancestry)]:
                     self._sharings.pop(queue, None)
         for queue in doubted:
-            if (old := self._sharings.pop(queue, None)) is not None and queue in self._under:
-                differ = old.allowed.items() ^ self._sharing(queue).allowed.items()
-                yield from (entry for entry, _ in differ if entry in self._filed)
+            if queue in self._sharings:
+                yield from self._sharings[queue].share_out(self._under[queue])
 
     def allowed_up_to(self, entry: Entry) -> Ticket:
         """The last of its pods that there is room for."""
         scope = self._scope(entry)
-        return AFTER_ALL if scope is None else self._sharing(scope).allowed.get(entry, BEFORE_ALL)
+        return AFTER_ALL if scope is None else self._sharing(scope).allowed_up_to(entry)
 
     def obstacle(self, entry: Entry) -> QuotaReason | None:
         scope = self._scope(entry)
@@ -86,7 +89,8 @@ class Allowances:
 
     def _sharing(self, queue: Queue) -> Sharing:
         if queue not in self._sharings:
-            self._sharings[queue] = Sharing(self._world, self._under[queue], self.of_workload)
+            self._sharings[queue] = Sharing(self._world, self.of_workload)
+            self._sharings[queue].share_out(self._under[queue])
         return self._sharings[queue]
 
     def _has_turned(self, queue: Queue) -> bool:
@@ -114,7 +118,9 @@ class Allowances:
         supply = (world.growth(), world.cluster.nodes.layout) if world.buys_nodes and self._filed else None
         if self._supply != supply:
             self._supply = supply
-            self._doubted.update(dict.fromkeys(self._sharings))
+            for queue, sharing in self._sharings.items():
+                self._doubted[queue] = None
+                sharing.unsettle()
 
     def _file(self, entry: Entry, leaf: Queue) -> None:
         demand = dict(sorted(next_demand(entry, self._world).items()))
@@ -129,6 +135,8 @@ class Allowances:
         for queue in leaf.lineage:
             self._under.setdefault(queue, {})[group] = self._doubted[queue] = None
             add_to(self._waiting.setdefault(queue, {}), amounts)
+            if queue in self._sharings:
+                self._sharings[queue].enter(entry, filed.place)
 
     def _withdraw(self, entry: Entry) -> None:
         if (filed := self._filed.pop(entry, None)) is None:
@@ -140,6 +148,8 @@ class Allowances:
         for queue in group.queue.lineage:
             self._doubted[queue] = None
             add_to(self._waiting[queue], filed.amounts, -1)
+            if queue in self._sharings:
+                self._sharings[queue].withdraw(entry)
             if not group.entries:
                 del self._under[queue][group]
             if not self._under[queue]:

@@ -14,7 +14,7 @@ from berth.planner.blocked import QuotaReason
 from berth.planner.ceiling import could_ever_run
 from berth.planner.jobs import Job, PodSet
 from berth.planner.quota import Amounts, Queue, add_to, demand_of
-from berth.scheduler.entries import AFTER_ALL, Entry, EntryKind, Ticket
+from berth.scheduler.entries import AFTER_ALL, BEFORE_ALL, Entry, EntryKind, Ticket
 from berth.scheduler.lowest import Lowest
 from berth.scheduler.workloads import Workload
 from berth.state.world import World
@@ -34,48 +34,107 @@ class Group:
 
 
 class Sharing:
-    """What the entries under one queue's limits may have."""
+    """What the entries under one queue's limits may have.
 
-    def __init__(
-        self, world: World, groups: Iterable[Group], of_workload: Mapping[Workload, Iterable[Entry]]
-    ) -> None:
-        # For each entry that has room for any pod, the last such pod.
-        self.allowed: dict[Entry, Ticket] = {}
+    The entries before the first that is refused anything are *settled*: only their sum is kept.
+    """
+
+    def __init__(self, world: World, of_workload: Mapping[Workload, Iterable[Entry]]) -> None:
         self._world = world
         self._of_workload = of_workload
+        self._settled: SortedDict[Place, Entry] = SortedDict()
+        self._charges: dict[Entry, tuple[Place, Amounts]] = {}
+        self._settled_relief: dict[Queue, Amounts] = {}
+        # For each of the others that has room for any pod, the last such pod.
+        self._allowed: dict[Entry, Ticket] = {}
         # The use and the running applications that queues would have besides their real ones.
         self._relief: dict[Queue, Amounts] = {}
         self._started: set[Workload] = set()
         self._starts: dict[Queue, int] = {}
-        self._seen: set[Entry] = set()
         self._serials = count()
         self._heap: list[tuple[Place, int, Entry, int, tuple[Group, Iterator[Entry]] | None]] = []
+        # The place of the first entry that has been passed over with the rest of its group.
+        self._skipped: Place | None = None
+
+    def allowed_up_to(self, entry: Entry) -> Ticket:
+        return AFTER_ALL if entry in self._charges else self._allowed.get(entry, BEFORE_ALL)
+
+    def enter(self, entry: Entry, place: Place) -> None:
+        if self._settled and place < self._settled.peekitem()[0]:
+            if entry.is_counted or _is_hopeless(self._world, entry):
+                self.unsettle(place)
+            else:
+                self._settle(entry, place)
+
+    def withdraw(self, entry: Entry) -> None:
+        self._allowed.pop(entry, None)
+        if (charge := self._charges.pop(entry, None)) is not None:
+            del self._settled[charge[0]]
+            _charge(self._settled_relief, entry, charge[1], -1)
+
+    def unsettle(self, place: Place = ()) -> None:
+        """Those from this place on are shared out afresh."""
+        for entry in [self._settled[its] for its in self._settled.irange(place)]:
+            self.withdraw(entry)
+            self._allowed[entry] = AFTER_ALL
+
+    def share_out(self, groups: Iterable[Group]) -> list[Entry]:
+        """Returns the entries whose allowance has changed."""
+        while self._settled and self._is_overdrawn():
+            self.unsettle(self._settled.peekitem()[0])
+        old, self._allowed, seen = self._allowed, {}, set[Entry]()
+        self._relief = {queue: dict(amounts) for queue, amounts in self._settled_relief.items()}
+        self._started, self._starts, self._skipped, settling = set(), {}, None, True
+        last = self._settled.peekitem()[0] if self._settled else ()
         for group in groups:
-            self._draw(group, iter(group.entries.values()))
+            places = group.entries.irange(last, inclusive=(False, True))
+            self._draw(group, map(group.entries.__getitem__, places))
         while self._heap:
             place, _, entry, index, rest = heappop(self._heap)
             if rest is not None:
                 self._draw(*rest)
-            if index or entry not in self._seen:
-                self._seen.add(entry)
+            if index or entry not in seen:
+                seen.add(entry)
                 self._admit(entry, index, place)
+                whole = self._allowed.get(entry) is AFTER_ALL and not entry.is_counted
+                settling = settling and whole and (self._skipped is None or place < self._skipped)
+                if settling := settling and not _is_hopeless(self._world, entry):
+                    self._settle(entry, place)
+        changed = [entry for entry, _ in old.items() ^ self._allowed.items()]
+        self._allowed = {entry: last for entry, last in self._allowed.items() if entry not in self._charges}
+        return changed
 
     def obstacle(self, entry: Entry) -> QuotaReason | None:
         """What stops the first of its pods that it has no room for."""
         return self._obstacle(entry, next_demand(entry, self._world))
 
+    def _settle(self, entry: Entry, place: Place) -> None:
+        demand = _times(next_demand(entry, self._world), len(entry.tickets) if entry.lone else 1)
+        self._settled[place], self._charges[entry] = entry, (place, demand)
+        _charge(self._settled_relief, entry, demand, 1)
+
+    def _is_overdrawn(self) -> bool:
+        return any(
+            queue.spec.unreadable_limit
+            or any(0 > relief.get(name, 0) < queue.used.get(name, 0) - most for name, most in queue.spec.max.items())
+            for queue, relief in self._settled_relief.items()
+        )
+
     def _draw(self, group: Group, entries: Iterator[Entry]) -> None:
-        least = dict(zip(group.resources, group.least.figures(), strict=True))
-        crowded = group.counted and self._crowded(group.queue)
-        if not crowded and not group.queue.over_max(least, self._relief) and (entry := next(entries, None)):
-            heappush(self._heap, (place_of(entry), next(self._serials), entry, 0, (group, entries)))
+        if (entry := next(entries, None)) is None:
+            return
+        least, place = dict(zip(group.resources, group.least.figures(), strict=True)), place_of(entry)
+        if (group.counted and self._crowded(group.queue)) or group.queue.over_max(least, self._relief):
+            self._skipped = min(place, self._skipped or place)
+        else:
+            heappush(self._heap, (place, next(self._serials), entry, 0, (group, entries)))
 
     def _admit(self, entry: Entry, index: int, place: Place) -> None:
         demand, tickets = next_demand(entry, self._world), entry.tickets
         if self._obstacle(entry, demand):
             return
         if not index and _is_hopeless(self._world, entry):
-            self.allowed[entry] = AFTER_ALL
+            self._allowed[entry] = AFTER_ALL
             return
         pods, end = 1, len(tickets)
         if entry.kind is not EntryKind.GANG and end > index + 1:
@@ -84,14 +143,14 @@ class Sharing:
             more = range(2, ahead - index + 1)
             pods += bisect_left(more, True, key=lambda n: bool(self._obstacle(entry, _times(demand, n))))
             end = index + pods
-        self.allowed[entry] = AFTER_ALL if end == len(tickets) else tickets[end - 1]
+        self._allowed[entry] = AFTER_ALL if end == len(tickets) else tickets[end - 1]
         if end < len(tickets):
             heappush(self._heap, ((*place[:2], tickets[end], ""), next(self._serials), entry, end, None))
         starts = entry.is_counted and entry.workload not in self._started
-        for queue in entry.queue.lineage if entry.queue else ():
-            add_to(self._relief.setdefault(queue, {}), demand, -pods)
-            self._starts[queue] = self._starts.get(queue, 0) + starts
+        _charge(self._relief, entry, demand, pods)
         if starts:
+            for queue in entry.queue.lineage if entry.queue else ():
+                self._starts[queue] = self._starts.get(queue, 0) + 1
             self._started.add(entry.workload)
             # Their groups may end at the limit on applications, which no longer stops these.
             for other in self._of_workload[entry.workload]:
@@ -121,6 +180,13 @@ def place_of(entry: Entry) -> Place:
 def _next_pods(entry: Entry, world: World) -> list[PodState]:
     tickets = entry.tickets if entry.kind is EntryKind.GANG else (entry.first,)
     return [state for _, _, uid in tickets if not (state := world.pods.by_uid[uid]).held_node]
+
+
+def _charge(relief: dict[Queue, Amounts], entry: Entry, demand: Amounts, times: int) -> None:
+    for queue in entry.queue.capped() if entry.queue else ():
+        add_to(relief.setdefault(queue, {}), demand, -times)
+        if not any(relief[queue].values()):
+            del relief[queue]
 
 
 def _times(demand: Amounts, pods: int) -> Amounts:

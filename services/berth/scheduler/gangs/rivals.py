@@ -1,6 +1,11 @@
 """Which of the reserving gangs may hold part of their room. One among rivals does, so none can deadlock."""
 
-from dataclasses import dataclass
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import numpy as np
+from sortedcontainers import SortedDict
 
 from berth.model.commands import DeletePlaceholder
 from berth.placement.columns import Mask
@@ -28,6 +33,22 @@ class Contender:
     layout: int = -1
 
 
+Standing = tuple[Position, str]
+
+
+@dataclass(slots=True, eq=False)
+class _Field:
+    """The contenders for the same nodes and the same capped queues."""
+
+    nodes: Mask
+    queues: tuple[Queue, ...]
+    all: "SortedDict[Standing, Contender]" = field(default_factory=SortedDict)
+    # Those that stand in the way of the ones behind them.
+    claimants: "SortedDict[Standing, Contender]" = field(default_factory=SortedDict)
+    # The first claimant, here or in a field that overlaps this one. All behind it are outranked.
+    first: Standing | None = None
+
+
 class Rivals:
     def __init__(self, world: World, workloads: Workloads, ledger: Ledger) -> None:
         self.contenders: dict[str, Contender] = {}
@@ -35,21 +56,29 @@ class Rivals:
         self.outranked: set[str] = set()
         # Those whose placeholders were on their way at their last visit.
         self._forming: dict[str, Contender] = {}
-        # What the last ranking rests on, if no contender has been visited since.
-        self._ranked_for: object = None
+        self._visited: dict[str, None] = {}
+        self._fields: dict[tuple[bytes, tuple[Queue, ...]], _Field] = {}
+        self._filed: dict[str, tuple[_Field, Standing]] = {}
+        # Those whose standing turns on how many applications run.
+        self._counted: dict[str, None] = {}
+        # What the fields rest on, and the first claimant of each at the last ranking.
+        self._basis: object = None
+        self._starts_version = -1
+        self._leaders: dict[_Field, Standing | None] = {}
         self._world = world
         self._workloads = workloads
         self._ledger = ledger
 
     def enter(self, contender: Contender) -> None:
-        self.contenders[contender.workload.key], self._ranked_for = contender, None
+        key = contender.workload.key
+        self.contenders[key], self._visited[key] = contender, None
         if contender.forming_until_ms:
-            self._forming[contender.workload.key] = contender
+            self._forming[key] = contender
 
     def withdraw(self, key: str) -> None:
         if self.contenders.pop(key, None):
             self._forming.pop(key, None)
-            self._ranked_for = None
+            self._visited[key] = None
 
     def first_forming(self, now_ms: int) -> Position | None:
         """The position of the first gang whose placeholders are on their way."""
@@ -58,29 +87,70 @@ class Rivals:
 
     def rank(self, outbox: Outbox) -> list[Workload]:
         """Makes each outranked holder let go. Returns the gangs whose standing has changed."""
-        basis = (self._world.cluster.nodes.layout, self._ledger.limits_version, self._ledger.starts_version)
-        if basis == self._ranked_for:
+        doubted, self._visited = self._visited, {}
+        if self._basis != (basis := (self._world.cluster.nodes.layout, self._ledger.limits_version)):
+            self._basis, doubted = basis, doubted | dict.fromkeys(self.contenders)
+        if self._starts_version != self._ledger.starts_version:
+            self._starts_version, doubted = self._ledger.starts_version, doubted | self._counted
+        if not doubted:
             return []
-        self._ranked_for = basis
-        claimed_nodes = self._world.cluster.nodes.nowhere()
-        claimed_queues: set[Queue] = set()
-        outranked = set()
-        for contender in sorted(self.contenders.values(), key=lambda each: each.position):
-            workload, nodes = contender.workload, self._nodes_of(contender)
-            queues = workload.queue.capped() if workload.queue else []
-            if (nodes & claimed_nodes).any() or not claimed_queues.isdisjoint(queues):
-                outranked.add(workload.key)
-            # A gang that may not even start blocks nobody, nor does one that has room held for the whole.
-            if contender.holds_all or (
-                workload.queue and workload.starts and workload.queue.over_max_applications()
-            ):
-                continue
-            if contender.holds_some and workload.key in outranked:
+        for key in doubted:
+            self._unfile(key)
+        for key in filter(self.contenders.__contains__, doubted):
+            self._file(self.contenders[key])
+        doubted |= self._find_firsts()
+        self.outranked -= {key for key in doubted if key not in self._filed}
+        changed = []
+        for its, standing in sorted(filter(None, map(self._filed.get, doubted)), key=lambda filed: filed[1]):
+            contender, outranked = its.all[standing], its.first is not None and its.first < standing
+            workload = contender.workload
+            if outranked != (workload.key in self.outranked):
+                self.outranked ^= {workload.key}
+                changed.append(workload)
+            if outranked and contender.holds_some and standing in its.claimants:
                 self.let_go(outbox, workload, f"a gang ahead of {workload.name} has first claim on the room")
-            claimed_nodes |= nodes
-            claimed_queues.update(queues)
-        changed, self.outranked = outranked ^ self.outranked, outranked
-        return [self.contenders[key].workload for key in changed if key in self.contenders]
+        return changed
+
+    def _file(self, contender: Contender) -> None:
+        workload, nodes = contender.workload, self._nodes_of(contender)
+        queue, standing = workload.queue, (contender.position, workload.key)
+        queues = tuple(queue.capped()) if queue else ()
+        key = nodes.tobytes(), queues
+        its = self._fields.get(key) or self._fields.setdefault(key, _Field(nodes, queues))
+        its.all[standing], self._filed[workload.key] = contender, (its, standing)
+        # A gang that may not even start blocks nobody, nor does one that has room held for the whole.
+        if not contender.holds_all and not (queue and workload.starts and queue.over_max_applications()):
+            its.claimants[standing] = contender
+        if queue and queue.counts_applications and not contender.holds_all:
+            self._counted[workload.key] = None
+
+    def _unfile(self, key: str) -> None:
+        if key not in self._filed:
+            return
+        its, standing = self._filed.pop(key)
+        del its.all[standing]
+        its.claimants.pop(standing, None)
+        self._counted.pop(key, None)
+        if not its.all:
+            del self._fields[its.nodes.tobytes(), its.queues]
+
+    def _find_firsts(self) -> dict[str, None]:
+        """Returns the gangs that a field's first claimant has passed, one way or the other."""
+        leaders = {its: next(iter(its.claimants), None) for its in self._fields.values()}
+        if leaders == self._leaders:
+            return {}
+        self._leaders, passed = leaders, dict[str, None]()
+        led = sorted(((first, its) for its, first in leaders.items() if first), key=lambda pair: pair[0])
+        claimed = list(accumulate((its.nodes for _, its in led), np.logical_or))
+        in_queue = {queue: at for at, (_, its) in reversed(list(enumerate(led))) for queue in its.queues}
+        for its in leaders:
+            on_nodes = bisect_left(claimed, True, key=lambda nodes: bool((nodes & its.nodes).any()))
+            at = min([on_nodes, *(in_queue.get(queue, len(led)) for queue in its.queues)])
+            old, its.first = its.first, led[at][0] if at < len(led) else None
+            if old != its.first:
+                low, *high = sorted(filter(None, (old, its.first)))
+                passed |= {key: None for _, key in its.all.irange(low, high[0] if high else None)}
+        return passed
 
     def let_go(self, outbox: Outbox, workload: Workload, why: str, bound_by_ms: int | None = None) -> None:
         for state in self._workloads.live(workload.placeholders | workload.unplaced):
