@@ -13,3 +13,5 @@ DEVICES: Final = 128
 # A pod that was leaving is stuck, or its eviction has failed.
 LINGERING: Final = 256
 ANY: Final = 511
+# It comes with NODES, unless a node has only been added.
+NODES_ALTERED: Final = ANY + 1

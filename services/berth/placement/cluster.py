@@ -55,7 +55,7 @@ class Cluster:
         self._stamps_before: dict[str, int] = {}
 
     def note(self, change: int) -> None:
-        self.changes |= change
+        self.changes |= change | (changes.NODES_ALTERED if change & changes.NODES else 0)
         self.version = self.clock = self.clock + 1
 
     def watch_afresh(self) -> Watches:
@@ -66,6 +66,7 @@ class Cluster:
         host = self.nodes.host(name)
         if self._undo is not None:
             self._undo.append(partial(self.set_node, name, host.node))
+        self.changes |= changes.NODES_ALTERED if host.node else 0
         self.nodes.set_node(host, node and offering(node))
         self.hami.node_changed(host)
         self.devices.node_changed(host)

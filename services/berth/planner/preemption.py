@@ -62,6 +62,8 @@ class Preemption:
     ) -> None:
         # Whether a failure is sure to be repeated until room is freed or a resident changes.
         self.conclusive = True
+        # Whether it failed for reasons that no queue's use has a say in.
+        self.hopeless = False
         self._rules = rules
         self._job = job = rules.job
         self._fitter = fitter
@@ -85,6 +87,7 @@ class Preemption:
             if not partnered and not fit.curable().any():
                 return None
         if not self._lone and not self._is_enough(self._room_at_most):
+            self.hopeless = True
             return None
         plans: list[Plan] = []
         try:
@@ -114,6 +117,7 @@ class Preemption:
             return
         self.conclusive = False
         if not plans and not self._is_enough(self._room_at_most):
+            self.hopeless = True
             return
         candidates = self._candidates(_SOME_CANDIDATES if plans or self._lone else None)
         if not candidates or (not plans and not self._is_enough(self._room_with_all_gone)):

@@ -38,6 +38,9 @@ class UseHistory:
         soon = self._blend(self.average(account.name, now_ms), account.used, self._ahead_ms)
         return round(self._ledger.share(soon, account.ancestry[0]), _DIGITS)
 
+    def remembers(self, account: Queue) -> bool:
+        return account.name in self._by_account
+
     def average(self, account: str, now_ms: int) -> dict[str, float]:
         past = self._by_account.get(account)
         return self._blend(past.average, past.held, max(0, now_ms - past.at_ms)) if past else {}

@@ -220,8 +220,9 @@ class _Tree:
         by_priority = not isinstance(parent.owner, Queue) or parent.owner.ancestry[0].spec.sort_by_priority
         urgency, owner = -child.priority if by_priority else 0, child.owner
         if isinstance(owner, Queue):
-            self._sharing[child] = None
             share = order.history.share(owner, order.now_ms)
+            if share or owner.occupants or order.history.remembers(owner):
+                self._sharing[child] = None
             if isinstance(owner, Part):
                 # Between users of equal use, the leaf's own order holds.
                 return (_USER, urgency, top.rank[1:], share, child.key)

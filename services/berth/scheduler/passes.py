@@ -51,9 +51,10 @@ class Passes:
 
     def make(self, outbox: Outbox, barrier: Position | None) -> bool:
         """Makes passes until one decides nothing. Returns False if it was cut short."""
-        while not outbox.full:
+        while True:
             self._queue.refile(outbox.now_ms)
-            self.bookings.tidy(outbox)
+            if not outbox.full:
+                self.bookings.tidy(outbox)
             outbox.move_every_ms = search_interval_ms(self._world, len(self._queue.entries))
             self._wake(outbox.move_every_ms)
             if self._must_stop(outbox):
@@ -66,7 +67,6 @@ class Passes:
             decided = len(outbox.decisions)
             if self._pass(outbox, barrier) and len(outbox.decisions) == decided:
                 return barrier is None
-        return False
 
     def in_turn(self, entries: Iterable[Entry], now_ms: int) -> Iterator[Entry]:
         self._queue.order.now_ms = now_ms

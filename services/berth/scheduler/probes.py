@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
+from msgspec.structs import replace
 
 from berth.placement import changes
 from berth.placement.free_volumes import Shelf
 from berth.placement.rules.resources import with_room
-from berth.planner.blocked import Blocked, QuotaReason, Reserved
+from berth.planner.blocked import Blocked, OverQuota, QuotaReason, Reserved, TooManyApplications
 from berth.planner.jobs import Job, Means
+from berth.planner.quota import Queue
 from berth.scheduler.backfill.book import Book
 from berth.scheduler.backfill.planner import BackfillPlanner
 from berth.scheduler.budget import Budget
@@ -41,6 +43,8 @@ class Probes:
         job = None if alone or (blocked.is_particular and not blocked.needs) else self._job_of(entry, now_ms)
         # Most wait for room and nothing else.
         only_room = blocked.needs and not blocked.queues
+        if job is not None and (above := self._full_parent(job, blocked)) is not None:
+            job = replace(job, queue=above)
         kind = None if job is None or only_room or blocked.is_particular else self._kind_of(entry, job)
         self._queue.park(entry, blocked, now_ms, job, kind)
 
@@ -61,15 +65,25 @@ class Probes:
             if not (hopeful := self._has_room(pool, job)):
                 self._queue.wakeups.put_to_sleep(pool)
             return hopeful
+        job = replace(job, queue=pool.key.queue)
         kind = self._kind_of(first, job)
         if kind is None or kind[0] != pool.key.kind:
             return True
         best = best_case(job, pool.best.figures(), self._world)
         plan = self._planner.plan(best, Means(now_ms, self._world.fit, search=best.size == 1))
-        if not isinstance(plan, Blocked) or not self._holds_for_all(best, plan, now_ms):
+        if not isinstance(plan, Blocked) or not self._holds_for_all(best, plan, job.queue is first.queue):
             return True
         self._queue.wakeups.put_to_sleep(pool, plan)
         return False
+
+    def _full_parent(self, job: Job, blocked: Blocked) -> Queue | None:
+        """The queue above its own whose limit stops it, if a job directly in that one could do all it can."""
+        reason, ledger = blocked.reason, self._queue.order.ledger
+        if job.queue is None or not isinstance(reason, OverQuota | TooManyApplications) or reason.holder:
+            return None
+        owed = any(queue.spec.guaranteed for queue in job.queue.ancestry)
+        full = ledger.queues[reason.queue]
+        return None if owed or ledger.rankings or full is job.queue else full
 
     def _kind_of(self, entry: Entry, job: Job) -> Kind | None:
         return None if self._book.claim_of(entry.job_key) else job_kind(entry, job, self._world)
@@ -87,7 +101,7 @@ class Probes:
             with_room(nodes, needs, among).any() for among in suited
         )
 
-    def _holds_for_all(self, best: Job, blocked: Blocked, now_ms: int) -> bool:
+    def _holds_for_all(self, best: Job, blocked: Blocked, in_own_queue: bool) -> bool:
         """A search that is inconclusive, or that turns on guarantees, asks to be told of placements."""
         if blocked.wake_on & changes.POD_PLACED or blocked.is_particular:
             return False
@@ -100,4 +114,4 @@ class Probes:
         states = self._world.pods.by_uid
         booked = (states.get(pods.like) for claim in self._book.claims for pods in claim.booking.pods)
         shuns = any(state is not None and state.pod.spec.anti_affinity for state in booked)
-        return not shuns and not self._planner.could_preempt(best)
+        return in_own_queue and not shuns and not self._planner.could_preempt(best)

@@ -116,7 +116,10 @@ class Sharing:
     def _is_overdrawn(self) -> bool:
         return any(
             queue.spec.unreadable_limit
-            or any(0 > relief.get(name, 0) < queue.used.get(name, 0) - most for name, most in queue.spec.max.items())
+            or any(
+                0 > relief.get(name, 0) < queue.used.get(name, 0) - most
+                for name, most in queue.spec.max.items()
+            )
             for queue, relief in self._settled_relief.items()
         )
 

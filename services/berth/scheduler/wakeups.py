@@ -26,6 +26,8 @@ class OfKind(NamedTuple):
     """The key of a pool of like jobs."""
 
     kind: Hashable
+    # Their own, or one above them all.
+    queue: Queue | None
     # Whether each of them also waits for room, in a pool that spans queues.
     awaits_room: bool
 
@@ -89,8 +91,9 @@ class Wakeups:
             events.discard(changes.NODES)
         if blocked.shelf is not None:
             self._await_volume(self._join(entry, None, blocked.shelf, ()), blocked.shelf)
-        if events and kind is not None:
-            pool = self._join(entry, entry.queue, OfKind(kind[0], bool(blocked.needs)), kind[1])
+        if events and job is not None and kind is not None:
+            key = OfKind(kind[0], job.queue, bool(blocked.needs))
+            pool = self._join(entry, entry.queue if job.queue is entry.queue else None, key, kind[1])
             self._subscribe(pool, events)
             events = set()
         if events or needs:
