@@ -438,6 +438,33 @@ def pod_groups(n):
     return [*zoned(n // 10), *arriving(objects)]
 
 
+def sized_groups(n, most=10**6):
+    """n PodGroups with minResources wait for their pods in ten queues, while n other pods come and go."""
+    leaves = [{"name": f"q{at}", "resources": {"max": {"vcore": most}}} for at in range(10)]
+    sized = [
+        groups.declared("volcano", f"g{at}", 2, queue=f"q{at % 10}", minResources={"cpu": "2"})[0]
+        for at in range(n)
+    ]
+    return [queues(*leaves), *zoned(3), *in_turn(arriving(sized), passing(n, labels={"queue": "root.q0"}))]
+
+
+def groups_over_quota(n):
+    """The same, but each queue has room for two of them."""
+    return sized_groups(n, 5)
+
+
+def running_gangs(n):
+    """n PodGroups of two run, while n/2 nodes and as many namespaces come."""
+    story = zoned(n // 10)
+    for at in range(n):
+        story += groups.declared("coscheduling", f"g{at}", 2)
+        story += [
+            pod(f"g{at}-{index}", SMALL, **groups.joining("coscheduling", f"g{at}")) for index in range(2)
+        ]
+    later = [each for at in range(n // 2) for each in (node(f"new{at}"), manifest("Namespace", f"s{at}"))]
+    return [*story, *arriving(later)]
+
+
 def native_workloads(n):
     """n Workloads of two pods come one by one."""
     objects = []
@@ -634,8 +661,9 @@ SIZES = {
     **dict.fromkeys((distinct_shapes, pods_on_one_node), 500),
     **dict.fromkeys((volumes_arrive, claims_arrive, storage_classes, volume_selectors), 300),
     **dict.fromkeys((storage_capacities, attach_limits, budgets), 300),
+    **dict.fromkeys((sized_groups, groups_over_quota, running_gangs), 200),
     **dict.fromkeys((pod_groups, native_workloads, resource_slices, resource_claims), 200),
-    device_classes: 30,
+    device_classes: 100,
     **dict.fromkeys((affinity_terms, anti_affinity_terms, preferred_terms, node_terms), 1000),
     **dict.fromkeys((selector_expressions, selector_values, tolerations, labels, bound_volumes), 1000),
     **dict.fromkeys((spread_constraints, containers), 100),

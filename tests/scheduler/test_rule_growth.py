@@ -16,7 +16,7 @@ from tests.support.steps import outgrown
         (rules.partners_arrive, 5),
         (rules.waiting_for_spread, 5),
         (rules.waiting_for_a_zone, 6),
-        (rules.waiting_above_others, 5),
+        (rules.waiting_above_others, 10),
         (rules.host_ports, 5),
         (rules.claims_arrive, 10),
         (rules.waiting_for_volumes, 10),
@@ -33,6 +33,11 @@ from tests.support.steps import outgrown
         (rules.attach_limits, 10),
         (rules.volumes_of_one_pod, 8),
         (rules.pod_groups, 10),
+        (rules.namespace_queues, 8),
+        (rules.sized_groups, 8),
+        (rules.running_gangs, 10),
+        (rules.device_classes, 10),
+        (rules.placement_rules, 10),
     ],
 )
 def test_steps_grow_no_faster_than_the_work(tmp_path, workload, n):

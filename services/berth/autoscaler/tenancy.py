@@ -64,6 +64,13 @@ class Tenancy:
     def forget_changes(self) -> None:
         """They are noted for the scheduler's queue, which is not here to take them."""
         changed, cluster = self._changes, self._world.cluster
-        for pending in (changed.pods, changed.workloads, changed.groups, self._ledger.relieved):
+        for pending in (
+            changed.pods,
+            changed.workloads,
+            changed.groups,
+            changed.promises,
+            self._ledger.relieved,
+            self._ledger.stirred,
+        ):
             pending.clear()
         cluster.freed, cluster.filled = {}, {}

@@ -16,8 +16,8 @@ class Limit(Frozen, frozen=True):
 class Limits(Frozen, frozen=True):
     users: Map[Limit] = EMPTY
     groups: Map[Limit] = EMPTY
-    group_order: tuple[str, ...] = ()
-    """As in the file: of a user's groups, the first is charged."""
+    group_order: Map[int] = EMPTY
+    """Each group's place in the file: of a user's groups, the first is charged."""
 
     def __bool__(self) -> bool:
         return bool(self.users or self.groups)
@@ -49,7 +49,8 @@ def parse_limits(owner: Block) -> Limits:
                 limits[name] = limit
     if list(named["groups"]) == [ANYONE]:
         raise owner.fault("limits", "has the group '*' and no named group; set the queue's own max instead")
-    return Limits(Map(named["users"]), Map(named["groups"]), tuple(named["groups"]))
+    order = Map((name, place) for place, name in enumerate(named["groups"]))
+    return Limits(Map(named["users"]), Map(named["groups"]), order)
 
 
 def without_limits(document: object) -> object:

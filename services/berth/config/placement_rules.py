@@ -27,7 +27,7 @@ class User(Frozen, frozen=True):
 class Names(Frozen, frozen=True):
     """Users or groups, listed or given by one regular expression."""
 
-    listed: tuple[str, ...] = ()
+    listed: frozenset[str] = frozenset()
     pattern: Pattern | None = None
 
     def has(self, name: str) -> bool:
@@ -64,7 +64,7 @@ def parse_acl(block: Block, name: str) -> People:
         return EVERYONE
     if " " in groups:
         raise block.fault(name, f"must be 'user,user group,group' with one space, not {text!r:.60}")
-    return People(*(Names(tuple(filter(None, part.split(",")))) for part in (users, groups)))
+    return People(*(Names(frozenset(filter(None, part.split(",")))) for part in (users, groups)))
 
 
 def parse_rule(block: Block) -> Rule:
@@ -101,4 +101,4 @@ def _names(block: Block, name: str) -> Names:
     if len(listed) == 1 and _PATTERN_SIGNS.search(listed[0]):
         with located(f"{block.key}.{name}"):
             return Names(pattern=parse_pattern(listed[0]))
-    return Names(listed)
+    return Names(frozenset(listed))

@@ -166,6 +166,7 @@ class Census:
         if asked != self._last_asked[0]:
             seen = (pod.namespace, pod.labels, self.namespaces)
             queries = self._selecting.candidates(pod_traits(*seen)) if self._terms else ()
+            self._nodes.effort += 2 * len(queries)
             self._last_asked = asked, {query: self._terms[query] for query in queries if query.matches(*seen)}
         return self._last_asked[1]
 
@@ -234,6 +235,7 @@ class Census:
             cells = self._add_up(subject)
         else:
             tally, cells = Tally(self._capacity), self._marks.get(subject, {})
+        self._nodes.effort += len(cells)
         for cell, count in cells.items():
             tally.add(cell, count)
         if isinstance(dropped := self._tallies.put(subject, tally), Sum):
@@ -253,6 +255,7 @@ class Census:
             if not query.anchors_suffice:
                 cohorts = {c for c in cohorts if query.matches(c.namespace, c.labels, self.namespaces)}
             by_weight[weight].update(cohorts)
+        self._nodes.effort += sum(matches.total() for matches in by_weight.values())
         cells: Cells = defaultdict(int)
         for weight, matches in by_weight.items():
             for cohort, times in matches.items():

@@ -37,7 +37,7 @@ from berth.placement.scores.preferences import PREFERENCES, DefaultSpread
 from berth.placement.scores.resources import FULL
 from berth.placement.scores.scarcity import Contention, scarcity
 from berth.placement.shares.packing import Packing
-from berth.placement.sizes import excess
+from berth.placement.sizes import excess, length_of
 from berth.placement.waiting import node_rules_key
 
 # Rules that read only nodes. Their joint verdict is cached by `node_rules_key`.
@@ -162,6 +162,7 @@ class Fit:
         self._beyond_resources = [rule for rule in self._rules if not isinstance(rule, Resources)]
         preferences = (preference(cluster, pod) for preference in scores)
         self._preferences = [each for each in preferences if each.follows_pods or each.has_say()]
+        self._effort = length_of(pod.spec) * cluster.nodes.pass_steps
         self._scores: RoomScores | None = None
         self._packing = fitter.packing if cluster.card_table.in_use else None
 
@@ -310,6 +311,7 @@ class Fit:
     def rejections(self) -> Iterator[tuple[Rule, Rejection]]:
         """Everything that is wrong with each node, rule by rule."""
         present = self._cluster.nodes.present
+        self._cluster.nodes.effort += self._effort
         for rule in (*(rule(self._cluster, self.pod) for rule in _node_rules(self.pod)), *self._rules):
             for rejection in rule.rejections():
                 if (nodes := rejection.nodes & present).any():
@@ -328,6 +330,7 @@ class Fit:
         if len(self._beyond_resources) == 1 and not self._cluster.census.hard_terms:
             return None
         refused = None
+        self._cluster.nodes.effort += self._effort
         for rule in self._beyond_resources:
             for rejection in rule.rejections():
                 refused = rejection.nodes if refused is None else refused | rejection.nodes

@@ -29,6 +29,8 @@ class NodeTable:
         self.count = 0
         # Changes whenever a node does, or the arrays grow.
         self.layout = 0
+        # Steps spent on what can cost far more than a plain pod does. No decision may depend on it.
+        self.effort = 0
         self._vacant: list[int] = []
         # By key, the value of each row that has the label.
         self._labelled: dict[str, dict[int, str]] = {}
@@ -69,6 +71,11 @@ class NodeTable:
     @property
     def capacity(self) -> int:
         return len(self.rows)
+
+    @property
+    def pass_steps(self) -> int:
+        """About what a few operations on whole columns cost."""
+        return 10 + len(self.rows) // 200
 
     def host(self, name: str) -> Host:
         host = self.hosts.get(name)
@@ -231,6 +238,7 @@ class NodeTable:
             return self.present.copy()
         matched = self.nowhere()
         for term in filter(is_usable, terms):
+            self.effort += self.pass_steps + len(term.expressions)
             passed = self.satisfying(term.expressions)
             for field in term.fields:
                 named = self.mask(field.values)

@@ -23,5 +23,18 @@ def excess(spec: PodSpec) -> str:
     return ""
 
 
+def length_of(spec: PodSpec) -> int:
+    """How many items a try of the pod may have to go through."""
+    lists = (
+        spec.affinity,
+        spec.anti_affinity,
+        spec.preferred_pods,
+        spec.spread,
+        spec.host_ports,
+        spec.claims,
+    )
+    return sum(map(len, lists))
+
+
 def too_many(what: str, count: int, limit: int) -> str:
     return f"pod has {count} {what}; the limit is {limit}"

@@ -17,7 +17,7 @@ from berth.placement.hosts import Occupant
 from berth.planner.blocked import OverQuota, QuotaReason, TooManyApplications, UnreadableLimit
 from berth.policy.limits import charged_group, group_part, user_part
 from berth.policy.queue_specs import QueueSpec
-from berth.policy.queues import QueueTree, ancestors
+from berth.policy.queues import QueueTree, ancestors, top_of
 from berth.state.world import World
 
 Amounts = dict[str, int]
@@ -73,6 +73,7 @@ class Queue:
         self.running = 0
         # How many of the pods that it is charged for have each priority.
         self.priorities: dict[int, int] = {}
+        self.top = top_of(spec.path)
         self.namespaces: Counter[str] = Counter()
         # Its applications' creation times and arrivals.
         self.ages: SortedList[tuple[int, int]] = SortedList()
@@ -182,6 +183,10 @@ class Ledger:
         # The names of those whose use has changed, since it was cleared.
         self.charged: set[str] = set()
         self.tracks_users = tree is not None and (tree.has_limits or world.config.fair_share is not None)
+        # The root's children under which use or limits have changed, since it was cleared.
+        self.stirred: set[str] = set()
+        # By namespace, how many applications it has in each leaf.
+        self._leaves: dict[str, Counter[Queue]] = {}
         self._parts: dict[str, Queue] = {}
         self._world = world
         self._totals: Amounts = {}
@@ -205,6 +210,7 @@ class Ledger:
             parent.ages.add((record.created_ms, record.arrival))
             self.shifted[parent] = None
         self.refresh(leaf := self.queues[path])
+        self._count_application(leaf, namespace, 1)
         if submitter is None:
             return leaf
         tenancy = self._tenancy(leaf, submitter)
@@ -231,6 +237,7 @@ class Ledger:
 
     def leave(self, leaf: Queue, record: Application) -> None:
         namespace = record.namespace
+        self._count_application(leaf.ancestry[0], namespace, -1)
         for queue in leaf.lineage:
             queue.ages.remove((record.created_ms, record.arrival))
             queue.namespaces[namespace] -= 1
@@ -249,12 +256,30 @@ class Ledger:
         if leaf.ancestry[0].namespaces:
             self.refresh(leaf)
 
+    def namespace_changed(self, namespace: str) -> None:
+        for leaf in self._leaves.get(namespace, ()):
+            self.refresh(leaf)
+            self.stirred.add(leaf.top)
+
+    def _count_application(self, leaf: Queue, namespace: str, sign: int) -> None:
+        self.stirred.add(leaf.top)
+        leaves = self._leaves.setdefault(namespace, Counter())
+        leaves[leaf] += sign
+        if not leaves[leaf]:
+            del leaves[leaf]
+        if not leaves:
+            del self._leaves[namespace]
+
     def refresh(self, leaf: Queue) -> None:
         """A created queue that several namespaces share takes its limits from the first by name."""
         if self.tree is None:
             return
         leaf = leaf.ancestry[0]
-        namespace = self._world.get(Namespace, min(leaf.namespaces))
+        namespace = (
+            None
+            if self.tree.is_configured(leaf.spec.path)
+            else self._world.get(Namespace, min(leaf.namespaces))
+        )
         for queue, spec in zip(leaf.lineage, self.tree.specs(leaf.spec.path, namespace), strict=True):
             if queue.spec != spec:
                 had = bool(self.guarantees), bool(self.rankings)
@@ -270,6 +295,7 @@ class Ledger:
 
     def charge(self, leaf: Queue, occupant: Occupant, leaving: bool, sign: int) -> None:
         amounts = with_pod_slot(occupant.requests)
+        self.stirred.add(leaf.ancestry[0].top)
         if sign > 0 and self.guarantees and not leaf.ancestry[0].staying(PODS):
             self.relieved[self.any_leaf] = None
         for queue in leaf.lineage:

@@ -9,7 +9,10 @@ from berth.policy.queue_specs import QueueSpec
 def charged_group(specs: Sequence[QueueSpec], groups: Sequence[str]) -> str:
     """The one group that it is charged to, if any: the first that matches, from its leaf upwards."""
     own = {*groups, ANYONE}
-    return next((name for spec in specs for name in spec.limits.group_order if name in own), "")
+    for order in (spec.limits.group_order for spec in specs):
+        if named := order.keys() & own:
+            return min(named, key=order.__getitem__)
+    return ""
 
 
 def user_part(spec: QueueSpec, user: str, always: bool) -> QueueSpec | None:

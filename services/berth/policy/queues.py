@@ -26,6 +26,7 @@ from berth.policy.users import user_of
 # Holds applications that were found running and that no rule places. It has no limits.
 RECOVERY_QUEUE = "root.@recovery@"
 MAX_DEPTH = 64
+_MOST_REASONS = 64
 _FALLBACK = Rule(name="fixed", value="root.default")
 _ONE_QUEUE = {"partitions": [{"name": "default", "queues": [{"name": "default", "submitacl": "*"}]}]}
 
@@ -52,11 +53,27 @@ def ancestors(path: str) -> tuple[str, ...]:
     return tuple(".".join(names[:length]) for length in range(len(names), 0, -1))
 
 
+def top_of(path: str) -> str:
+    """The name of the root's child that the queue is under."""
+    return path.partition(".")[2].partition(".")[0]
+
+
 class QueueTree:
     def __init__(self, partition: Partition) -> None:
         self.preemption_enabled = partition.preemption_enabled
         self.node_strategy = "pack" if partition.binpacking else None
         self._rules = partition.rules
+        self._creates = any(rule.create for rule in self._rules)
+        # The places of the rules that are only for listed users or groups, by each name; the others by None.
+        self._rules_for: dict[tuple[str, str] | None, list[int]] = {}
+        for place, rule in enumerate(self._rules):
+            users, groups = rule.people.users, rule.people.groups
+            listed = [
+                *(("user", name) for name in users.listed),
+                *(("group", name) for name in groups.listed),
+            ]
+            for key in listed if rule.allow and not (users.pattern or groups.pattern) else (None,):
+                self._rules_for.setdefault(key, []).append(place)
         self._queues = {queue.path: queue for queue in partition.root.walk()}
         self.has_limits = any(queue.limits for queue in self._queues.values())
         self._placement = lru_cache(maxsize=4096)(self._place)
@@ -65,6 +82,9 @@ class QueueTree:
     def configured(self) -> tuple[str, ...]:
         """Every configured queue, parents before their children."""
         return tuple(self._queues)
+
+    def is_configured(self, path: str) -> bool:
+        return path in self._queues
 
     def place(self, pod: Pod, namespace: Namespace | None, queue: str = "") -> Placement:
         """`queue` is what the pod's group asks for, which counts before the pod's own label."""
@@ -75,8 +95,7 @@ class QueueTree:
 
     def accepts(self, path: str) -> bool:
         """Whether the path is a configured leaf, or one that a rule could create."""
-        creatable = any(rule.create for rule in self._rules)
-        return (creatable or path in self._queues) and not self._why_no_leaf(path)
+        return (self._creates or path in self._queues) and not self._why_no_leaf(path)
 
     def spec(self, path: str, namespace: Namespace | None, leaf: bool = True) -> QueueSpec:
         """Child templates and namespace annotations apply to created leaves, not to created parents."""
@@ -109,18 +128,27 @@ class QueueTree:
         return [self._queues[above] for above in ancestors(path) if above in self._queues]
 
     def _place(self, request: _Request) -> Placement:
-        reasons = []
-        for rule in (*self._rules, _FALLBACK):
-            found = self._apply(rule, request)
-            reason = (
-                found.rejection
-                or self._why_no_leaf(found.queue)
-                or self._why_denied(found.queue, request.user)
-            )
-            if not reason:
+        keys = (None, ("user", request.user.name), *(("group", name) for name in request.user.groups))
+        places = sorted({place for key in keys for place in self._rules_for.get(key, ())})
+        for rule in (*(self._rules[place] for place in places), _FALLBACK):
+            if not (found := self._usable(rule, request)).rejection:
                 return found
-            reasons.append(f"{'fallback' if rule is _FALLBACK else rule.name}: {reason}")
+        # Among many rules, those for other people would only bury the reason.
+        told = (
+            self._rules
+            if len(self._rules) <= _MOST_REASONS
+            else [self._rules[at] for at in places[:_MOST_REASONS]]
+        )
+        reasons = [f"{rule.name}: {self._usable(rule, request).rejection}" for rule in told]
+        reasons.append(f"fallback: {found.rejection}")
         return Placement(rejection=f"no placement rule gives a usable queue ({'; '.join(reasons)})")
+
+    def _usable(self, rule: Rule, request: _Request) -> Placement:
+        found = self._apply(rule, request)
+        reason = (
+            found.rejection or self._why_no_leaf(found.queue) or self._why_denied(found.queue, request.user)
+        )
+        return Placement(rejection=reason) if reason else found
 
     def _apply(self, rule: Rule, request: _Request) -> Placement:
         if rule.people.include(request.user) != rule.allow:

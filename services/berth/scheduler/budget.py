@@ -45,4 +45,5 @@ class Budget:
             self._scale *= 2
 
     def _used(self) -> int:
-        return self._spent - self._searches.left + _STEPS_A_CHANGE * self._cluster.clock
+        cluster = self._cluster
+        return self._spent - self._searches.left + _STEPS_A_CHANGE * cluster.clock + cluster.nodes.effort

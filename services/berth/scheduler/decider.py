@@ -102,6 +102,7 @@ class Scheduler(WorldDecider):
         self._unnoticed: Keys = {}
         world.pods.observer, world.pods.on_lost = self._pod_changed, self._pod_lost
         world.reservations.observer, world.groups.observer = self._reservation_changed, self._group_changed
+        world.on_namespace = lambda name: changed.namespaces.update({name: None})
         for ref in world.all_groups():
             self._group_changed(ref)
         for state in world.pods.by_uid.values():
@@ -150,9 +151,11 @@ class Scheduler(WorldDecider):
         if self._queue.expire_timers(now_ms) or stuck or exposed:
             self._residents.time_passed()
             self.world.cluster.note(changes.VICTIMS | changes.LINGERING * bool(stuck))
-        if self.ledger.tree is not None and self.world.cluster.changes & changes.NAMESPACES:
-            for leaf in dict.fromkeys(each.queue for each in self.workloads.by_key.values() if each.queue):
-                self.ledger.refresh(leaf)
+        if namespaces := self._changes.namespaces:
+            self._changes.namespaces = {}
+            self._quotas.namespaces_changed(namespaces)
+            for name in namespaces:
+                self.ledger.namespace_changed(name)
 
     def _must_stop(self, outbox: Outbox) -> bool:
         return self._budget.ends(outbox) or self.queued_binds >= self._bind_cap
@@ -266,12 +269,10 @@ class Scheduler(WorldDecider):
             self._handover.keep_room_of(workload, state)
 
     def _group_changed(self, ref: GroupRef) -> None:
-        self._quotas.group_changed(ref)
         self._changes.group(ref)
         if ref.dialect is WORKLOAD:
-            for gang in self.workloads.gangs.values():
-                if gang.group is not None and gang.group.object_key == ref.object_key:
-                    self._changes.group(gang.group)
+            for each in self.workloads.gangs_of(ref.object_key):
+                self._changes.group(each)
 
     def _reservation_changed(self, old: Reservation | None, new: Reservation | None) -> None:
         self._residents.count(occupant_of(old), True, -1)

@@ -1,16 +1,17 @@
 """Visits the workloads that need something other than a node: a queue, placeholders, a verdict."""
 
-from berth.model.applications import RUNNING
+from berth.model.applications import RESERVING, RUNNING
 from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.scheduler.admission import Admission
 from berth.scheduler.budget import Budget
 from berth.scheduler.gangs.controller import GangController
+from berth.scheduler.gangs.progress import phase_of
 from berth.scheduler.gangs.rivals import Rivals
 from berth.scheduler.groups.controller import GroupController
 from berth.scheduler.queue import SchedulingQueue
 from berth.scheduler.timers import Timers
-from berth.scheduler.workloads import Changes, Workload, Workloads
+from berth.scheduler.workloads import Changes, Keys, Workload, Workloads
 from berth.state.decider import Outbox
 
 
@@ -39,18 +40,21 @@ class Reconciler:
         self._budget = budget
         # Gangs whose members wait for a place that suits, with the cluster's version at the last try.
         self._restless: dict[str, int] = {}
+        # The gangs that such a change calls to be visited. It cannot matter to one that only runs.
+        self._heeding: dict[int, Keys] = {changes.NODES: {}, changes.NAMESPACES: {}}
 
     def reconcile(self, outbox: Outbox) -> None:
         due, cluster = self._changed.workloads, self._cluster
         due.update(dict.fromkeys(self.timers.expired(outbox.now_ms)))
-        if cluster.changes & (changes.NODES | changes.NAMESPACES):
-            due.update(dict.fromkeys(self._workloads.gangs))
+        for change, keys in self._heeding.items():
+            due.update(keys if cluster.changes & change else {})
         for key in sorted(due.keys() | self._restless.keys()):
             if key not in due and self._restless[key] == cluster.version:
                 continue
             if self._budget.ends(outbox):
                 return
-            for pending in (due, self._restless):
+            self._restless.pop(key, None)
+            for pending in (due, *self._heeding.values()):
                 pending.pop(key, None)
             self._rivals.withdraw(key)
             self.timers.set(key, None)
@@ -73,6 +77,11 @@ class Reconciler:
             self.timers.set(workload.key, self._gangs.visit(outbox, workload))
         self._changed.pods.update(workload.unplaced)
         self._queue.wake_gang(workload)
+        reserving = phase_of(workload) == RESERVING or workload.placeholders or workload.reservations
+        if reserving or workload.unplaced:
+            self._heeding[changes.NAMESPACES][workload.key] = None
+        if workload.reservations or (workload.group is None and (reserving or workload.unplaced)):
+            self._heeding[changes.NODES][workload.key] = None
         members_wait = workload.placeholders and not workload.members.keys().isdisjoint(workload.unplaced)
         if members_wait and workload.gang is not None and workload.gang.phase == RUNNING:
             self._restless[workload.key] = self._cluster.version

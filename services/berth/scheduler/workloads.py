@@ -7,6 +7,7 @@ from berth.model.notes import Reservation, Submitter
 from berth.model.state import PlaceholderRequest, PodState
 from berth.placement.changes import VICTIMS
 from berth.placement.hosts import Occupant
+from berth.placement.labels import Labelled
 from berth.planner.quota import Amounts, Ledger, Queue, add_to, with_pod_slot
 from berth.policy.applications import reserves_room, role_of, workload_key
 from berth.policy.gangs import GangSpec
@@ -82,10 +83,14 @@ class Changes:
         self.started: dict[Workload, None] = {}
         # Those whose members and status may need telling.
         self.groups: set[GroupRef] = set()
+        # Those that may count differently against their queues.
+        self.promises: set[GroupRef] = set()
+        self.namespaces: Keys = {}
 
     def group(self, ref: GroupRef) -> None:
         self.workloads[ref.workload] = None
         self.groups.add(ref)
+        self.promises.add(ref)
 
 
 class Workloads:
@@ -99,10 +104,15 @@ class Workloads:
         self.records_version = 0
         self.tracks_users = ledger.tracks_users
         self._submitted: Keys = {}
+        self._grouped: Labelled[GroupRef] = Labelled()
         self._world = world
         self._ledger = ledger
         self._changes = changes
         self._requests: dict[str, PlaceholderRequest] = {}
+
+    def gangs_of(self, object_key: str) -> set[GroupRef]:
+        """The gangs that an object of this namespace and name declares."""
+        return self._grouped.anchored([[(object_key, None)]])
 
     def states(self, uids: Iterable[str]) -> list[PodState]:
         """In order of creation, then of appearance."""
@@ -124,7 +134,7 @@ class Workloads:
         self._world.journal.remember(self.put_record, key, old)
         self._changes.workloads[key] = None
         if workload.group is not None:
-            self._changes.groups.add(workload.group)
+            self._changes.group(workload.group)
         if _declaration(old) != _declaration(record):
             self.changed_gangs[workload] = None
             self.records_version += 1
@@ -134,6 +144,10 @@ class Workloads:
             self.gangs.pop(key, None)
             if gang is not None:
                 self.gangs[key] = workload
+            if workload.group is not None:
+                self._grouped.discard(workload.group)
+                if gang is not None:
+                    self._grouped.add(workload.group, [(workload.group.object_key, None)])
             self._changes.pods.update(workload.unplaced)
         if _membership(old) != _membership(record):
             self._move(workload, old)
@@ -207,6 +221,8 @@ class Workloads:
             return
         workload, pod = self._workload(either.workload), either.pod
         self._changes.workloads[workload.key] = None
+        if workload.group is not None:
+            self._changes.promises.add(workload.group)
         if either.moved_uid:
             include(workload.moves, pod.uid, 1 if new else -1)
         elif new is None:
@@ -265,7 +281,7 @@ class Workloads:
             if state.node and (pod.annotations or workload.group) and (role := role_of(pod)):
                 include(workload.running.setdefault(role, {}), pod.uid, sign)
         if workload.group is not None:
-            self._changes.groups.add(workload.group)
+            self._changes.group(workload.group)
         if (
             workload.placeholders
             or workload.group is not None

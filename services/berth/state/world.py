@@ -11,7 +11,14 @@ from berth.config.settings import Config
 from berth.model import markers
 from berth.model.bookings import Booking, Vacated
 from berth.model.commands import UNSCHEDULABLE, PodOrder, SetGroupStatus
-from berth.model.devices import DeviceClass, DeviceObject, DeviceTaintRule, ResourceClaim, ResourceSlice
+from berth.model.devices import (
+    CLASS_RESOURCE,
+    DeviceClass,
+    DeviceObject,
+    DeviceTaintRule,
+    ResourceClaim,
+    ResourceSlice,
+)
 from berth.model.events import (
     SOURCE_PRODUCER,
     CommandDeferred,
@@ -98,6 +105,8 @@ class World:
         self.nodes_changed = False
         # Called once the world holds a cluster that went back in time, before anything is decided on it.
         self.on_went_back: Callable[[], None] = lambda: None
+        # Told the name of a namespace that has come, changed or gone.
+        self.on_namespace: Callable[[str], None] = lambda name: None
         # Told of each fact that counts, before the state moves for it.
         self.on_fact: Callable[[Fact], None] | None = None
         self._objects: dict[str, dict[str, ObjectState]] = {k: {} for k in KINDS.values() if k != _POD}
@@ -447,6 +456,7 @@ class World:
             self.cluster.set_node(item.name, item if present else None)
         elif isinstance(item, Namespace):
             self.cluster.set_namespace(item.name, item.labels if present else None)
+            self.on_namespace(item.name)
         elif isinstance(item, StorageObject):
             self.cluster.set_storage(item, present)
         elif isinstance(item, DeviceObject):
@@ -470,7 +480,9 @@ class World:
 
     def _device_object_changed(self, item: DeviceObject, present: bool) -> None:
         inventory = self.cluster.devices.inventory
-        backed = inventory.backed
+        named = (item, inventory.get(item)) if isinstance(item, DeviceClass) else ()
+        resources = {each.extended_resource for each in named if isinstance(each, DeviceClass)}
+        backed = {name: inventory.backed.get(name) for name in (*resources, CLASS_RESOURCE + item.name)}
         self.cluster.set_device_object(item, present)
         if isinstance(item, ResourceClaim):
             users = self.pods.claims.users(item) if self.fit.strategy == "pack" else ()
@@ -478,8 +490,8 @@ class World:
             self.pods.claim_changed(item, present)
             for state in (state for state in before if is_ours(state.pod, self.config)):
                 self.mix.follow(state, self.pods.by_uid[state.pod.uid])
-        elif inventory.backed != backed:
-            self.pods.backing_changed({resource for resource, _ in backed.items() ^ inventory.backed.items()})
+        elif changed := {name for name, backer in backed.items() if inventory.backed.get(name) != backer}:
+            self.pods.backing_changed(changed)
 
     def _sampled(self, usage: Usage, at_ms: int) -> None:
         last = self.pressure.get(usage.node)

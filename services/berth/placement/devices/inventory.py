@@ -15,7 +15,7 @@ from berth.model.devices import (
 from berth.model.nodes import Taint
 from berth.model.selectors import NodeTerm
 from berth.placement.columns import Mask
-from berth.placement.devices.selectors import passes
+from berth.placement.devices.selectors import passes, selector
 from berth.placement.hosts import Host
 from berth.placement.nodes import NodeTable
 
@@ -71,11 +71,19 @@ class Inventory:
         self._by_pool: dict[PoolId, dict[str, None]] = {}
         self._by_node: dict[str, dict[str, None]] = {}
         self._remote: dict[str, None] = {}
+        self._by_driver: dict[str, dict[str, None]] = {}
+        # The names of classes: by the one driver that they are for, and by the extended resource they name.
+        self._classes_by_driver: dict[str | None, dict[str, None]] = {}
+        self._backers: dict[str, dict[str, None]] = {}
+        # Which devices each class has, both ways round.
+        self._members: dict[str, set[Offer]] = {}
+        self._classes_of: dict[Offer, set[str]] = {}
         self._by_id: dict[DeviceId, list[Offer]] = {}
         self._counters: dict[PoolId, dict[int, Counters]] = {}
         self._reach: dict[str, Reach] = {}
         self._masks: dict[tuple[NodeTerm, ...] | None, Mask] = {}
         self._masks_layout = -1
+        self._doubtful = -1, nodes.nowhere()
 
     def get(
         self, item: DeviceClass | DeviceTaintRule | ResourceSlice
@@ -85,15 +93,45 @@ class Inventory:
             return self._slices.get(item.name)
         return self.classes.get(item.name) if isinstance(item, DeviceClass) else self._rules.get(item.name)
 
-    def put_class(self, item: DeviceClass, present: bool) -> None:
-        self.classes.pop(item.name, None)
+    def put_class(self, item: DeviceClass, present: bool) -> set[str]:
+        """Returns the nodes whose own devices count under other names now."""
+        name, counted = item.name, self._members.pop(item.name, set())
+        before = self.classes.pop(name, None)
+        self.backed.pop(CLASS_RESOURCE + name, None)
+        for offer in counted:
+            self._classes_of[offer].remove(name)
+        if before is not None:
+            _include(self._classes_by_driver, _driver_of(before), name, False)
         if present:
-            self.classes[item.name] = item
-        newest_last = sorted(self.classes.values(), key=lambda each: each.name, reverse=True)
-        newest_last.sort(key=lambda each: each.created_ms)
-        self.backed = {each.extended_resource: each.name for each in newest_last if each.extended_resource}
-        self.backed |= {CLASS_RESOURCE + name: name for name in self.classes}
+            self.classes[name], self.backed[CLASS_RESOURCE + name] = item, name
+            _include(self._classes_by_driver, driver := _driver_of(item), name, True)
+            slices = self._slices if driver is None else self._by_driver.get(driver, ())
+            for offer in (offer for each in slices for offer in self._offers[each]):
+                self._classify(offer, name)
+        self._back(CLASS_RESOURCE + name, self._backers.get(CLASS_RESOURCE + name, ()))
+        changed = [counted, self._members.get(name, set())]
+        for each, listed in ((before, False), (item if present else None, True)):
+            if each is not None and (resource := each.extended_resource):
+                _include(self._backers, resource, name, listed)
+                backers = self._backers.get(resource, ())
+                changed += [self._members.get(backer, set()) for backer in backers]
+                self._back(resource, backers)
         self.version += 1
+        return {offer.device.node for offers in changed for offer in offers}
+
+    def _back(self, resource: str, backers: Iterable[str]) -> None:
+        """The newest class serves it, unless it is the name that another class has anyway."""
+        if resource.startswith(CLASS_RESOURCE) and resource.removeprefix(CLASS_RESOURCE) in self.classes:
+            return
+        self.backed.pop(resource, None)
+        if backers:
+            self.backed[resource] = min(backers, key=lambda name: (-self.classes[name].created_ms, name))
+
+    def _classify(self, offer: Offer, name: str) -> None:
+        """A selector that fails is left for the search to report."""
+        if passes(self.classes[name].selectors, offer.id[0], offer.device):
+            self._classes_of[offer].add(name)
+            self._members.setdefault(name, set()).add(offer)
 
     def put_rule(self, rule: DeviceTaintRule, present: bool) -> None:
         self._rules.pop(rule.name, None)
@@ -141,6 +179,17 @@ class Inventory:
             reach = self._reach[host.name] = self._gather({*self._by_node.get(host.name, ()), *remote}, host)
         return reach
 
+    def doubtful(self) -> Mask:
+        """The nodes that reach a pool which is not whole. Do not write to the result."""
+        nodes = self._nodes
+        if self._doubtful[0] != nodes.layout:
+            reaches = ((name, self.reach(host)) for name, host in nodes.hosts.items() if host.node)
+            self._doubtful = (
+                nodes.layout,
+                nodes.mask(name for name, r in reaches if r.incomplete or r.invalid),
+            )
+        return self._doubtful[1]
+
     def local(self, host: Host) -> Iterable[Offer]:
         """At least those of `reach` that are the node's own."""
         if not self._remote:
@@ -148,13 +197,12 @@ class Inventory:
         return self._gather(self._by_node.get(host.name, ()), host, True).offers
 
     def resources_of(self, offer: Offer) -> Iterator[str]:
-        """The names under which the device counts. A selector that fails is left for the search to report."""
-        for name, each in self.classes.items():
-            if passes(each.selectors, offer.id[0], offer.device):
-                yield name + CLASS_QUOTA
-                yield CLASS_RESOURCE + name
-                if self.backed.get(each.extended_resource) == name:
-                    yield each.extended_resource
+        """The names under which the device counts."""
+        for name in sorted(self._classes_of[offer]):
+            yield name + CLASS_QUOTA
+            yield CLASS_RESOURCE + name
+            if self.backed.get(resource := self.classes[name].extended_resource) == name:
+                yield resource
 
     def taints(self, offer: Offer) -> tuple[Taint, ...]:
         added = (rule.taint for rule in self._rules.values() if rule.taint and self._selects(rule, offer))
@@ -193,6 +241,7 @@ class Inventory:
         self.size += len(offers) if present else -len(offers)
         self.shareable += sum(offer.device.shareable for offer in offers) * (1 if present else -1)
         _include(self._by_pool, (item.driver, item.pool), item.name, present)
+        _include(self._by_driver, item.driver, item.name, present)
         for node in _nodes_of(item):
             if node:
                 _include(self._by_node, node, item.name, present)
@@ -203,7 +252,14 @@ class Inventory:
         for offer in offers:
             if present:
                 self._by_id.setdefault(offer.id, []).append(offer)
+                self._classes_of[offer] = set()
+                for name in (
+                    name for key in (None, item.driver) for name in self._classes_by_driver.get(key, ())
+                ):
+                    self._classify(offer, name)
                 continue
+            for name in self._classes_of.pop(offer):
+                self._members[name].remove(offer)
             self._by_id[offer.id].remove(offer)
             if not self._by_id[offer.id]:
                 del self._by_id[offer.id]
@@ -268,6 +324,14 @@ class Inventory:
         return (
             passes((*(named.selectors if named else ()), *rule.selectors), offer.id[0], offer.device) is True
         )
+
+
+def _driver_of(item: DeviceClass) -> str | None:
+    return (
+        selector(item.selectors[0]).driver
+        if item.selectors and not selector(item.selectors[0]).fault
+        else None
+    )
 
 
 def _nodes_of(item: ResourceSlice) -> set[str]:

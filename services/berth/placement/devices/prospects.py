@@ -21,6 +21,8 @@ SHORT_STEPS = 300
 STEPS_PER_CANDIDATE = 6
 LONG_STEPS = 40_000
 SHARED_STEPS = 100_000
+# So few nodes are searched without first asking which have any device, and each costs the round so much.
+_FEW_NODES, _STEPS_A_NODE = 8, 150
 
 # FULL means that the node would do if its devices were free, and NEVER that it would not, as far as is known.
 UNKNOWN, FITS, FULL, NEVER, HARD, FAILED = range(6)
@@ -138,6 +140,9 @@ class Prospects:
         self._nodes = nodes
         self._specs = specs
         self._extended = extended
+        self._classes = {
+            ask.device_class for spec in specs for each in spec.requests for ask in each.alternatives
+        }
         self._twins = Twins(devices.inventory)
         self._start()
 
@@ -150,7 +155,12 @@ class Prospects:
         """Of these nodes at least, by their short searches. Do not write to the result."""
         self._catch_up()
         judged: dict[Case, int] = {}
-        for row in np.flatnonzero(among & (self._verdicts == UNKNOWN)).tolist():
+        rows = np.flatnonzero(among & (self._verdicts == UNKNOWN))
+        if len(rows) > _FEW_NODES and self._classes and not self._extended:
+            self._verdicts[bare := self._devices.without_any_of(self._classes)] = NEVER
+            rows = rows[~bare[rows]]
+        self._nodes.effort += _STEPS_A_NODE * len(rows)
+        for row in rows.tolist():
             case = self.case(row)
             verdict = judged.get(case) or judged.setdefault(case, case.judge())
             self._verdicts[row] = verdict

@@ -29,6 +29,7 @@ _PLAIN_USE = re.compile(
     rf"device\.(?:driver|allowMultipleAllocations)\b"
     rf"|device\.(?:attributes|capacity)\[(?:{_STRING}|device\.driver)\]\.\??(\w+)\b(?!\s*\()"
 )
+_OF_DRIVER = re.compile(r"""\s*device\.driver\s*==\s*("[\w./-]*"|'[\w./-]*')\s*(?:&&|$)""")
 _LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter|sortBy)\s*\(")
 _RANGE = re.compile(r"\brange\s*\(\s*(?:([0-9]{1,7})\s*\))?")
 _REWRITTEN = re.compile(
@@ -44,6 +45,9 @@ class Selector:
         # The only attributes and capacities that it reads, where that is plain to see.
         self._names = sorted(set(filter(None, _PLAIN_USE.findall(text)))) if plain else None
         self._domains = [literal[1:-1] for literal in re.findall(_STRING, text)]
+        # The only driver whose devices can pass, where that is plain to see.
+        opening = None if re.search(r"\|\||\?", text) else _OF_DRIVER.match(text)
+        self.driver = opening[1][1:-1] if opening else None
         self._results: dict[Hashable, bool | str] = {}
         # At most what one evaluation costs.
         self.steps = _steps(text)
@@ -100,7 +104,7 @@ class Selector:
         }
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=4096)
 def selector(expression: str) -> Selector:
     return Selector(expression)
 

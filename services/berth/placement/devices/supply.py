@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from berth.model import hami
 from berth.model.devices import (
+    CLASS_QUOTA,
     AllocatedDevice,
     DeviceClass,
     DeviceId,
@@ -13,6 +14,7 @@ from berth.model.devices import (
     ResourceClaim,
     ResourceSlice,
 )
+from berth.placement.columns import Mask
 from berth.placement.devices.amounts import room_of
 from berth.placement.devices.claims import Claims
 from berth.placement.devices.inventory import Inventory, Offer
@@ -65,9 +67,9 @@ class Devices:
             changed = inventory.put_slice(item, present)
             self._remote = remote - before + self._count_remote(inventory.offers_in(item.name))
         else:
-            inventory.put_class(item, present)
-            self._remote = self._count_remote(inventory)
-        if isinstance(item, DeviceClass) or remote.keys() != self._remote.keys():
+            changed = inventory.put_class(item, present)
+            self._remote = self._count_remote(inventory.remote_offers())
+        if remote.keys() != self._remote.keys():
             changed = self._nodes.hosts
         self._nodes.layout += 1
         hosts = list(filter(None, map(self._nodes.hosts.get, changed)))
@@ -116,6 +118,13 @@ class Devices:
         """The nodes whose own devices it holds."""
         offers = (offer for each in claim.devices or () for offer in self.inventory.offers_of(each.id))
         return filter(None, map(self._nodes.hosts.get, {offer.device.node for offer in offers}))
+
+    def without_any_of(self, classes: Iterable[str]) -> Mask:
+        """Nodes on which a search for devices of these classes would find none, and meet no fault."""
+        bare = self._nodes.present & ~self.inventory.doubtful()
+        for name in classes:
+            bare &= self._nodes.allocatable(name + CLASS_QUOTA) == 0
+        return bare
 
     def total(self, resource: str) -> int:
         """How many devices count under a name, each once."""

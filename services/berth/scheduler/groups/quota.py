@@ -1,13 +1,16 @@
 """Which groups their queues have room for, counting the pods that they will create later."""
 
+from collections.abc import Iterable
+
 from berth.model.groups import PENDING, PodGroup, VolcanoGroup
 from berth.model.objects import Namespace
 from berth.model.pods import Pod
-from berth.placement import changes
+from berth.placement.labels import Labelled
 from berth.planner.blocked import OverQuota
-from berth.planner.quota import Amounts, Ledger, add_to
+from berth.planner.quota import Ledger
 from berth.policy.membership import GroupRef
-from berth.policy.queues import RECOVERY_QUEUE, Placement, QueueTree
+from berth.policy.queues import RECOVERY_QUEUE, Placement, QueueTree, top_of
+from berth.scheduler.groups.promises import Promise, Promises
 from berth.scheduler.workloads import Changes, Workload, Workloads
 from berth.state.world import World
 
@@ -29,16 +32,14 @@ class GroupQuotas:
         self._workloads = workloads
         self._ledger = ledger
         self._changed = changed
-        self._sized: dict[GroupRef, PodGroup] = {}
-        self._paths: dict[GroupRef, str] = {}
+        # The groups that state minResources, by namespace.
+        self._sized: Labelled[GroupRef] = Labelled()
+        # Each group's promise, and all promises, by the child of the root that they are under.
+        self._made: dict[GroupRef, tuple[str, Promise]] = {}
+        self._under: dict[str, Promises] = {}
 
-    def group_changed(self, ref: GroupRef) -> None:
-        group = self._world.group(ref)
-        if isinstance(group, PodGroup) and group.min_resources and not group.unsupported:
-            self._sized[ref] = group
-        else:
-            self._sized.pop(ref, None)
-        self._paths.pop(ref, None)
+    def namespaces_changed(self, names: Iterable[str]) -> None:
+        self._changed.promises.update(self._sized.anchored([[(name, None) for name in names]]))
 
     def placement(self, ref: GroupRef, workload: Workload | None) -> Placement:
         """A group keeps its queue only once it has started. One without pods is placed by its namespace."""
@@ -56,26 +57,29 @@ class GroupQuotas:
         return Placement(RECOVERY_QUEUE) if found.rejection and started else found
 
     def review(self) -> None:
-        if (tree := self._ledger.tree) is None or not (self._sized or self.passed):
+        changed, self._changed.promises = self._changed.promises, set()
+        stale, self._ledger.stirred = self._ledger.stirred, set()
+        if (tree := self._ledger.tree) is None:
             return
-        if self._world.cluster.changes & changes.NAMESPACES:
-            self._paths.clear()
-        promised: dict[str, Amounts] = {}
-        passed = {}
-        for ref, group in sorted(self._sized.items(), key=lambda item: self._precedence(*item)):
-            workload = self._workloads.by_key.get(ref.workload)
-            if ref not in self._paths or ref.workload in self._changed.workloads:
-                self._paths[ref] = self.placement(ref, workload).queue
-            # Only Volcano's groups are let in before they have pods, and one that has run needs no more.
-            idle = not (workload and workload.live) and (
-                ref.dialect.kind is not VolcanoGroup or any(self._world.groups.ended(ref))
-            )
-            if self._paths[ref] and not idle and (over := self._promise(tree, ref, group, promised)):
-                passed[ref] = over
-        for ref in passed.keys() | self.passed.keys():
-            if passed.get(ref) != self.passed.get(ref):
+        for ref in changed:
+            for made, sign in ((self._made.pop(ref, None), -1), (self._promise(tree, ref), 1)):
+                if made is not None:
+                    stale.add(made[0])
+                    self._under.setdefault(made[0], Promises()).count(made[1], sign)
+                    self._made.update({ref: made} if sign > 0 else {})
+        flipped = [ref for top in stale & self._under.keys() for ref in self._review(top)]
+        for ref in flipped:
+            old = self.passed.pop(ref, None)
+            if ref in self._made and (over := self._under[self._made[ref][0]].passed.get(ref)):
+                self.passed[ref] = over
+            if old != self.passed.get(ref):
                 self._changed.group(ref)
-        self.passed = passed
+
+    def _review(self, top: str) -> list[GroupRef]:
+        promises = self._under[top]
+        if not promises.in_order:
+            del self._under[top]
+        return list(promises.review(self._ledger.queues))
 
     def _precedence(self, ref: GroupRef, group: PodGroup) -> tuple[bool, bool, int, int, str]:
         workload, ranking = self._workloads.by_key.get(ref.workload), self._world.priority_of(group)
@@ -87,22 +91,24 @@ class GroupQuotas:
             ref.workload,
         )
 
-    def _promise(
-        self, tree: QueueTree, ref: GroupRef, group: PodGroup, promised: dict[str, Amounts]
-    ) -> list[OverQuota]:
-        workload = self._workloads.by_key.get(ref.workload)
+    def _promise(self, tree: QueueTree, ref: GroupRef) -> tuple[str, Promise] | None:
+        group, workload = self._world.group(ref), self._workloads.by_key.get(ref.workload)
+        self._sized.discard(ref)
+        if not isinstance(group, PodGroup) or not group.min_resources or group.unsupported:
+            return None
+        self._sized.add(ref, [(ref.namespace, None)])
+        # Only Volcano's groups are let in before they have pods, and one that has run needs no more.
+        idle = not (workload and workload.live) and (
+            ref.dialect.kind is not VolcanoGroup or any(self._world.groups.ended(ref))
+        )
         used = workload.used if workload else {}
-        unfilled = {name: max(0, amount - used.get(name, 0)) for name, amount in group.min_resources.items()}
-        specs = tree.specs(self._paths[ref], self._world.get(Namespace, ref.namespace))
-        over = []
-        for spec in specs:
-            queue, others = self._ledger.queues.get(spec.path), promised.get(spec.path, {})
-            for name, most in (queue.spec if queue else spec).max.items():
-                taken = (queue.used.get(name, 0) if queue else 0) + others.get(name, 0)
-                if unfilled.get(name) and taken + unfilled[name] > most:
-                    over.append(OverQuota(spec.path, name, most))
+        more = {name: amount - used.get(name, 0) for name, amount in group.min_resources.items()}
+        if idle or max(more.values()) <= 0 or not (path := self.placement(ref, workload).queue):
+            return None
+        specs = tree.specs(path, self._world.get(Namespace, ref.namespace))
+        unfilled = tuple(
+            (spec, name, amount) for spec in specs for name, amount in more.items() if amount > 0
+        )
         started = workload is not None and any(workload.running.values())
-        if not over or started or is_admitted(self._world, ref, group):
-            for spec in specs:
-                add_to(promised.setdefault(spec.path, {}), unfilled)
-        return [] if started else over
+        firm = started or is_admitted(self._world, ref, group)
+        return top_of(path), Promise(self._precedence(ref, group), ref, unfilled, started, firm)
