@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from heapq import heappop, heappush, merge
-from itertools import chain, combinations, groupby, islice
+from itertools import chain, groupby, islice
 from math import inf
 
 import numpy as np
 from msgspec.structs import replace
 
-from berth.model.pods import Pod
 from berth.model.quantities import MAX_QUANTITY, PODS
 from berth.placement.columns import Mask, Numbers
 from berth.placement.fit import Fit, Fitter
@@ -29,6 +28,7 @@ from berth.planner.survey import Known, Survey
 from berth.planner.topology.domains import Space
 from berth.planner.topology.placing import place
 from berth.planner.topology.scopes import domain_scopes
+from berth.planner.victim_sets import VictimSets
 from berth.planner.victims import Cost, Victims
 from berth.state.world import World
 
@@ -38,9 +38,8 @@ _MORE_LOOKS = 100
 _FEW_LOOKS = 10
 # More while the offer harms a budget, gang or daemon and another might not.
 _LOOKS_TO_SPARE = 500
-# With up to so many candidates a second way of choosing is compared, and with so few every set is tried.
+# With up to so many candidates a second way of choosing is compared.
 _SOME_CANDIDATES = 64
-_FEW_CANDIDATES = 10
 _HARM = Cost._fields.index("daemons") + 1
 _SCOPES_COMPARED = 16
 
@@ -435,30 +434,14 @@ class Preemption:
                 yield plan
 
     def _every_set(self, candidates: list[Resident]) -> Iterator[Plan]:
-        """Guarantees, budgets, affinity and spread can make fewer victims work where all of them do not."""
         if len(candidates) > _SOME_CANDIDATES:
             return
-        candidates = [r for r in candidates if Victims(self._rules, self._world).take((r,)) is not None]
-        limited = Victims(self._rules, self._world).take(candidates) is None
-        doubtful = [
-            r for r in candidates if limited or any(self._may_need(fit.pod, r.pod) for fit in self._fits)
-        ]
-        certain = [resident for resident in candidates if resident not in doubtful]
-        effort = 10 * len(self._fits) * Draft(self._fitter, ()).effort
-        for size in range(len(doubtful) if len(doubtful) <= _FEW_CANDIDATES else 0):
-            for chosen in combinations(doubtful, size):
-                self._steps.spend(effort + 60 * (size + len(certain)))
-                victims = Victims(self._rules, self._world)
-                with self._cluster.overlay():
-                    plan = self._plan_with(victims) if self._evict(victims, (*certain, *chosen)) else None
-                if plan is not None:
-                    yield plan
-
-    def _may_need(self, pod: Pod, other: Pod) -> bool:
-        """Whether the other's going could keep this pod from a node."""
-        spread = (constraint.selector for constraint in pod.spec.spread if constraint.hard)
-        counted = any(selector is not None and selector.matches(other.labels) for selector in spread)
-        return counted or counting.attracts(self._cluster, other, pod)
+        for chosen in VictimSets(self._rules, self._fitter, self._world, self._steps).among(candidates):
+            victims = Victims(self._rules, self._world)
+            with self._cluster.overlay():
+                plan = self._plan_with(victims) if self._evict(victims, chosen) else None
+            if plan is not None:
+                yield plan
 
     def _plan_with(self, victims: Victims) -> Plan | None:
         if not (victims.chosen or self._rules.awaited) or not victims.within_quota():
