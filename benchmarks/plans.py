@@ -92,6 +92,14 @@ def hopeless_preemptors(n):
     return [*nodes(n, 8), *small, *large, *waiting, *ending(small[: n // 10], every=0.1)]
 
 
+def shielded_victims(n):
+    """n / 5 unlike pods outrank those on n full nodes, whose queue's guarantee shields them."""
+    low = full(n, lambda _: {"applicationId": "low", "queue": "root.a"})
+    urgent = [queued(f"p{at}", "b", cpu="4", memory=f"{100 + at}Mi", **URGENT) for at in range(n // 5)]
+    settings = queues({"name": "a", "resources": {"guaranteed": {"vcore": 8 * n}}}, {"name": "b"})
+    return [settings, *nodes(n, 8), *low, *urgent]
+
+
 def gangs_as_victims(n):
     """n pods each take a node from one of n running gangs of four."""
     low = each_of(n, lambda at: pod_group(f"g{at}", 4, "2", node=f"n{at}"))
@@ -177,12 +185,12 @@ def device_preemptors(n):
 
 
 def hopeless_claims(n):
-    """n / 10 unlike pods want nine devices that differ in an attribute with eight values, on n nodes."""
+    """Two pods want nine devices that differ in an attribute with eight values, on n nodes."""
     cards = [devices.device(f"gpu-{at}", {"numa": at % 8, "serial": at}) for at in range(32)]
     distinct = [{"distinctAttribute": f"{devices.DRIVER}/numa"}]
     story = devices.gpu_nodes(n, cards)
-    for at in range(max(1, n // 10)):
-        asks = [devices.ask(5), devices.ask(4, f"{devices.attribute('serial')} != {100 + at % 2}")]
+    for at in range(2):
+        asks = [devices.ask(5), devices.ask(4, f"{devices.attribute('serial')} != {100 + at}")]
         story.append(devices.template(f"t{at}", *asks, constraints=distinct))
         story.append(devices.user(f"p{at}", f"t{at}", memory=f"{100 + at}Mi"))
     return story
@@ -227,6 +235,24 @@ def large_gang_buys(n):
     return [_growing(n), *pod_group("g", n, "8", **together)]
 
 
+def gang_beyond_search(n):
+    """A gang that no search can place waits for new nodes, while n pods come one by one."""
+    sizes = [(f"t{at}", 3, {"cpu": f"{2700 + 10 * at}m"}) for at in range(7)]
+    together = {"labels": {"app": "x"}, "affinity": affinity("x", ZONE)}
+    marks = groups.joining("berth", "g", 21)
+    members = [
+        pod(f"{role}-{at}", size["cpu"], **together, **marks)
+        for role, count, size in sizes
+        for at in range(count)
+    ]
+    return [
+        _growing(10),
+        node("other", "1"),
+        *members,
+        *(event(1 + at / 10, "ADDED", pod(f"p{at}", "1m")) for at in range(n)),
+    ]
+
+
 def backlog_at_maximum(n):
     """n unlike pods wait for a group that is at its maximum, while a tenth as many end one by one."""
     running = [pod(f"r{at}", "8", node=f"n{at}") for at in range(n // 10)]
@@ -265,6 +291,7 @@ SIZES = {
     preemptors_apart: 100,
     preemptors_spread: 100,
     hopeless_preemptors: 100,
+    shielded_victims: 100,
     gangs_as_victims: 100,
     large_gang_preempts: 100,
     large_group_preempts: 100,
@@ -285,6 +312,7 @@ SIZES = {
     priorities_buy: 100,
     gangs_buy: 50,
     large_gang_buys: 100,
+    gang_beyond_search: 10,
     backlog_at_maximum: 200,
     scale_down: 100,
     pressed_nodes: 100,

@@ -22,7 +22,7 @@ class Agenda:
         self._judge = judge
         self._items: dict[str, Item] = {}
         self._turns: dict[type, SortedList[Turn]] = {Choice: SortedList(), Impasse: SortedList()}
-        self._ages: SortedList[tuple[int, str]] = SortedList()
+        self._ages: dict[type, SortedList[tuple[int, str]]] = {Choice: SortedList(), Impasse: SortedList()}
         self._changed: set[str] = set()
         self._covered: dict[str, set[str]] = {}
 
@@ -32,10 +32,14 @@ class Agenda:
     def first(self, kind: type, now_ms: int, lifetime_ms: int) -> Item | None:
         """Of those whose samples are fresh at that time."""
         self._catch_up(self._world.now_ms - lifetime_ms)
-        if not self._ages or self._ages[-1][0] + lifetime_ms < now_ms:
-            return None
         items: Iterator[Item] = (self._items[node] for *_, node in self._turns[kind])
         return next((i for i in items if -MAX_SKEW_MS <= now_ms - i[1].usage.taken_ms <= lifetime_ms), None)
+
+    def has(self, kind: type, at_ms: int, lifetime_ms: int) -> bool:
+        """Whether there is a first."""
+        self._catch_up(self._world.now_ms - lifetime_ms)
+        ages = self._ages[kind]
+        return ages.bisect_left((at_ms - lifetime_ms, "")) < ages.bisect_left((at_ms + MAX_SKEW_MS + 1, ""))
 
     def _catch_up(self, oldest_ms: int) -> None:
         budgets = self._world.budgets
@@ -46,15 +50,16 @@ class Agenda:
             if (item := self._judge(node)) is not None:
                 self._items[node] = turn, alarm, verdict = item
                 self._turns[type(verdict)].add(turn)
-                self._ages.add((alarm.usage.taken_ms, node))
+                self._ages[type(verdict)].add((alarm.usage.taken_ms, node))
             for state in bound_pods(self._world, node) if budgets else ():
                 for budget in budgets.covering(state.pod):
                     self._covered.setdefault(key_of(budget), set()).add(node)
-        while self._ages and self._ages[0][0] < oldest_ms:
-            self._discard(self._ages[0][1])
+        for ages in self._ages.values():
+            while ages and ages[0][0] < oldest_ms:
+                self._discard(ages[0][1])
 
     def _discard(self, node: str) -> None:
         if (item := self._items.pop(node, None)) is not None:
             turn, alarm, verdict = item
             self._turns[type(verdict)].remove(turn)
-            self._ages.remove((alarm.usage.taken_ms, node))
+            self._ages[type(verdict)].remove((alarm.usage.taken_ms, node))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -97,7 +98,8 @@ class Evictor(WorldDecider):
         now_ms = outbox.now_ms
         while not outbox.full:
             allowed = self._allowed_ms() <= now_ms
-            items = (self._first(kind, now_ms) for kind in ((Impasse, Choice) if allowed else (Impasse,)))
+            kinds = (Impasse, Choice) if allowed else (Impasse,)
+            items = (self._agenda().first(kind, now_ms, self._lifetime_ms) for kind in kinds)
             if (item := min(filter(None, items), default=None)) is None:
                 return
             _, alarm, verdict = item
@@ -111,7 +113,7 @@ class Evictor(WorldDecider):
         if self.world.producers.awaited:
             return self.world.lists_lapse_ms()
         due_ms = max(self.world.now_ms, self._allowed_ms())
-        return due_ms if self._first(Choice, due_ms) else None
+        return due_ms if self._agenda().has(Choice, due_ms, self._lifetime_ms) else None
 
     def snapshot(self) -> Iterator[StateRecord]:
         yield from super().snapshot()
@@ -150,7 +152,8 @@ class Evictor(WorldDecider):
         eviction = self.world.config.eviction
         if eviction is None or self._advising or len(self._recent) < eviction.max_per_minute:
             return 0
-        return sorted(recent.at_ms for recent in self._recent)[-eviction.max_per_minute] + RATE_WINDOW_MS
+        times: list[int] = sorted(map(attrgetter("at_ms"), self._recent))
+        return times[-eviction.max_per_minute] + RATE_WINDOW_MS
 
     @property
     def _lifetime_ms(self) -> int:
@@ -158,12 +161,12 @@ class Evictor(WorldDecider):
         eviction = self.world.config.eviction
         return round(eviction.stale_seconds * 1000) if eviction else 0
 
-    def _first(self, kind: type, now_ms: int) -> Item | None:
+    def _agenda(self) -> Agenda:
         if self._known is None or self._known[0] != self.world.budgets.coverage:
             self._known = self.world.budgets.coverage, Agenda(self.world, self._judge)
             for node in self._alarms.keys():  # noqa: SIM118 - a table iterates over its records
                 self._note(node)
-        return self._known[1].first(kind, now_ms, self._lifetime_ms)
+        return self._known[1]
 
     def _note(self, node: str) -> None:
         if self._known is not None:

@@ -136,6 +136,7 @@ class Defragmentation:
                 heappush(offers, (cost_of(movers), -len(moving), host.name, movers))
             return bool(movers)
 
+        lone = self._job.size == 1
         while draft.left[index]:
             wanted = 0 if offers else _ENOUGH_NODES + draft.left[index]
             while wanted and not (
@@ -143,7 +144,7 @@ class Defragmentation:
             ):
                 if (host := next(hosts, None)) is None:
                     break
-                bound = offers[0][0] if offers and self._job.size == 1 else None
+                bound = offers[0][0] if offers and lone else None
                 if bound is None or self.movable.could_beat(host, fit.needs, bound):
                     wanted -= offer(host, bound)
                 else:

@@ -83,7 +83,22 @@ class Draft:
 
     def could_finish(self) -> bool:
         """False only if the rest cannot be placed."""
-        return all(self._capacity(index) >= left for index, left in enumerate(self.left) if left)
+        waiting = [index for index, left in enumerate(self.left) if left]
+        if len(waiting) > 1 and not self._holds_all(waiting):
+            return False
+        return all(self._capacity(index) >= self.left[index] for index in waiting)
+
+    def _holds_all(self, waiting: list[int]) -> bool:
+        """Whether there are places enough for them together, were each as small as the smallest."""
+        nodes, pods = self.cluster.nodes, sum(self.left)
+        counts = np.full(nodes.capacity, pods) if self.slots is None else sum(self.slots.values())
+        for resource, amount in counting.least_needs(self.fits[index] for index in waiting):
+            counts = np.minimum(counts, nodes.free(resource) // amount)
+        among = nodes.nowhere()
+        for index in waiting:
+            suited, within = self.fits[index].suited, self.sets[index].within
+            among |= suited if within is None else suited & within
+        return int(np.maximum(counts, 0)[among].sum()) >= pods
 
     def hardest_first(self) -> list[int]:
         """The sets, starting with that for which the nodes, if empty, have the fewest places."""

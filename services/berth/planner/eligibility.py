@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from berth.model.pods import CRITICAL_PRIORITY
+from berth.placement.columns import Mask
 from berth.placement.fit import Fit
 from berth.planner.guarantees import apart_from, may_reach, owed, shown_priority
 from berth.planner.jobs import Job
@@ -33,6 +34,9 @@ class Eligibility:
         self.ranked = bool(ledger.rankings)
         self.passed = list(job.queue.passed_limits(self.demand, own_use)) if job.queue else []
         self._fits = fits
+        self._world = world
+        self._ledger = ledger
+        self._unshielded: dict[str, Mask] = {}
         self._daemon = job.daemon
         self._nodes = world.cluster.nodes
         self._occupancy = occupancy
@@ -95,6 +99,39 @@ class Eligibility:
             queues, short = apart_from(resident.queue, self.job.queue), self._short(resident)
             self._judged[uid] = [limit for queue in queues for limit in _judged_in(queue, resident, short)]
         return self._judged[uid]
+
+    def unshielded(self, fit: Fit) -> Mask:
+        """Without the nodes that lack a resource which only pods under their guarantee could free."""
+        open_ = self._nodes.present.copy()
+        if not self.guaranteed or self._world.config.preemption.foreign_pods or fit.uses_devices:
+            return open_
+        for resource, amount in fit.needs:
+            if (lacking := self._free[resource] < amount)[fit.suited].any():
+                if resource not in self._unshielded:
+                    self._unshielded[resource] = self._able_to_free(resource)
+                open_ &= ~lacking | self._unshielded[resource]
+        return open_
+
+    def _able_to_free(self, resource: str) -> Mask:
+        job, queues, occupants = self.job, self._ledger.queues.values(), self._world.cluster.occupants
+        parents, uids = (
+            {queue.ancestry[1] for queue in queues if queue.ancestry[1:]},
+            [*self._world.pods.leaving],
+        )
+        for leaf in (queue for queue in queues if queue not in parents and queue.occupants):
+            above = apart_from(leaf, job.queue)
+            if any(
+                resource in q.spec.guaranteed and q.staying(resource) <= q.spec.guaranteed[resource]
+                for q in above
+            ):
+                continue
+            if (
+                self.ranked
+                or (self.reclaiming and above)
+                or min(leaf.priorities) < job.priority + self._daemon
+            ):
+                uids += leaf.occupants
+        return self._nodes.mask(occupants[uid].node for uid in uids if uid in occupants)
 
     def _reclaims(self, resident: Resident) -> bool:
         """Reclaimers would take a hold from each other for ever, and a daemon would come straight back."""

@@ -30,6 +30,10 @@ class Leads:
             return None
         return Cost(*map(int, self._floors[:, self._order[self._taken]].tolist()))
 
+    def keep(self, among: Mask) -> None:
+        left = self._order[self._taken :]
+        self._order, self._taken = left[among[self._rows[left]]], 0
+
     def take(self) -> int:
         self._taken += 1
         return int(self._rows[self._order[self._taken - 1]])

@@ -232,7 +232,8 @@ class Planner:
         cluster = self._cluster
         going = [r for uid in uids if (r := self._occupancy.resident(uid, means.now_ms))]
         # Affinity can rest on a pod that is leaving, so those go only if they must.
-        strangers = [r for r in going if not any(counting.attracts(cluster, r.pod, fit.pod) for fit in fits)]
+        drawn = [fit.pod for fit in fits if fit.pod.spec.affinity]
+        strangers = [r for r in going if not any(counting.attracts(cluster, r.pod, pod) for pod in drawn)]
         attempts = [[r.pod.uid for r in gone] for gone in (strangers, going)][len(strangers) == len(going) :]
         # A later nominee can skew a spread. Taking its room now would only have it nominated again.
         if going and any(fit.pod.spec.must_spread for fit in fits):

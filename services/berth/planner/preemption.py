@@ -118,8 +118,10 @@ class Preemption:
         if not plans and not self._is_enough(self._room_at_most):
             self.hopeless = True
             return
+        if not plans and not self._lone and not self._is_enough_in_fact():
+            return
         candidates = self._candidates(_SOME_CANDIDATES if plans or self._lone else None)
-        if not candidates or (not plans and not self._is_enough(self._room_with_all_gone)):
+        if not candidates or (self._lone and not plans and not self._is_enough(self._room_with_all_gone)):
             return
         try:
             plans += self._all_at_once(candidates)
@@ -188,12 +190,22 @@ class Preemption:
                     room[resource][nodes.hosts[resident.occupant.node].row] += amount
         return {name: np.minimum(free, MAX_QUANTITY).astype(np.int64) for name, free in room.items()}
 
-    def _is_enough(self, room: Rooms) -> bool:
+    def _is_enough_in_fact(self) -> bool:
+        return self._is_enough(self._room_at_most, shielded=True) and self._is_enough(
+            self._room_with_all_gone
+        )
+
+    def _is_enough(self, room: Rooms, shielded: bool = False) -> bool:
         return all(
             counting.capacity(
                 self._cluster,
                 fit.pod,
-                counting.places(fit, fit.suited, room.__getitem__, count),
+                counting.places(
+                    fit,
+                    fit.suited & self._rules.unshielded(fit) if shielded else fit.suited,
+                    room.__getitem__,
+                    count,
+                ),
             )
             >= count
             for fit, count in zip(self._fits, (len(s.pods) for s in self._job.pod_sets), strict=True)
@@ -210,7 +222,7 @@ class Preemption:
             plan = self._greedy(sets, None)
             if plan is None and not attempt and not self._lone and not exact:
                 # Fences and guarantees may leave less, and then domains are chosen by what they leave.
-                if not self._is_enough(self._room_with_all_gone):
+                if not self._is_enough_in_fact():
                     return
                 if self._job.has_cohorts:
                     yield from self._node_by_node(found, exact=True)
@@ -341,7 +353,7 @@ class Preemption:
         known, sources = self._known(fit, victims), self._leads(fit, curable, victims)
         # Each with the number of victims that there were when it was made.
         offers: list[tuple[Cost, str, int, tuple[Resident, ...]]] = []
-        looks = [-draft.left[index]] * len(sources)
+        looks, in_vain = [-draft.left[index]] * len(sources), 0
 
         def offer(row: int) -> None:
             if curable[row] and (clearing := self._clearing(row, fit, victims, known)):
@@ -354,6 +366,9 @@ class Preemption:
                 ):
                     looks[at] += bool(offers)
                     offer(source.take())
+                    in_vain += not offers
+                    if in_vain == _FEW_LOOKS and not offers:
+                        source.keep(self._rules.unshielded(fit))
             if not offers:
                 return
             cost, node, taken, gone = heappop(offers)
@@ -422,7 +437,7 @@ class Preemption:
 
     def _all_at_once(self, candidates: list[Resident]) -> Iterator[Plan]:
         """Takes away all that may go, but for those that the job must be near, and spares what it can."""
-        cluster, fits = self._cluster, self._fits
+        cluster, fits = self._cluster, [fit for fit in self._fits if fit.pod.spec.affinity]
         strangers = [r for r in candidates if not any(counting.attracts(cluster, r.pod, f.pod) for f in fits)]
         for pool in (candidates, strangers) if len(strangers) < len(candidates) else (candidates,):
             victims = Victims(self._rules, self._world)

@@ -1,0 +1,58 @@
+"""Making plans must cost in proportion to the work. No clock is read."""
+
+import pytest
+
+from benchmarks import plans
+from tests.support.steps import outgrown, steps
+
+
+@pytest.mark.parametrize(
+    ("workload", "n"),
+    [
+        (plans.small_gangs_preempt, 4),
+        (plans.slow_victims, 4),
+        (plans.unlike_preemptors, 8),
+        (plans.preemptors_and_budgets, 8),
+        (plans.preemptors_in_a_queue, 6),
+        (plans.preemptors_apart, 8),
+        (plans.shielded_victims, 10),
+        (plans.gangs_as_victims, 6),
+        (plans.unlike_members, 5),
+        (plans.gang_in_slices, 10),
+        (plans.pods_defragment, 8),
+        (plans.pressed_nodes, 11),
+    ],
+)
+def test_steps_grow_no_faster_than_the_work(tmp_path, monkeypatch, workload, n):
+    # What is bounded must have reached its bound at these sizes.
+    monkeypatch.setattr("berth.planner.preemption._SOME_CANDIDATES", 4)
+    monkeypatch.setattr("berth.planner.ceiling._STEPS", 10)
+    monkeypatch.setattr("berth.planner.defragmentation._ENOUGH_NODES", 3)
+    monkeypatch.setattr("berth.planner.defragmentation._AWAITED_NODES", 1)
+    assert outgrown(workload, n, tmp_path) == {}
+
+
+def calls(counts, function):
+    (name,) = (name for name in counts if name.endswith(f":{function}"))
+    return counts[name]
+
+
+def test_no_node_is_looked_at_for_a_preemptor_that_cannot_free_enough(tmp_path):
+    counts = steps(plans.hopeless_preemptors(10), tmp_path)
+    assert calls(counts, "Preemption.plan") >= 10
+    assert "/planner/clearing.py:clear" not in counts
+
+
+def test_a_preemptor_looks_at_few_nodes_for_its_card(tmp_path):
+    assert calls(steps(plans.card_preemptors(12), tmp_path), "clear") <= 2 * 12
+
+
+def test_a_rack_that_cannot_be_cheaper_is_not_cleared(tmp_path):
+    counts = steps(plans.gangs_preempt_in_racks(15), tmp_path)
+    assert calls(counts, "Preemption._greedy") == 15
+
+
+def test_like_nodes_share_a_hopeless_search_for_devices(tmp_path, monkeypatch):
+    monkeypatch.setattr("berth.placement.devices.prospects.LONG_STEPS", 3000)
+    one, many = (calls(steps(plans.hopeless_claims(n), tmp_path), "_Search._allows") for n in (1, 8))
+    assert many < 2 * one
