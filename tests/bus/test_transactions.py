@@ -103,3 +103,10 @@ async def test_it_is_ended_when_nothing_comes_and_no_other_follows(log, monkeypa
         await commit(committer, "fourth")
         assert committer._opening is None
     assert await written(log) == ["first", "second", "third", "fourth"]
+
+
+async def test_it_is_ended_when_its_committer_closes(log):
+    async with closing(await busy(log)) as committer:
+        await until(lambda: is_open(committer))
+    assert not is_open(committer)
+    assert await written(log) == ["first", "second"]

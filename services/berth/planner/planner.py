@@ -167,7 +167,9 @@ class Planner:
             except OutOfSteps:
                 proven = False
             # Who may be taken depends on what other queues use, and on others' victims.
-            settled = (preemption.conclusive and not rules.guaranteed) or (preemption.hopeless and (reclaiming or not wake_on))
+            settled = (preemption.conclusive and not rules.guaranteed) or (
+                preemption.hopeless and (reclaiming or not wake_on)
+            )
             wake_on = _RESIDENTS_CHANGE if settled else changes.ANY
         retry_ms, move_ms = None if entitled else reclaim_ms, None if over else means.move_ms
         if move_ms is not None and move_ms <= means.now_ms:

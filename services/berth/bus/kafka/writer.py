@@ -171,4 +171,6 @@ class KafkaCommitter:
     async def close(self) -> None:
         if self._opening is not None:
             self._opening.cancel()
+            # Or Kafka would write its marker half a minute later, perhaps into a new topic of that name.
+            await close_quietly(self._producer.client.abort_transaction())
         await self._producer.abandon()
