@@ -7,7 +7,7 @@ from berth.model.bookings import Booking
 from berth.model.pods import Pod, PodSpec
 from berth.model.quantities import PODS
 from berth.model.state import PodState
-from berth.planner.quota import Amounts, add_to
+from berth.planner.quota import Amounts, add_to, default_limit_ms
 from berth.policy.run_times import stay_ms
 from berth.scheduler.backfill.ends import started_ms
 from berth.scheduler.workloads import Workloads
@@ -83,6 +83,6 @@ class Forecast:
 
     def _end_ms(self, state: PodState) -> int | None:
         workload = self._workloads.of_pod.get(state.pod.uid)
-        default_ms = workload.queue.spec.run_time_ms if workload and workload.queue else 0
+        default_ms = default_limit_ms(workload.queue if workload else None)
         stay = stay_ms(state.pod, default_ms) if state.node else None
         return None if stay is None else started_ms(state) + stay

@@ -18,6 +18,7 @@ from berth.model.records import StateRecord
 from berth.model.rounds import SCHEDULER, Configured
 from berth.model.state import ObjectState, PlaceholderRequest, PodState
 from berth.planner.blocked import Reserved
+from berth.planner.quota import default_limit_ms
 from berth.policy.applications import reserves_room
 from berth.policy.run_times import stay_ms, time_limit_ms
 from berth.scheduler.decider import Scheduler
@@ -72,7 +73,7 @@ class _Future(SimulatedCluster):
             self._scheduler.workloads.of_pod.get(pod.uid),
             max(self.store.now_ms, self._asked_ms),
         )
-        default_ms = workload.queue.spec.run_time_ms if workload and workload.queue else 0
+        default_ms = default_limit_ms(workload.queue if workload else None)
         limit_ms, end_ms = time_limit_ms(pod, default_ms), None
         # There is no telling when a pod ends that should have gone already.
         if limit_ms and not reserves_room(pod) and started_ms + (stay_ms(pod, default_ms) or 0) >= now_ms:

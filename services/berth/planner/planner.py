@@ -287,7 +287,7 @@ class Planner:
         full = (queue for queue, _ in job.queue.passed_limits(job.demand(), own_use)) if job.queue else ()
         lowest = [
             self._occupancy.lowest_priority(),
-            *(min(queue.priorities, default=NOBODY) for queue in full),
+            *(queue.priorities.lowest(NOBODY) for queue in full),
         ]
         return max(lowest) < job.priority + job.daemon
 

@@ -31,10 +31,23 @@ def add_to(totals: Amounts, amounts: Mapping[str, int], sign: int = 1) -> None:
         totals[resource] = totals.get(resource, 0) + sign * amount
 
 
-def tally(counts: dict[int, int], key: int, sign: int) -> None:
-    counts[key] = counts.get(key, 0) + sign
-    if not counts[key]:
-        del counts[key]
+class Priorities:
+    """How many pods have each priority."""
+
+    def __init__(self) -> None:
+        self._counts: dict[int, int] = {}
+        self._order: SortedList[int] = SortedList()
+
+    def count(self, priority: int, sign: int) -> None:
+        if not (before := self._counts.get(priority, 0)):
+            self._order.add(priority)
+        self._counts[priority] = before + sign
+        if not before + sign:
+            del self._counts[priority]
+            self._order.remove(priority)
+
+    def lowest(self, default: int) -> int:
+        return self._order[0] if self._counts else default
 
 
 def with_pod_slot(requests: Mapping[str, int]) -> Amounts:
@@ -71,8 +84,7 @@ class Queue:
         # The UIDs of the pods and reservations that make up its use.
         self.occupants: set[str] = set()
         self.running = 0
-        # How many of the pods that it is charged for have each priority.
-        self.priorities: dict[int, int] = {}
+        self.priorities = Priorities()
         self.top = top_of(spec.path)
         self.namespaces: Counter[str] = Counter()
         # Its applications' creation times and arrivals.
@@ -157,6 +169,11 @@ class Tenancy(Queue):
     def follow_leaf(self) -> None:
         """It has the leaf's policies, and leaves the amounts to the leaf itself."""
         self.spec = replace(self.ancestry[0].spec, guaranteed=EMPTY, max=EMPTY, max_applications=0)
+
+
+def default_limit_ms(queue: Queue | None) -> int:
+    """The time limit of its pods that state none, or 0."""
+    return queue.spec.run_time_ms if queue else 0
 
 
 def part_name(spec: QueueSpec) -> str:
@@ -303,7 +320,7 @@ class Ledger:
             if leaving:
                 add_to(queue.leaving, amounts, sign)
             (queue.occupants.add if sign > 0 else queue.occupants.discard)(occupant.pod.uid)
-            tally(queue.priorities, occupant.pod.spec.priority, sign)
+            queue.priorities.count(occupant.pod.spec.priority, sign)
             self.shifted[queue] = self.recharged[queue] = None
             if queue.remembered:
                 self.charged.add(queue.name)

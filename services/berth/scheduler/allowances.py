@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from berth.planner.blocked import QuotaReason
 from berth.planner.quota import Amounts, Ledger, Queue, add_to
+from berth.scheduler.budget import take
 from berth.scheduler.entries import AFTER_ALL, Entry, EntryKind, Ticket
 from berth.scheduler.lowest import rounded
 from berth.scheduler.sharing import Group, Place, Sharing, next_demand, place_of
@@ -31,6 +32,7 @@ class Allowances:
         self._world = world
         self._ledger = ledger
         self._filed: dict[Entry, _Filed] = {}
+        self._refiled: dict[Entry, None] = {}
         self._groups: dict[Hashable, Group] = {}
         self._under: dict[Queue, dict[Group, None]] = {}
         self._waiting: dict[Queue, Amounts] = {}
@@ -42,6 +44,7 @@ class Allowances:
 
     def remove(self, entry: Entry) -> None:
         self.changed.pop(entry, None)
+        self._refiled.pop(entry, None)
         self._withdraw(entry)
         del self.of_workload[entry.workload][entry]
         if not self.of_workload[entry.workload]:
@@ -52,16 +55,20 @@ class Allowances:
         for entries in self.of_workload.values():
             self.changed.update(entries)
 
-    def update(self) -> Iterator[Entry]:
-        """Yields at least the entries whose allowance has changed."""
-        changed, self.changed = self.changed, {}
-        yield from changed
+    def catch_up(self, most: int) -> int:
+        """Files up to so many entries that have changed, and returns how many."""
+        changed = take(self.changed, most)
         for entry in changed:
             self._withdraw(entry)
-        for entry in changed:
+            self._refiled[entry] = None
             if entry.queue and entry.kind is not EntryKind.NOMINEE and (capped := entry.queue.capped()):
                 # Entries of leaves that have no limits of their own are alike to the limits above.
                 self._file(entry, capped[0] if set(capped) <= set(capped[0].ancestry) else entry.queue)
+        return len(changed)
+
+    def update(self) -> Iterator[Entry]:
+        """Once it has caught up: the entries whose allowance may have changed."""
+        yield from take(self._refiled, None)
         self._follow_supply()
         doubted, self._doubted, self._ledger.recharged = self._doubted | self._ledger.recharged, {}, {}
         for whole in [queue.ancestry[0] for queue in doubted if self._has_turned(queue)]:

@@ -4,10 +4,17 @@ How much work a round takes depends on what is cached, and what it decides does 
 ended here records as its limit the number of decisions that it had made, and a replay stops there too.
 """
 
+from collections.abc import Callable
+from itertools import islice
+from typing import TypeVar
+
 from berth.placement.cluster import Cluster
 from berth.planner.steps import Steps
 from berth.state.decider import Outbox
 
+T = TypeVar("T")
+
+_BATCH = 500
 ROUND_STEPS = 250_000
 # A change to the cluster, or to an overlay on it.
 _STEPS_A_CHANGE = 15
@@ -35,6 +42,17 @@ class Budget:
             outbox.stop_early()
         return outbox.full
 
+    def work_off(self, outbox: Outbox, work: Callable[[int], int], steps_each: int) -> bool:
+        """Returns whether all is done. `work` does up to so many things, and says how many it did."""
+        while not outbox.full:
+            self.spend(steps_each * (done := work(_BATCH)))
+            if done < _BATCH:
+                return True
+            if self.ends(outbox):
+                # Such work is not begun again.
+                self._owed = None
+        return False
+
     def end(self, owed: int | None) -> None:
         """Work that every round begins again could keep those behind it waiting for ever, so it gets more."""
         if owed is None or self._owed is None:
@@ -47,3 +65,15 @@ class Budget:
     def _used(self) -> int:
         cluster = self._cluster
         return self._spent - self._searches.left + _STEPS_A_CHANGE * cluster.clock + cluster.nodes.effort
+
+
+def take(pending: dict[T, None], most: int | None) -> list[T]:
+    """Removes the first so many."""
+    if most is None or len(pending) <= most:
+        taken = list(pending)
+        pending.clear()
+        return taken
+    taken = list(islice(pending, most))
+    for each in taken:
+        del pending[each]
+    return taken

@@ -236,6 +236,8 @@ class Scheduler(WorldDecider):
                 new is not None and not new.noticed and uid in self.workloads.of_pod and warnings(new.pod)
             )
             include(self._unnoticed, uid, 1 if suspect else -1)
+        if new is None:
+            self._queue.pod_gone(uid)
         if new is None and uid in self._stuck:
             self._stuck.set(uid, None)
 

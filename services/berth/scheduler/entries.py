@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from enum import Enum
 from math import inf
+from typing import Any
 
 from sortedcontainers import SortedList
 
@@ -40,6 +41,7 @@ class Entry:
         "key",
         "kind",
         "lone",
+        "place",
         "queue",
         "rank",
         "reports",
@@ -71,6 +73,8 @@ class Entry:
         # At its last report: the last of its pods that quota had room for. And the pods filed since.
         self.allowed_up_to = AFTER_ALL
         self.suspects: dict[Ticket, None] = {}
+        # Where it stands when quota is shared out, until it changes.
+        self.place: tuple[Any, ...] | None = None
         # The cluster's version when it was last blocked, if that is still to be trusted.
         self.tried_at = -1
         # The booking that it was last blocked by, if it was one.

@@ -7,7 +7,7 @@ from berth.model.state import PodState
 from berth.placement.hosts import Occupant
 from berth.placement.lru import Lru
 from berth.planner.holders import Holders
-from berth.planner.quota import Queue, tally
+from berth.planner.quota import Priorities, Queue
 from berth.planner.residents import Kind, Resident, RunningGang
 from berth.planner.stakes import NOBODY, Stakes
 from berth.policy.applications import role_of
@@ -31,7 +31,7 @@ class Residents:
         self._min_runtime_ms = int(1000 * world.config.preemption.min_runtime_seconds)
         # When each pod that has just started ceases to be safe from preemption.
         self.safe = Timers()
-        self._priorities: dict[int, int] = {}
+        self._priorities = Priorities()
         self._nominees: Keys = {}
         self._foreign_nominees: dict[str, Occupant] = {}
         self._expiries = 0
@@ -48,7 +48,7 @@ class Residents:
         if self._unread:
             self._mark((occupant.pod.uid,))
         if ours or self._foreign_pods:
-            tally(self._priorities, occupant.pod.spec.priority, sign)
+            self._priorities.count(occupant.pod.spec.priority, sign)
         if nominee:
             include(self._nominees, occupant.pod.uid, sign)
         if nominee and not ours and sign > 0:
@@ -113,7 +113,7 @@ class Residents:
         )
 
     def lowest_priority(self) -> int:
-        return min(self._priorities, default=NOBODY)
+        return self._priorities.lowest(NOBODY)
 
     def regrouped_nodes(self) -> Iterable[str]:
         self._follow_gangs()

@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 from berth.planner.quota import Ledger, Part, Queue, Tenancy
+from berth.scheduler.budget import take
 from berth.scheduler.entries import Entry, EntryKind
 from berth.scheduler.fair_share import UseHistory
 from berth.scheduler.workloads import Workload
@@ -74,10 +75,18 @@ class Line:
     def first(self, shortest_first: bool = False) -> Entry | None:
         if len(self.entries) < 2:
             return next(iter(self.entries), None)
+        self.sort(shortest_first)
+        return self._trees[shortest_first].root.top
+
+    def sort(self, shortest_first: bool, most: int | None = None) -> int:
+        """Puts up to so many entries in their places, ahead of need. Returns how many it did."""
+        if len(self.entries) < 2:
+            return 0
         tree = self._trees.get(shortest_first)
-        if tree is None or not tree.catch_up():
+        if tree is None or (done := tree.catch_up(most)) is None:
             tree = self._trees[shortest_first] = _Tree(self._order, self.entries, shortest_first)
-        return tree.root.top
+            done = tree.catch_up(most) or 0
+        return done
 
     def drain(self) -> Iterator[Entry]:
         while (entry := self.first()) is not None:
@@ -86,8 +95,8 @@ class Line:
 
     def _changed(self, entry: Entry) -> None:
         for shortest_first, tree in list(self._trees.items()):
-            tree.pending[entry] = None
-            if len(tree.pending) > 2 * len(self.entries) + 16:
+            (tree.pending if entry in self.entries else tree.gone)[entry] = None
+            if len(tree.pending) + len(tree.gone) > 2 * len(self.entries) + 16:
                 del self._trees[shortest_first]
 
 
@@ -136,8 +145,9 @@ class _Branch:
 class _Tree:
     def __init__(self, order: Order, entries: dict[Entry, None], shortest_first: bool) -> None:
         self.root = _Branch(None, None, None)
-        # The entries that have come, gone or changed.
+        # The entries that have come or changed, and those that have gone.
         self.pending = dict(entries)
+        self.gone: dict[Entry, None] = {}
         self._order = order
         self._entries = entries
         self._shortest_first = shortest_first
@@ -149,18 +159,17 @@ class _Tree:
         self._sharing: dict[_Branch, None] = {}
         self._basis = order.catch_up()
         self._read = order.forgotten + len(order.changes)
-        self.catch_up()
 
-    def catch_up(self) -> bool:
-        """Returns False if it would be quicker to begin again."""
+    def catch_up(self, most: int | None) -> int | None:
+        """Returns how many entries it has filed, or None if it would be quicker to begin again."""
         order = self._order
         basis, start = order.catch_up(), self._read - order.forgotten
         if start < 0 or len(order.changes) - start > 16 * len(self._entries) + 64:
-            return False
+            return None
         stale: dict[_Branch, None] = {}
         if basis != self._basis:
             if basis[0] != self._basis[0]:
-                return False
+                return None
             self._basis, stale = basis, dict(self._sharing)
         for changed in order.changes[start:]:
             if isinstance(changed, Entry):
@@ -169,12 +178,13 @@ class _Tree:
             elif changed in self._branches:
                 stale.update(dict.fromkeys(self._branches[changed].values()))
         self._read = order.forgotten + len(order.changes)
-        while self.pending:
-            if (parent := self._file(self.pending.popitem()[0])) is not None:
+        filed = take(self.pending, most)
+        for entry in (*take(self.gone, None), *filed):
+            if (parent := self._file(entry)) is not None:
                 stale[parent] = None
         if stale:
             self._sort(stale)
-        return True
+        return len(filed)
 
     def _file(self, entry: Entry) -> _Branch | None:
         if entry not in self._entries:

@@ -1,6 +1,7 @@
 """Passes over the scheduling queue, in which each entry that is worth a try gets its turn."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from berth.model.pods import Pod
 from berth.model.state import PodState
@@ -52,14 +53,17 @@ class Passes:
     def make(self, outbox: Outbox, barrier: Position | None) -> bool:
         """Makes passes until one decides nothing. Returns False if it was cut short."""
         while True:
-            self._queue.refile(outbox.now_ms)
-            if not outbox.full:
+            if self._budget.work_off(outbox, partial(self._queue.refile, outbox.now_ms), 40):
                 self.bookings.tidy(outbox)
             outbox.move_every_ms = search_interval_ms(self._world, len(self._queue.entries))
             self._wake(outbox.move_every_ms)
             if self._must_stop(outbox):
                 return False
-            if (review := self.bookings.review(outbox)) is not None:
+            if self.bookings.is_due(outbox.now_ms):
+                if not self._budget.work_off(outbox, self._queue.roster.catch_up, 100):
+                    return False
+                if (review := self.bookings.review(outbox)) is None:
+                    continue
                 if self._review(outbox, barrier, review):
                     self.bookings.reviewed(review)
                 self._budget.spend(review.spent)
@@ -96,6 +100,8 @@ class Passes:
         """Returns whether it came to its end."""
         wakeups, shortest_first = self._queue.wakeups, self.bookings.shortest_first
         wakeups.begin_pass()
+        if not self._budget.work_off(outbox, partial(wakeups.sort, shortest_first), 40):
+            return False
         while (entry := wakeups.next(shortest_first)) is not None:
             pools = () if entry in wakeups.active else wakeups.woken_pools(entry)
             if pools and not any(self._probes.look(pool, entry, outbox.now_ms) for pool in pools):

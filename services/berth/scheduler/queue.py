@@ -5,8 +5,10 @@ from collections.abc import Hashable
 from berth.model.state import PodState
 from berth.planner.blocked import Blocked, Reserved
 from berth.planner.jobs import Job
+from berth.planner.quota import default_limit_ms
 from berth.policy.run_times import stay_ms
 from berth.scheduler.allowances import Allowances
+from berth.scheduler.budget import take
 from berth.scheduler.claims import ready_ms
 from berth.scheduler.entries import Entry, EntryKind, Rank, Report, Ticket, ticket_of
 from berth.scheduler.gangs.progress import plans_members, waits_for_gang
@@ -61,8 +63,14 @@ class SchedulingQueue:
                 self._changes.workloads[workload.key] = None
         return bool(ended)
 
-    def refile(self, now_ms: int) -> None:
-        changed, self._changes.pods = self._changes.pods, {}
+    def pod_gone(self, uid: str) -> None:
+        """A standby never files anything, and must not remember every pod that there has been."""
+        if uid not in self._filed and uid not in self.backoffs:
+            self._changes.pods.pop(uid, None)
+
+    def refile(self, now_ms: int, most: int | None = None) -> int:
+        """Returns how many pods it has looked at."""
+        changed = take(self._changes.pods, most)
         for uid in changed:
             state, workload = self._world.pods.by_uid.get(uid), self._workloads.of_pod.get(uid)
             has_claims = state is not None and state.pod.spec.resource_claims
@@ -78,6 +86,7 @@ class SchedulingQueue:
             for entry in self.allowances.of_workload.get(self._changes.started.popitem()[0], ()):
                 self._touch(entry)
                 self.wakeups.activate(entry)
+        return len(changed)
 
     def park(self, entry: Entry, blocked: Blocked, now_ms: int, job: Job | None, kind: Kind | None) -> None:
         self.wakeups.park(entry, blocked, self._world.cluster.version, job, kind)
@@ -160,19 +169,21 @@ class SchedulingQueue:
         if state is not None and workload is not None and filing is not None:
             entry = self.entries.get(filing[0]) or self._open(Entry(*filing[:2], workload, filing[2]))
             ticket, report = ticket_of(state), (state.reported_reason, state.reported_message)
-            stay = stay_ms(state.pod, entry.queue.spec.run_time_ms if entry.queue else 0)
+            stay = stay_ms(state.pod, default_limit_ms(entry.queue))
             entry.add(ticket, report, stay)
             self._filed[uid] = (entry, ticket, report, stay)
             self.unreported[entry] = None
-            self._touch(entry)
             # A newcomer behind the head matters to lone pods only if it is shorter. A report never does.
             leads = entry.first is ticket or (stay is not None and entry.shortest == uid)
-            if not entry.lone or (leads and (old is None or (*old[:2], old[3]) != (entry, ticket, stay))):
-                self.wakeups.activate(entry)
+            if not entry.lone or old is None or (*old[:2], old[3]) != (entry, ticket, stay):
+                self._touch(entry)
+                if leads or not entry.lone:
+                    self.wakeups.activate(entry)
         if old is not None and old[0] is not entry:
             self._after_departure(old[0], uid)
 
     def _touch(self, entry: Entry) -> None:
+        entry.place = None
         self.order.touch(entry)
         self.roster.changed[entry] = None
         if entry.queue is not None:

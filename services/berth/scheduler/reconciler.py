@@ -41,7 +41,11 @@ class Reconciler:
         # Gangs whose members wait for a place that suits, with the cluster's version at the last try.
         self._restless: dict[str, int] = {}
         # The gangs that such a change calls to be visited. It cannot matter to one that only runs.
-        self._heeding: dict[int, Keys] = {changes.NODES: {}, changes.NAMESPACES: {}}
+        self._heeding: dict[int, Keys] = {
+            changes.NODES: {},
+            changes.NODES_ALTERED: {},
+            changes.NAMESPACES: {},
+        }
 
     def reconcile(self, outbox: Outbox) -> None:
         due, cluster = self._changed.workloads, self._cluster
@@ -58,7 +62,9 @@ class Reconciler:
                 pending.pop(key, None)
             self._rivals.withdraw(key)
             self.timers.set(key, None)
+            self._changed.visited.pop(key, None)
             if (workload := self._workloads.by_key.get(key)) is not None:
+                self._changed.visited[key] = None
                 self._visit(outbox, workload)
                 pods = len(workload.members) + len(workload.placeholders) + len(workload.requests)
                 self._budget.spend(500 + 60 * pods if workload.gang else 100)
@@ -81,7 +87,9 @@ class Reconciler:
         if reserving or workload.unplaced:
             self._heeding[changes.NAMESPACES][workload.key] = None
         if workload.reservations or (workload.group is None and (reserving or workload.unplaced)):
-            self._heeding[changes.NODES][workload.key] = None
+            # One more node cannot make a gang hopeless.
+            could_run = workload.key in self._rivals.contenders and not workload.reservations
+            self._heeding[changes.NODES_ALTERED if could_run else changes.NODES][workload.key] = None
         members_wait = workload.placeholders and not workload.members.keys().isdisjoint(workload.unplaced)
         if members_wait and workload.gang is not None and workload.gang.phase == RUNNING:
             self._restless[workload.key] = self._cluster.version

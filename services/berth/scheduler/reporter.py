@@ -36,7 +36,13 @@ class Reporter:
         self._gangs = gangs
 
     def report(self, outbox: Outbox, all_tried: bool) -> None:
-        waiting, rewrites = self._queue, self._rewrites(outbox)
+        waiting = self._queue
+        if not self._budget.work_off(outbox, waiting.allowances.catch_up, 100):
+            return
+        looks_back = self._world.nodes_changed or _slot(outbox.since_ms) != _slot(outbox.now_ms)
+        if looks_back and not self._budget.work_off(outbox, waiting.roster.catch_up, 100):
+            return
+        rewrites = self._rewrites(outbox)
         waiting.unreported.update(dict.fromkeys(waiting.allowances.update()))
         for entry in sorted({**waiting.unreported, **rewrites}, key=place_of):
             if self._budget.ends(outbox):
@@ -62,10 +68,7 @@ class Reporter:
 
     def _rewrites(self, outbox: Outbox) -> dict[Entry, int]:
         """After a change of nodes the oldest are looked at, and all the others in their turn."""
-        roster, first, last = (
-            self._queue.roster,
-            *(ms // _SLICE_EVERY_MS for ms in (outbox.since_ms, outbox.now_ms)),
-        )
+        roster, first, last = self._queue.roster, _slot(outbox.since_ms), _slot(outbox.now_ms)
         rewrites = dict.fromkeys(roster.slice(0, _SLICE), CAUSES) if self._world.nodes_changed else {}
         if first != last:
             slices = -(-roster.count() // _SLICE)
@@ -113,6 +116,10 @@ class Reporter:
         if fit.feasible().any() or has_topology(self._world, entry.workload):
             return self._gangs.why_waiting(entry.workload, now_ms)
         return summary(fit, self._world.cluster.nodes)
+
+
+def _slot(time_ms: int) -> int:
+    return time_ms // _SLICE_EVERY_MS
 
 
 def _differs(old: str, new: str, rewrite: int) -> bool:

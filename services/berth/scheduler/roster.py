@@ -8,12 +8,14 @@ from collections.abc import Hashable, Iterator
 from sortedcontainers import SortedDict
 
 from berth.placement.waiting import node_rules_key
+from berth.scheduler.budget import take
 from berth.scheduler.entries import Entry, EntryKind
 from berth.scheduler.order import Line, Order
 from berth.state.world import World
 
-# Its seniority, and its first pod, since a gang's entry can be as old as another.
-Age = tuple[int, int, str, str]
+# Its seniority; its first pod, since a gang's entry can be as old as another; and its identity, which
+# matters only until an entry that has lost that pod is filed again.
+Age = tuple[int, int, str, str, int]
 
 
 class Roster:
@@ -35,41 +37,40 @@ class Roster:
 
     def line(self) -> Line:
         """The bookable ones. Whoever takes any out puts them back."""
-        self._catch_up()
+        self.catch_up()
         return self._line
 
     def count(self) -> int:
-        self._catch_up()
+        self.catch_up()
         return len(self._by_age)
 
     def slice(self, start: int, stop: int) -> list[Entry]:
-        self._catch_up()
+        self.catch_up()
         return [self._by_age[age] for age in self._by_age.islice(start, stop)]
 
     def oldest(self, most: int) -> list[Entry]:
-        self._catch_up()
+        self.catch_up()
         return [self._bookable[age] for age in self._bookable.islice(0, most)]
 
     def elders(self, most: int, turn: int) -> Iterator[Entry]:
         """The oldest of so many kinds. Each turn takes the next kinds, and all have theirs in the end."""
-        self._catch_up()
+        self.catch_up()
         for at in range(min(most, kinds := len(self._elders))):
             yield self._elders.peekitem((turn * most + at) % kinds)[1]
 
     def any_created(self, after_ms: int, until_ms: int) -> bool:
-        self._catch_up()
-        ages = self._bookable.irange((after_ms + 1, -1, "", ""), (until_ms + 1, -1, "", ""))
+        self.catch_up()
+        ages = self._bookable.irange((after_ms + 1, -1, "", "", 0), (until_ms + 1, -1, "", "", 0))
         return next(ages, None) is not None
 
-    def _catch_up(self) -> None:
-        changed, self.changed = self.changed, {}
-        # A pod may have moved from one to another, and its age with it.
+    def catch_up(self, most: int | None = None) -> int:
+        """Files up to so many entries that have changed, and returns how many."""
+        changed = take(self.changed, most)
         for entry in changed:
             self._withdraw(entry)
-        for entry in changed:
             if entry.kind is EntryKind.NOMINEE:
                 continue
-            age, kind = self._filed[entry] = (*entry.seniority(), entry.head), self._kind_of(entry)
+            age, kind = self._filed[entry] = (*entry.seniority(), entry.head, id(entry)), self._kind_of(entry)
             self._by_age[age] = entry
             if not entry.bookable:
                 continue
@@ -79,6 +80,9 @@ class Roster:
                 del self._elders[alike.peekitem(0)[0]]
             self._bookable[age] = alike[age] = entry
             self._elders.update([alike.peekitem(0)])
+        if most is not None:
+            self._line.sort(shortest_first=False)
+        return len(changed)
 
     def _withdraw(self, entry: Entry) -> None:
         if entry not in self._filed:

@@ -176,8 +176,11 @@ def next_demand(entry: Entry, world: World) -> Amounts:
 
 
 def place_of(entry: Entry) -> Place:
-    record = entry.workload.record if entry.workload.queue else None
-    return (entry.rank, (record.created_ms, record.arrival) if record else (), entry.seniority(), entry.head)
+    if entry.place is None:
+        record = entry.workload.record if entry.workload.queue else None
+        application = (record.created_ms, record.arrival) if record else ()
+        entry.place = entry.rank, application, entry.seniority(), entry.head, id(entry)
+    return entry.place
 
 
 def _next_pods(entry: Entry, world: World) -> list[PodState]:

@@ -184,6 +184,9 @@ class Wakeups:
         for pools in self._woken.values():
             self._stirred.update(pools)
 
+    def sort(self, shortest_first: bool, most: int) -> int:
+        return self._line.sort(shortest_first, most)
+
     def next(self, shortest_first: bool) -> Entry | None:
         """Whose turn it is. It keeps a place in this pass until it is parked or passed over."""
         while True:

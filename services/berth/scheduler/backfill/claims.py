@@ -12,7 +12,7 @@ from berth.model.quantities import PODS
 from berth.placement.cluster import Cluster
 from berth.planner.blocked import Reserved
 from berth.planner.jobs import Job
-from berth.planner.quota import Amounts, Queue, add_to, with_pod_slot
+from berth.planner.quota import Amounts, Queue, add_to, default_limit_ms, with_pod_slot
 from berth.policy.applications import reserves_room
 from berth.policy.run_times import stay_ms
 from berth.scheduler.entries import Entry
@@ -78,7 +78,7 @@ def exceeds(demand: Mapping[str, int], other: Mapping[str, int]) -> bool:
 
 def stay_of(job: Job) -> int | None:
     """For how long it may take room. There is no telling while a placeholder stands in for a member."""
-    default_ms, longest = job.queue.spec.run_time_ms if job.queue else 0, 0
+    default_ms, longest = default_limit_ms(job.queue), 0
     for pod_set in job.pod_sets:
         for pod in pod_set.pods:
             if (stay := stay_ms(pod, default_ms)) is None or (job.gang and reserves_room(pod)):

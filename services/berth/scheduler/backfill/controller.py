@@ -74,16 +74,17 @@ class BookingController:
             self._wake()
         return bool(ended)
 
-    def review(self, outbox: Outbox) -> Review | None:
-        """The review to make in the next pass, if one is due."""
+    def is_due(self, now_ms: int) -> bool:
+        """Whether a review is."""
         world, book = self._world, self._book
         if not self._looked:
-            self._looked, self._due = True, self._due or self._gang_has_formed(outbox.now_ms)
-        if not self._due or not self._settings.enabled:
-            return None
-        if not (book.claims or book.ends or world.bookings.vacated):
-            self._due = False
-            return None
+            self._looked, self._due = True, self._due or self._gang_has_formed(now_ms)
+        self._due &= self._settings.enabled and bool(book.claims or book.ends or world.bookings.vacated)
+        return self._due
+
+    def review(self, outbox: Outbox) -> Review | None:
+        """None if no job has waited long enough."""
+        world, book = self._world, self._book
         roster, turn = self._queue.roster, outbox.now_ms // REVIEW_EVERY_MS
         patience_s = min(self._settings.after_seconds, Backfill().after_seconds)
         oldest = roster.oldest(1)
@@ -110,7 +111,7 @@ class BookingController:
         if not outbox.limit:
             return
         self._book.ends.catch_up(outbox.now_ms)
-        wanted = self._settings.enabled and bool(self._book.claims or self._book.ends)
+        wanted = self._settings.enabled and bool(self._book.ends or any(b.pods for b in self._world.bookings))
         owed = wanted and (self._due or outbox.full)
         if owed != (REVIEW_OWED in self._world.timers):
             outbox.add(Timer(REVIEW_OWED, outbox.now_ms if owed else None))

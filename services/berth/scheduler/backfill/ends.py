@@ -8,7 +8,7 @@ from berth.model.keys import MAX_EXEC_TIME
 from berth.model.state import PodState
 from berth.placement import changes
 from berth.placement.hosts import Occupant
-from berth.planner.quota import Ledger
+from berth.planner.quota import Ledger, default_limit_ms
 from berth.policy.run_times import extended_ms, stay_ms
 from berth.scheduler.workloads import Keys, Workloads
 from berth.state.world import World
@@ -72,7 +72,7 @@ class Ends:
 
     def _end_of(self, state: PodState, now_ms: int) -> int | None:
         pod, workload = state.pod, self._workloads.of_pod.get(state.pod.uid)
-        stay = stay_ms(pod, workload.queue.spec.run_time_ms if workload and workload.queue else 0)
+        stay = stay_ms(pod, default_limit_ms(workload.queue if workload else None))
         if stay is None:
             self._unstarted.pop(pod.uid, None)
             return None
