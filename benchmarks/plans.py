@@ -116,6 +116,18 @@ def large_group_preempts(n):
     return [*nodes(2 * n, 8), *full(2 * n), *pod_group("g", n, "8", **URGENT)]
 
 
+def victims_end_in_turn(n):
+    """One PodGroup needs all of n nodes, whose pods take from 1 to n seconds to end."""
+    low = [pod(f"low{at}", "8", node=f"n{at}", terminationGracePeriodSeconds=1 + at) for at in range(n)]
+    return [*nodes(n, 8), *low, *pod_group("g", n, "8", **URGENT)]
+
+
+def members_come_in_turn(n):
+    """The n members of one gang of task groups come one by one."""
+    members = task_group("g", n, cpu="8")
+    return [*nodes(n, 8), *(event(at / 10, "ADDED", each) for at, each in enumerate(members))]
+
+
 def many_task_groups(n):
     """One gang has n unlike task groups of two."""
     roles = [(f"t{at}", 2, {"cpu": "4", "memory": f"{100 + at}Mi"}) for at in range(n)]
@@ -295,6 +307,8 @@ SIZES = {
     gangs_as_victims: 100,
     large_gang_preempts: 100,
     large_group_preempts: 100,
+    victims_end_in_turn: 100,
+    members_come_in_turn: 50,
     many_task_groups: 10,
     unlike_members: 30,
     gangs_start: 100,

@@ -47,6 +47,15 @@ def test_a_preemptor_looks_at_few_nodes_for_its_card(tmp_path):
     assert calls(steps(plans.card_preemptors(12), tmp_path), "clear") <= 2 * 12
 
 
+def test_a_gang_is_not_planned_again_for_each_victim_that_ends(tmp_path):
+    assert calls(steps(plans.victims_end_in_turn(20), tmp_path), "Planner.plan") < 8
+
+
+def test_a_member_that_comes_late_is_matched_against_few_placeholders(tmp_path):
+    counts = steps(plans.members_come_in_turn(60), tmp_path)
+    assert calls(counts, "Cluster.remove") < 15 * 60
+
+
 def test_a_rack_that_cannot_be_cheaper_is_not_cleared(tmp_path):
     counts = steps(plans.gangs_preempt_in_racks(15), tmp_path)
     assert calls(counts, "Preemption._greedy") == 15

@@ -182,7 +182,7 @@ class Cluster:
             host = self.nodes.host(new.node)
             self.occupants[uid] = host.occupants[uid] = new
             self._count(host, new, 1, changes.POD_PLACED)
-            if self._undo is None:
+            if self._undo is None and not (old and _same_room(old, new)):
                 self.filled[new.node] = None
 
     @contextmanager

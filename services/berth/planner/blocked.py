@@ -90,6 +90,10 @@ TopologyReason = NoDomain | BadTopology
 Reason = NoNode | NoRoom | NeverFits | TopologyReason | QuotaReason | Reserved | AwaitingVictims
 
 
+class Filled(NamedTuple):
+    node: str
+
+
 class Blocked(NamedTuple):
     """Any one of the conditions merits another try. Without one, a try would end the same way."""
 
@@ -102,8 +106,8 @@ class Blocked(NamedTuple):
     priority: int | None = None
     # The use of one of these queues falls, or reaches its brim.
     queues: tuple["Queue | Brim", ...] = ()
-    # A pod comes to one of these nodes, or leaves it.
-    nodes: tuple[str, ...] = ()
+    # A pod leaves one of these nodes, or comes to one that is given as `Filled`.
+    nodes: tuple[str | Filled, ...] = ()
     # This time comes.
     retry_ms: int | None = None
     # One of these particular things changes.

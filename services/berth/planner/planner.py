@@ -4,17 +4,20 @@ from bisect import bisect_left
 from collections import Counter
 from contextlib import suppress
 from functools import cache
+from zlib import crc32
 
 from msgspec.structs import replace
 
 from berth.model.quantities import MAX_QUANTITY, PODS
 from berth.placement import changes
 from berth.placement.fit import Fit
+from berth.placement.hosts import Host
 from berth.planner import counting
 from berth.planner.blocked import (
     AwaitingVictims,
     BadTopology,
     Blocked,
+    Filled,
     NeverFits,
     NoNode,
     NoRoom,
@@ -39,6 +42,7 @@ from berth.planner.topology.domains import problem_of
 from berth.planner.topology.placing import place
 from berth.planner.topology.shortfall import shortfall
 from berth.planner.topology.tightening import tighten
+from berth.planner.topology.tree import tally
 from berth.planner.watching import narrowed
 from berth.state.world import World
 
@@ -268,8 +272,33 @@ class Planner:
         if (capped and any(_beyond(job, own_use).values())) or any(self._has_stuck(q, now_ms) for q in full):
             return Blocked(AwaitingVictims(), changes.ANY)
         wake_on = changes.NODES | changes.NAMESPACES | changes.LINGERING
-        needs, nodes = () if full else counting.least_needs(fits), tuple(room.node for room in job.held)
+        needs, held = (
+            () if full else counting.least_needs(fits),
+            dict.fromkeys(room.node for room in job.held),
+        )
+        nodes = (*(self._last_to_clear(job, fits[0]) or held), *map(Filled, held))
         return Blocked(AwaitingVictims(), wake_on, needs, queues=tuple(map(Brim, capped)), nodes=nodes)
+
+    def _last_to_clear(self, job: Job, fit: Fit) -> list[str]:
+        """Some of a gang's nodes, without one of which it cannot start. Empty if counting names none."""
+        nodes, leaving = self._cluster.nodes, self._world.pods.leaving
+        if len(job.pod_sets) > 1 or len(job.held) != job.size or job.size == 1:
+            return []
+        more = counting.places(fit, fit.suited, nodes.free, job.size) - tally(
+            nodes, (r.node for r in job.held)
+        )
+
+        def patience(host: Host) -> tuple[int, int]:
+            # Victims that are alike go in order of name, and that order would wake it for each.
+            graces = (each.pod.spec.grace_seconds for uid, each in host.occupants.items() if uid in leaving)
+            return max(graces, default=0), crc32(host.name.encode())
+
+        spare, chosen = int(more.clip(0).sum()), []
+        for host in sorted(map(nodes.at, (more < 0).nonzero()[0].tolist()), key=patience, reverse=True):
+            chosen.append(host.name)
+            if (spare := spare + more.item(host.row)) < 0:
+                return chosen
+        return []
 
     def _has_stuck(self, queue: Queue, now_ms: int) -> bool:
         leavers = self._occupancy.holders(queue, now_ms).leavers.values()

@@ -1,5 +1,6 @@
 """Which group a pod joins, in any dialect but YuniKorn's. It goes by the pod alone."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from berth.model import keys
@@ -62,9 +63,13 @@ def groups_of(pod: Pod) -> list[GroupRef]:
         return []
     if annotations.get(keys.TASK_GROUPS) or annotations.get(keys.TASK_GROUP_NAME):
         return []
-    named = [(dialect, annotations.get(key)) for key, dialect in _BY_ANNOTATION.items()]
-    named.append((COSCHEDULING, label))
-    return [GroupRef(dialect, pod.namespace, name) for dialect, name in dict.fromkeys(named) if name]
+    return _groups_named(pod.namespace, label, *map(annotations.get, _BY_ANNOTATION))
+
+
+@lru_cache(maxsize=4096)
+def _groups_named(namespace: str, label: str | None, *names: str | None) -> list[GroupRef]:
+    named = (*zip(_BY_ANNOTATION.values(), names, strict=True), (COSCHEDULING, label))
+    return [GroupRef(dialect, namespace, name) for dialect, name in dict.fromkeys(named) if name]
 
 
 def group_of(pod: Pod) -> GroupRef | None:

@@ -6,7 +6,7 @@ from functools import partial
 from berth.model.pods import Pod
 from berth.model.state import PodState
 from berth.placement import changes
-from berth.planner.blocked import Blocked, Reserved
+from berth.planner.blocked import Blocked, Filled, Reserved
 from berth.planner.jobs import Job, LaterPreemption, Means
 from berth.scheduler import pods
 from berth.scheduler.backfill.book import Book
@@ -216,6 +216,6 @@ class Passes:
             self._terms = terms
             self._queue.wake_all()
         freed = [host.free for name in cluster.freed if (host := cluster.nodes.hosts.get(name))]
-        others = (*ledger.relieved, *cluster.freed, *cluster.filled)
+        others = (*ledger.relieved, *cluster.freed, *map(Filled, cluster.filled))
         self._queue.wakeups.wake(cluster.changes, others, freed, self._planner.lowest_priority())
         cluster.changes, cluster.freed, cluster.filled, ledger.relieved = 0, {}, {}, {}

@@ -18,7 +18,7 @@ from berth.policy.applications import role_of
 from berth.scheduler.gangs.jobs import ByRole, GangJobs, is_larger
 from berth.scheduler.gangs.placeholders import Kept
 from berth.scheduler.gangs.progress import end_reservations, every_place, phase_of, places_left, update
-from berth.scheduler.topology import best_node, why_alone
+from berth.scheduler.topology import best_node, has_topology, why_alone
 from berth.scheduler.workloads import Workload
 from berth.state.decider import Outbox
 from berth.state.reservations import ended
@@ -28,6 +28,7 @@ from berth.state.world import World
 REPLACEMENT_MS = 30_000
 # The match is made again in each round in which a member is left over, so its search is short.
 _MATCH_STEPS = 50_000
+_CHOICES = 8
 
 
 class Handover:
@@ -54,7 +55,9 @@ class Handover:
             Held(state.pod.uid, role, state.node) for role in usable for state in usable[role] if state.node
         ]
         used = set()
-        for pod, assignment in self._match(workload, members, held):
+        for pod, assignment in self._match_few(workload, members, held) or self._match(
+            workload, members, held
+        ):
             there = on_node[role_of(pod), assignment.node]
             placeholder = next((state for state in there if not is_larger(pod, state.pod)), None)
             if placeholder is not None:
@@ -131,6 +134,17 @@ class Handover:
         waiting = self._jobs.waiting_members(workload, now_ms) if roles else {}
         unheld = {role: [state for state in waiting.get(role, ()) if not state.held_node] for role in roles}
         return {role: states for role, states in unheld.items() if states}
+
+    def _match_few(self, workload: Workload, members: ByRole, held: list[Held]) -> list[Placed]:
+        """Members that come one by one to a large gang mostly suit any place, so a few are tried first."""
+        waiting = sum(map(len, members.values()))
+        if len(held) <= 2 * (waiting + _CHOICES) or has_topology(self._world, workload):
+            return []
+        rooms = (
+            [room for room in held if room.role == role][: len(members[role]) + _CHOICES] for role in members
+        )
+        placed = self._match(workload, members, [room for some in rooms for room in some])
+        return placed if len(placed) == waiting else []
 
     def _match(self, workload: Workload, members: ByRole, held: list[Held]) -> list[Placed]:
         """Which member takes which of the held places: the oldest all at once, or else as many as can."""

@@ -173,8 +173,9 @@ class GangJobs:
         record, gang = workload.record, workload.gang
         if record is None or gang is None:
             raise LookupError(f"{workload.key} has no gang")
+        roles = {pod.uid: one.role for one in sets for pod in one.pods}
         held = [
-            Held(state.pod.uid, role_of(state.pod), node)
+            Held(state.pod.uid, roles.get(state.pod.uid) or role_of(state.pod), node)
             for state in holders
             if (node := state.node or state.held_node)
         ]
