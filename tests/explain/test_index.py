@@ -20,7 +20,7 @@ from berth.hindsight.inquiry import ask_jobs, ask_queues, ask_why
 from berth.hindsight.stretches import stretches_of
 from berth.kube.decode.objects import decode_object
 from berth.model.errors import InputError
-from berth.model.events import ListEnded, ListStarted, PodSeen, ProducerClaimed, seen_event
+from berth.model.events import ListEnded, ListStarted, Outcome, PodSeen, ProducerClaimed, seen_event
 from berth.model.rounds import DECIDER_NAMES, SCHEDULER
 from berth.simulation.cluster import SimulatedCluster
 from berth.simulation.inputs import read_inputs
@@ -168,8 +168,10 @@ def test_pods_that_no_record_names_as_they_go_and_names_that_come_again(service)
     log.add(ProducerClaimed(producer="mine", epoch=5))
     log.add(pod("stale"), producer="mine", epoch=4)
     log.add(ListStarted(kind="Pod"), pod("twice"), ListEnded(kind="Pod"))
+    for uid in ("twice", "again-3"):
+        log.add(Outcome(command_id="x", command_type="Notice", target=uid, applied=False, reason="Refused"))
     log.add(pod("last"))
-    queries = ["unlisted", "again", "again-3", "done", "stale", "twice", "other/twice"]
+    queries = ["unlisted", "again", "again-3", "done", "stale", "twice", "other/twice", "default/twice"]
     assert "missing from a fresh list" in answer(log.store, ask_why, "unlisted", 0, None).history[-1].message
     assert_alike(log.store, without_snapshots(log.store), [(q, at) for q in queries for at in (None, 9500)])
 
