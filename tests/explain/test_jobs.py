@@ -11,6 +11,7 @@ from berth.cli import output
 from berth.explain.historian import Historian
 from berth.explain.jobs import Forecast, Run
 from berth.explain.timeline import Timeline
+from berth.hindsight import forecast
 from berth.hindsight.playback import open_playback
 from tests.support.hindsight import GROUPS, QUEUES, gang_member, record
 from tests.support.manifests import node, pod
@@ -49,6 +50,24 @@ def test_nor_has_one_that_is_larger_than_its_queue(tmp_path):
 )
 def test_a_job_that_may_yet_start_keeps_its_place(tmp_path, documents):
     assert [place for _, place, _ in places(record(tmp_path, *documents, options=["--until", "1"]))] == [1]
+
+
+def test_a_forecast_that_runs_out_of_steps_gives_the_first_starts_and_says_so(tmp_path, monkeypatch):
+    pods = [pod(f"p{n}", f"{3000 + n}m", activeDeadlineSeconds=100) for n in range(20)]
+    log = record(tmp_path, node("n1"), *pods, options=["--until", "1"])
+
+    def starts():
+        result = berth("jobs", "--pending", "--log", log, "-o", "json")
+        return [row["expectedStart"] for row in json.loads(result.stdout)], result.stderr
+
+    assert starts() == (whole := [*range(100, 2000, 100)], "")
+    monkeypatch.setattr(forecast, "STEPS", 0)
+    monkeypatch.setattr(forecast, "STEPS_A_WAITING_POD", 2000)
+    cut, warning = starts()
+    known = cut.index(None)
+    assert known
+    assert cut == whole[:known] + [None] * (len(whole) - known)
+    assert "later starts are unknown" in warning
 
 
 async def test_the_timeline_shows_a_reserved_job_in_one_place(tmp_path):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
+import structlog
 from msgspec.structs import replace
 
 from berth.bus.inputs import Intake
@@ -27,6 +28,8 @@ from berth.simulation.controllers import Controller
 from berth.state.stuck import STUCK_AFTER_MS
 
 MAX_ROUNDS = 200_000
+# The work that a forecast may do: some ten seconds, and more for a long backlog of like jobs.
+STEPS, STEPS_A_WAITING_POD = 15_000_000, 2_000
 # After so many of the scheduler's own timers with no bind, only the cluster's events are waited for.
 _MAX_IDLE_WAKES = 1_000
 # A search that is cut short is dear, and its timer has it repeated for ever. It counts as this many.
@@ -123,11 +126,18 @@ def _run(
     machine.round = replace(machine.round, number=copy.round)
     now_ms, idle_wakes = copy.world.now_ms, 0
     reserved: dict[str, Reserved] | None = None
+    unplaced = sum(not state.node for state in copy.world.pods.by_uid.values())
+    last_step = copy.steps_worked() + STEPS + STEPS_A_WAITING_POD * unplaced
     for _ in range(MAX_ROUNDS):
         intake = Intake(0, 0, [*future.advance(now_ms)])
         while waiting and waiting[-1] in future.runs:
             waiting.pop()
         if not waiting:
+            break
+        if copy.steps_worked() > last_step:
+            structlog.get_logger().warning(
+                "the backlog is too long to foresee whole; later starts are unknown"
+            )
             break
         step = machine.decide(setup, intake, now_ms, ROUND_LIMIT)
         decisions = step.decisions

@@ -31,14 +31,14 @@ class Budget:
         self._owed: int | None = None
 
     def begin(self, outbox: Outbox) -> None:
-        self._until = self._used() + ROUND_STEPS * self._scale if outbox.may_stop_early else None
+        self._until = self.used() + ROUND_STEPS * self._scale if outbox.may_stop_early else None
 
     def spend(self, steps: int, passes_over_nodes: int = 0) -> None:
         self._spent += steps + passes_over_nodes * self._cluster.nodes.count // 200
 
     def ends(self, outbox: Outbox) -> bool:
         """Whether the round is over. If so, the caller must decide nothing more."""
-        if self._until is not None and self._used() > self._until:
+        if self._until is not None and self.used() > self._until:
             outbox.stop_early()
         return outbox.full
 
@@ -62,7 +62,7 @@ class Budget:
         else:
             self._scale *= 2
 
-    def _used(self) -> int:
+    def used(self) -> int:
         cluster = self._cluster
         return self._spent - self._searches.left + _STEPS_A_CHANGE * cluster.clock + cluster.nodes.effort
 

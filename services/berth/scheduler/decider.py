@@ -312,6 +312,10 @@ class Scheduler(WorldDecider):
         if isinstance(record, Timer):
             self.timers_started([record])
 
+    def steps_worked(self) -> int:
+        """Only the difference between two readings means anything."""
+        return self._budget.used()
+
     def reserved_pods(self) -> dict[str, Reserved]:
         """By UID, the pods that at their last try would have started but for another job's booking."""
         held = (entry for entry in self._queue.entries.values() if entry.reserved)
