@@ -30,7 +30,7 @@ class Requirement(Frozen, frozen=True):
             case "DoesNotExist", 0:
                 return value is None
             case "Gt" | "Lt", 1:
-                have, limit = _int64(value), _int64(self.values[0])
+                have, limit = as_int64(value), as_int64(self.values[0])
                 if have is None or limit is None:
                     return False
                 return have > limit if self.operator == "Gt" else have < limit
@@ -56,7 +56,7 @@ class NodeTerm(Frozen, frozen=True):
     """Tests of metadata.name, with In or NotIn and one value."""
 
 
-def _int64(text: str | None) -> int | None:
+def as_int64(text: str | None) -> int | None:
     if text is None or not _INTEGER.fullmatch(text):
         return None
     return int(text) if -(2**63) <= int(text) < 2**63 else None

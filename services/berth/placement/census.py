@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
+from itertools import chain
+from operator import attrgetter
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from berth.model.base import Map
 from berth.model.pods import Pod
 from berth.placement.columns import Numbers
 from berth.placement.hosts import NOMINATED, SETTLED, TERMINATING, Occupant
-from berth.placement.labels import K, Labelled, Selecting
+from berth.placement.labels import K, Labelled, Selecting, traits_in
 from berth.placement.lru import Lru
 from berth.placement.marks import Mark, TermMark, marks_of, topic_of
 from berth.placement.nodes import NodeTable
@@ -48,6 +50,22 @@ class Tally:
         row, presence = divmod(cell, 3)
         self._counts[presence, row] += count
         self.totals[presence] += count
+
+    def add_all(self, sources: list[Cells], weights: list[int]) -> int:
+        """Returns how many cells there were."""
+        sizes = list(map(len, sources))
+        if sum(sizes) <= 4 * _FEW_CELLS:
+            for cells, weight in zip(sources, weights, strict=True):
+                for cell, count in cells.items():
+                    self.add(cell, weight * count)
+            return sum(sizes)
+        places = np.fromiter(chain.from_iterable(sources), np.int64)
+        counts = np.fromiter(chain.from_iterable(map(dict.values, sources)), np.int64) * np.repeat(
+            weights, sizes
+        )
+        np.add.at(self._counts, (places % 3, places // 3), counts.astype(self._counts.dtype))
+        self.totals = self._counts.sum(axis=1).tolist()
+        return len(places)
 
     def per_node(self, *, terminating: bool = True, nominated: bool = True) -> Numbers:
         """Do not write to the result."""
@@ -155,9 +173,7 @@ class Census:
     def any_below(self, priority: int, queries: Iterable[Query], topics: Iterable[Hashable]) -> bool:
         """Whether an occupant of lower priority matches one of the queries, or has a mark on a topic."""
         return any(min(self._priorities.get(topic, (priority,))) < priority for topic in topics) or any(
-            cohort.priority < priority and query.matches(cohort.namespace, cohort.labels, self.namespaces)
-            for query in queries
-            for cohort in self._labelled.anchored(query.anchors())
+            cohort.priority < priority for query in queries for cohort in self._matching(query)
         )
 
     def terms_about(self, pod: Pod) -> dict[Query, _Terms]:
@@ -232,12 +248,11 @@ class Census:
                 self._capacity, sum(abs(w) for _, w in subject.parts) > MAX_WEIGHT
             )
             self._sums_version += 1
-            cells = self._add_up(subject)
+            sources = self._sources(subject)
         else:
-            tally, cells = Tally(self._capacity), self._marks.get(subject, {})
-        self._nodes.effort += len(cells)
-        for cell, count in cells.items():
-            tally.add(cell, count)
+            tally, sources = Tally(self._capacity), [([self._marks.get(subject, {})], [1])]
+        for cells, weights in sources:
+            self._nodes.effort += tally.add_all(cells, weights) // 2
         if isinstance(dropped := self._tallies.put(subject, tally), Sum):
             del self._sums[dropped]
             self._sums_version += 1
@@ -245,23 +260,33 @@ class Census:
                 self._parts.discard((dropped, at))
         return tally
 
-    def _add_up(self, subject: Sum) -> Cells:
-        """It also files each part, so that later occupants find it."""
-        by_weight: defaultdict[int, Counter[_Cohort]] = defaultdict(Counter)
+    def _sources(self, subject: Sum) -> list[tuple[list[Cells], list[int]]]:
+        """The cells that it counts, and their weights. It also files each part for later occupants."""
+        # Queries that differ only in labels which no pod has find the same cohorts.
+        alike: dict[Hashable, tuple[Query, int]] = {}
         for at, (query, weight) in enumerate(subject.parts):
-            anchors = query.anchors()
-            self._parts.add((subject, at), anchors)
-            cohorts = self._labelled.anchored(anchors)
-            if not query.anchors_suffice:
-                cohorts = {c for c in cohorts if query.matches(c.namespace, c.labels, self.namespaces)}
-            by_weight[weight].update(cohorts)
-        self._nodes.effort += sum(matches.total() for matches in by_weight.values())
-        cells: Cells = defaultdict(int)
-        for weight, matches in by_weight.items():
-            for cohort, times in matches.items():
-                for cell, count in cohort.cells.items():
-                    cells[cell] += weight * times * count
-        return cells
+            self._parts.add((subject, at), anchors := query.anchors())
+            exact = len(subject.parts) > 1 and not (query.test.others or query.selects_namespaces)
+            key = self._labelled.in_use(anchors) if exact else query
+            alike[key] = query, weight + alike.get(key, (query, 0))[1]
+        by_weight: defaultdict[int, Counter[_Cohort]] = defaultdict(Counter)
+        for query, weight in alike.values():
+            by_weight[weight].update(cohorts := self._matching(query))
+            self._nodes.effort += len(cohorts) // 4
+        return [
+            ([cohort.cells for cohort in matches], [weight * times for times in matches.values()])
+            for weight, matches in by_weight.items()
+        ]
+
+    def _matching(self, query: Query) -> set[_Cohort]:
+        cohorts = self._labelled.anchored(query.anchors())
+        if query.test.barred or query.test.others:
+            return {c for c in cohorts if query.matches(c.namespace, c.labels, self.namespaces)}
+        if query.selects_namespaces:
+            names = set(map(attrgetter("namespace"), cohorts))
+            if outside := [name for name in names if not query.covers(name, self.namespaces)]:
+                cohorts -= self._labelled.anchored([traits_in(NAMESPACE, frozenset(outside))])
+        return cohorts
 
     def _file(self, cohort: _Cohort) -> None:
         cohort.version = -1
@@ -270,7 +295,9 @@ class Census:
     def _tallies_of(self, cohort: _Cohort) -> tuple[tuple[Tally, int], ...]:
         if cohort.version != self._sums_version:
             weights: dict[Tally, int] = defaultdict(int)
-            for subject, at in self._parts.candidates(self._labelled.traits(cohort)):
+            parts = self._parts.candidates(self._labelled.traits(cohort))
+            self._nodes.effort += 2 * len(parts)
+            for subject, at in parts:
                 query, weight = subject.parts[at]
                 if query.matches(cohort.namespace, cohort.labels, self.namespaces):
                     weights[self._sums[subject]] += weight

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import count
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
 Numbers = NDArray[Any]
+T = TypeVar("T")
 V = TypeVar("V", bound=Hashable)
 
 
@@ -21,6 +22,7 @@ class Column(Generic[V]):
         self._code_of: dict[V, int] = {}
         self._distinct: bool | None = None
         self._present: Mask | None = None
+        self._derived: dict[object, tuple[int, object]] = {}
 
     def set(self, row: int, value: V | None) -> None:
         code = 0 if value is None else self._code_of.get(value)
@@ -53,6 +55,13 @@ class Column(Generic[V]):
 
     def where(self, test: Callable[[V], bool]) -> Mask:
         return self.among(filter(test, self.values))
+
+    def derived(self, make: Callable[[list[V]], T]) -> T:
+        """What a function makes of the values, kept until there is a new one."""
+        size, made = self._derived.get(make, (0, None))
+        if size != self.size:
+            size, made = self._derived[make] = self.size, make(self.values)
+        return cast(T, made)
 
     def by_domain(self, per_node: Numbers) -> Numbers:
         """Sums for each code. Nodes without the attribute count nowhere."""

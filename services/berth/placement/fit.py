@@ -174,6 +174,11 @@ class Fit:
         return not self._cluster.census.is_subject_to(self.pod, hard=True)
 
     @property
+    def only_needs_room_and_distance(self) -> bool:
+        """Whether free resources alone decide, once the `blockers` of a node have all gone."""
+        return all(isinstance(rule, PodAntiAffinity | OthersAntiAffinity) for rule in self._beyond_resources)
+
+    @property
     def is_local(self) -> bool:
         """Whether its own occupants decide whether a node admits the pod."""
         return all(rule.is_local() for rule in self._beyond_resources)
@@ -308,12 +313,13 @@ class Fit:
                 return rule.bindings(self._cluster.nodes.hosts[node].row)
         return ()
 
-    def rejections(self) -> Iterator[tuple[Rule, Rejection]]:
+    def rejections(self, *, brief: bool = False) -> Iterator[tuple[Rule, Rejection]]:
         """Everything that is wrong with each node, rule by rule."""
         present = self._cluster.nodes.present
         self._cluster.nodes.effort += self._effort
         for rule in (*(rule(self._cluster, self.pod) for rule in _node_rules(self.pod)), *self._rules):
-            for rejection in rule.rejections():
+            for rejection in rule.brief_rejections() if brief else rule.rejections():
+                self._cluster.nodes.effort += self._cluster.nodes.pass_steps
                 if (nodes := rejection.nodes & present).any():
                     yield rule, rejection._replace(nodes=nodes)
 

@@ -76,15 +76,25 @@ class FreeVolumes:
         self._catch_up()
         choices: list[tuple[Wish, Numbers]] = []
         last: dict[Wish, Numbers] = {}
+        left = np.ones(len(self.volumes), np.bool_)
         for claim in claims:
             wish = (claim.access_modes, claim.selector)
-            open_ = self._open_to(wish, claim.size)
+            open_ = self._open_to(wish, claim.size) & left
             # All that suits it, up to the choice of a like claim, has been taken.
             passed = last.get(wish, np.full(self._nodes.capacity, -1))
             taken = np.array([choice for other, choice in choices if other != wish])
             last[wish] = self._first(open_, passed, taken)
             choices.append((wish, last[wish]))
+            if len(last) > 1:
+                left[self._taken_everywhere(last[wish])] = False
         return [choice for _, choice in choices]
+
+    def _taken_everywhere(self, choice: Numbers) -> Numbers:
+        """The places that every node which reaches them has chosen. No later claim need pass over them."""
+        places, times = np.unique(choice[choice != NO_VOLUME], return_counts=True)
+        reached = np.bincount(self._pools.pairs()[0], minlength=self._pools.size)
+        taken: Numbers = places[times == reached[self._pool_of[places]]]
+        return taken
 
     def _open_to(self, wish: Wish, size: int) -> Mask:
         open_ = self._suits(wish) & self._open

@@ -114,6 +114,10 @@ class Labelled(_ByTrait[K]):
     def traits(self, item: K) -> Collection[Trait | None]:
         return self._traits[item]
 
+    def in_use(self, anchors: Iterable[Anchors]) -> Hashable:
+        """Equal for anchors that find the same things, as things are now."""
+        return frozenset(frozenset(self._having.keys() & each) for each in anchors)
+
     def anchored(self, anchors: Iterable[Anchors]) -> set[K]:
         """Those with a trait from each."""
         found: set[K] | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from berth.model.base import EMPTY
 from berth.model.nodes import Node
 from berth.model.quantities import MAX_QUANTITY
-from berth.model.selectors import NodeTerm, Requirement
+from berth.model.selectors import NodeTerm, Requirement, as_int64
 from berth.placement.columns import Column, Mask, Numbers
 from berth.placement.hosts import Host
 from berth.placement.labels import label_test
@@ -226,8 +226,18 @@ class NodeTable:
         for key in test.barred.keys() & self._labelled.keys():
             passed &= ~self._having(key, test.barred[key])
         for requirement in test.others:
-            passed &= self.label(requirement.key).where(requirement.accepts)
+            passed &= self._compared(requirement)
         return passed
+
+    def _compared(self, requirement: Requirement) -> Mask:
+        """For Gt and Lt. What is malformed matches nothing."""
+        column, values = self.label(requirement.key), requirement.values
+        limit = as_int64(values[0]) if len(values) == 1 else None
+        if limit is None or requirement.operator not in ("Gt", "Lt"):
+            return self.nowhere()
+        numeric, numbers = column.derived(_as_numbers)
+        passing: Mask = numeric & (numbers > limit if requirement.operator == "Gt" else numbers < limit)
+        return passing.take(column.codes)
 
     def _having(self, key: str, values: Iterable[str] | None) -> Mask:
         return self.label(key).present() if values is None else self.label(key).among(values)
@@ -302,6 +312,14 @@ class NodeTable:
                     self._free[resource][row] = max(left, -MAX_QUANTITY)
             if self._loads is not None:
                 self._loads[:, row] = host.load() if host else 0.0
+
+
+def _as_numbers(values: list[str]) -> tuple[Mask, Numbers]:
+    """By code: whether the value is a number, and which."""
+    numbers = [None, *map(as_int64, values)]
+    return np.array([each is not None for each in numbers]), np.array(
+        [number or 0 for number in numbers], np.int64
+    )
 
 
 def is_usable(term: NodeTerm) -> bool:

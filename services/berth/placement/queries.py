@@ -62,7 +62,13 @@ class Query(Frozen, frozen=True, cache_hash=True):
     def matches(self, namespace: str, labels: Mapping[str, str], namespaces: Namespaces) -> bool:
         if not self.test.passes(labels) or (self.excepted and not has_any(labels, self.excepted)):
             return False
-        return all(scope.has(namespace, namespaces) for scope in self.scopes)
+        return self.covers(namespace, namespaces)
+
+    def covers(self, namespace: str, namespaces: Namespaces) -> bool:
+        for scope in self.scopes:  # noqa: SIM110 - a generator would double the cost
+            if not scope.has(namespace, namespaces):
+                return False
+        return True
 
     def anchors(self) -> list[Anchors]:
         anchors = [*self.test.anchors(), *(each for scope in self.scopes for each in scope.anchors())]
@@ -73,11 +79,6 @@ class Query(Frozen, frozen=True, cache_hash=True):
     @property
     def selects_namespaces(self) -> bool:
         return any(scope.test for scope in self.scopes)
-
-    @property
-    def anchors_suffice(self) -> bool:
-        """Whether each pod with a trait from all of its anchors matches."""
-        return not (self.test.barred or self.test.others or self.selects_namespaces)
 
     def signed_parts(self) -> Iterator[tuple["Query", int]]:
         """No index finds the pods that lack a label. They are all pods, less those that have it."""

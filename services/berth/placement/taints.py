@@ -30,12 +30,17 @@ def patterns_of(taint: Taint) -> Iterator[Pattern]:
     return product(("", taint.key), (None, taint.value), ("", taint.effect))
 
 
+def _by_name(values: list[tuple[Taint, ...]]) -> tuple[list[tuple[str, str]], Numbers]:
+    named = [(taint.key, taint.value) for taints in values for taint in taints]
+    numbers = {name: number for number, name in enumerate(sorted(set(named)))}
+    return list(numbers), np.array([numbers[name] for name in named], np.int64)
+
+
 class TaintColumn(Column[tuple[Taint, ...]]):
     """A taint is known by its place among those of all the column's values, one after another."""
 
     def __init__(self, capacity: int) -> None:
         super().__init__(capacity)
-        self._taints: list[Taint] = []
         self._value_codes = array("q")
         self._matching: dict[Pattern, array[int]] = {}
 
@@ -44,37 +49,31 @@ class TaintColumn(Column[tuple[Taint, ...]]):
         super().set(row, value)
         for taint in value if value and self.size > code else ():
             for pattern in patterns_of(taint):
-                self._matching.setdefault(pattern, array("q")).append(len(self._taints))
-            self._taints.append(taint)
+                self._matching.setdefault(pattern, array("q")).append(len(self._value_codes))
             self._value_codes.append(code)
 
     def untolerated(self, tolerations: tuple[Toleration, ...], *, hard: bool) -> Numbers | None:
         """How many such taints each node has. None if no node has a taint."""
-        return self._per_node(self._left(tolerations, hard)) if self._taints else None
+        return self._per_node(self._left(tolerations, hard)) if self._value_codes else None
 
     def with_key(self, key: str) -> Mask:
         return self._per_node(self._like([(key, None, "")])) > 0
 
-    def by_first_blocking(
-        self, tolerations: tuple[Toleration, ...]
-    ) -> Iterator[tuple[tuple[str, str], Mask]]:
-        """Nodes by the key and value of the first taint that keeps the pod off, in the order of those."""
+    def first_blocking(self, tolerations: tuple[Toleration, ...]) -> tuple[list[tuple[str, str]], Numbers]:
+        """Keys and values in order, and for each node the place there of the first that blocks, or -1."""
+        names, numbers = self.derived(_by_name)
         places = np.flatnonzero(self._left(tolerations, True))
         codes, firsts = np.unique(np.array(self._value_codes)[places], return_index=True)
-        taints = (self._taints[place] for place in places[firsts].tolist())
-        named = [(taint.key, taint.value) for taint in taints]
-        numbers = {name: number for number, name in enumerate(sorted(set(named)), 1)}
-        by_code = np.zeros(self.size, np.intp)
-        by_code[codes] = [numbers[name] for name in named]
-        by_node = by_code.take(self.codes)
-        return ((name, by_node == number) for name, number in numbers.items())
+        by_code = np.full(self.size, -1)
+        by_code[codes] = numbers[places[firsts]]
+        return names, by_code.take(self.codes)
 
     def _left(self, tolerations: tuple[Toleration, ...], hard: bool) -> Mask:
         effective = self._like(("", None, effect) for effect in (HARD_EFFECTS if hard else (_SOFT_EFFECT,)))
         return effective & ~self._like(tolerated_by(tolerations))
 
     def _like(self, patterns: Iterable[Pattern]) -> Mask:
-        like = np.zeros(len(self._taints), np.bool_)
+        like = np.zeros(len(self._value_codes), np.bool_)
         for places in filter(None, map(self._matching.get, patterns)):
             like[np.array(places)] = True
         return like

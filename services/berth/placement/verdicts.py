@@ -54,7 +54,7 @@ class Shortfall(NamedTuple):
 def shortfall(fit: Fit, nodes: NodeTable) -> Shortfall:
     if refused := refusal(fit.pod.spec):
         return Shortfall(nodes.count, ((refused, None),))
-    rejections = [rejection for _, rejection in fit.rejections()]
+    rejections = [rejection for _, rejection in fit.rejections(brief=True)]
     of_pod = {rejection.reason for rejection in rejections if rejection.of_pod}
     counts = {reason: int(np.count_nonzero(mask)) for reason, mask in _first_of(rejections, nodes).items()}
     return Shortfall(nodes.count, tuple((why, None if why in of_pod else n) for why, n in counts.items()))

@@ -1,6 +1,6 @@
 """The least that must leave for one more pod to fit one node."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -22,17 +22,17 @@ class Clearing(NamedTuple):
 
 def clear(cluster: Cluster, host: Host, fit: Fit, victims: Victims, constrained: bool) -> Clearing | None:
     """`constrained` says that guarantees or budgets may keep some candidates from going together."""
-    only_room = fit.only_needs_room
-    uids = dict.fromkeys(host.occupants)
-    if not only_room:
-        uids |= dict.fromkeys(occupant.pod.uid for occupant in fit.blockers(host.row))
+    blockers = {} if fit.only_needs_room else {each.pod.uid: None for each in fit.blockers(host.row)}
+    uids = dict.fromkeys(host.occupants) | blockers
+    # Each of these must go, and nothing else about them matters. So none need be tried out.
+    certain = blockers.keys() if fit.only_needs_room_and_distance else None
     found = (victims.rules.candidate(uid) for uid in uids)
     candidates = sorted((r for r in found if r and victims.may_take(r)), key=victims.importance)
     if not candidates:
         return None
     for pool in _pools(candidates, fit, victims) if constrained else (candidates[::-1],):
         for kept in _partners(cluster, fit, pool):
-            gone = _fewest(cluster, host, fit, only_room, [r for r in pool if r is not kept])
+            gone = _fewest(cluster, host, fit, certain, [r for r in pool if r is not kept])
             if gone:
                 return Clearing(victims.cost_of(gone), host.name, tuple(gone))
     return None
@@ -73,13 +73,20 @@ def _partners(cluster: Cluster, fit: Fit, pool: list[Resident]) -> Iterator[Resi
     yield from (resident for resident in pool if attracts(cluster, resident.pod, fit.pod))
 
 
-def _fewest(cluster: Cluster, host: Host, fit: Fit, only_room: bool, pool: list[Resident]) -> list[Resident]:
+def _fewest(
+    cluster: Cluster, host: Host, fit: Fit, certain: Set[str] | None, pool: list[Resident]
+) -> list[Resident]:
     """Takes the whole pool away, then puts back each pod that the newcomer can live with."""
-    with _bench(cluster, host, fit, only_room) as (set_present, fits):
+    if certain and not certain <= {resident.pod.uid for resident in pool}:
+        return []
+    with _bench(cluster, host, fit, certain is not None) as (set_present, fits):
         for resident in pool:
             set_present(resident, False)
         gone = []
         for resident in pool if fits() else ():
+            if certain and resident.pod.uid in certain:
+                gone.append(resident)
+                continue
             set_present(resident, True)
             if not fits():
                 set_present(resident, False)
@@ -96,7 +103,8 @@ def _bench(
         free = dict(host.free)
 
         def recount(resident: Resident, present: bool) -> None:
-            add_to(free, with_pod_slot(resident.occupant.requests), -1 if present else 1)
+            if resident.occupant.node == host.name:
+                add_to(free, with_pod_slot(resident.occupant.requests), -1 if present else 1)
 
         yield recount, lambda: has_room(fit.needs, free)
         return

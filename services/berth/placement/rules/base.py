@@ -63,6 +63,10 @@ class Rule:
     def rejections(self) -> Iterator[Rejection]:
         raise NotImplementedError
 
+    def brief_rejections(self) -> Iterator[Rejection]:
+        """The same nodes, under few enough reasons for one message."""
+        return self.rejections()
+
     def refused(self) -> Iterator[Mask]:
         """The nodes of its rejections, for a caller that needs no reasons."""
         return (rejection.nodes for rejection in self.rejections())

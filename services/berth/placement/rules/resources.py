@@ -43,7 +43,6 @@ class Resources(Rule):
     def rejections(self) -> Iterator[Rejection]:
         nodes = self.cluster.nodes
         for resource, amount in needs_of(self.pod.spec):
-            nodes.effort += nodes.pass_steps
             reason = "Too many pods" if resource == PODS else f"Insufficient {resource}"
             reason = NO_ALLOCATION if resource.endswith(CLASS_QUOTA) else reason
             too_small = nodes.allocatable(resource) < amount
