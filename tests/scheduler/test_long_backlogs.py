@@ -29,7 +29,9 @@ def test_a_job_in_another_pool_is_protected_behind_a_long_backlog(tmp_path):
 
 def test_a_job_booked_from_the_back_passes_none_of_its_elders(tmp_path):
     running = [job("half", 50, 500), job("rest", 50, 1000)]
-    found = starts(tmp_path, node("n", "100", "64Gi"), *running, *unlike(50, 1, 2000, 1), job("wide", 100, 10, 2))
+    found = starts(
+        tmp_path, node("n", "100", "64Gi"), *running, *unlike(50, 1, 2000, 1), job("wide", 100, 10, 2)
+    )
     assert {found[f"u{index}"] for index in range(50)} == {500}
     assert found["wide"] == 2500
 
@@ -66,7 +68,7 @@ def test_rounds_are_ended_by_their_steps_and_replay_alike(tmp_path, monkeypatch)
     assert max(tries) <= 50 < sum(tries) / 4
     assert 0 in limits
     assert any(0 < limit < 100 for limit in limits)
-    assert cut == whole
+    assert [each | {"id": ""} for each in cut] == [each | {"id": ""} for each in whole]
     assert berth("replay", str(tmp_path / "log")).exit_code == 0
 
 

@@ -128,7 +128,7 @@ class Eligibility:
             if (
                 self.ranked
                 or (self.reclaiming and above)
-                or min(leaf.priorities) < job.priority + self._daemon
+                or leaf.priorities.lowest(job.priority + 1) < job.priority + self._daemon
             ):
                 uids += leaf.occupants
         return self._nodes.mask(occupants[uid].node for uid in uids if uid in occupants)
