@@ -2,12 +2,10 @@
 
 from collections import Counter
 
-from benchmarks import backlogs, in_process
+from benchmarks import backlogs
 from berth.bus.machine import Machine
-from berth.model.events import gone_event
 from berth.planner.planner import Planner
 from berth.scheduler import budget
-from berth.scheduler.decider import Scheduler
 from tests.scheduler.stories import of_type, reports
 from tests.scheduler.test_backfill import job, starts
 from tests.support.manifests import event, node, pod
@@ -70,12 +68,3 @@ def test_rounds_are_ended_by_their_steps_and_replay_alike(tmp_path, monkeypatch)
     assert any(0 < limit < 100 for limit in limits)
     assert [each | {"id": ""} for each in cut] == [each | {"id": ""} for each in whole]
     assert berth("replay", str(tmp_path / "log")).exit_code == 0
-
-
-def test_a_standby_keeps_nothing_of_pods_that_have_gone():
-    standby, spec = Scheduler(in_process.UNCAPPED), in_process.spec()
-    for index in range(5):
-        standby.apply(seen := in_process.pod(index, spec))
-        standby.apply(gone_event(seen.pod, 0))
-    assert not standby._changes.pods
-    assert not standby._changes.workloads

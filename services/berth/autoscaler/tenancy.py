@@ -71,6 +71,7 @@ class Tenancy:
             changed.promises,
             self._ledger.relieved,
             self._ledger.stirred,
+            self._ledger.charged,
         ):
             pending.clear()
         cluster.freed, cluster.filled = {}, {}

@@ -91,8 +91,11 @@ class Evictor(WorldDecider):
             self._advice.put(record.node, record)
             self._alarms.put(record.node, None)
             self._note(record.node)
-        elif isinstance(record, Round) and record.version == FIRST_RELEASE:
-            self.forget_caches()
+        elif isinstance(record, Round):
+            # They are noted for the scheduler's queue, which is not here to take them.
+            self.world.cluster.freed, self.world.cluster.filled = {}, {}
+            if record.version == FIRST_RELEASE:
+                self.forget_caches()
 
     def plan(self, outbox: Outbox) -> None:
         now_ms = outbox.now_ms

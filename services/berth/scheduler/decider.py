@@ -53,6 +53,7 @@ from berth.state.reservations import ended, occupant_of
 QUEUED_BIND_SECONDS = 2
 # While binds are at their cap, the pods that fit nowhere are still reported this often.
 REPORT_EVERY_MS = 10_000
+SWEEP_EVERY_ROUNDS = 1_000
 
 
 class Scheduler(WorldDecider):
@@ -65,6 +66,7 @@ class Scheduler(WorldDecider):
     def _build(self) -> None:
         world, changed = self.world, Changes()
         self._changes = changed
+        self._on_standby = True
         self.ledger = ledger = Ledger(world, queue_tree(world.config))
         self.history = UseHistory(ledger, world.config.fair_share)
         self.workloads = workloads = Workloads(world, ledger, changed)
@@ -122,6 +124,7 @@ class Scheduler(WorldDecider):
 
     def plan(self, outbox: Outbox) -> None:
         now_ms = outbox.now_ms
+        self._on_standby = False
         self._budget.begin(outbox)
         self._pass_time(now_ms)
         self.passes.bookings.begin_round(now_ms, self.decided_ms)
@@ -151,6 +154,9 @@ class Scheduler(WorldDecider):
         if self._queue.expire_timers(now_ms) or stuck or exposed:
             self._residents.time_passed()
             self.world.cluster.note(changes.VICTIMS | changes.LINGERING * bool(stuck))
+        self._follow_namespaces()
+
+    def _follow_namespaces(self) -> None:
         if namespaces := self._changes.namespaces:
             self._changes.namespaces = {}
             self._quotas.namespaces_changed(namespaces)
@@ -214,6 +220,19 @@ class Scheduler(WorldDecider):
             if record.version == FIRST_RELEASE:
                 self.workloads.forget_submitters()
             self.history.round_ended(record.now_ms)
+            if self._on_standby and not record.number % SWEEP_EVERY_ROUNDS:
+                self._forget_the_gone()
+
+    def _forget_the_gone(self) -> None:
+        """A standby has nothing to wake or withdraw, and must not remember all that there has been."""
+        changed, world, workloads = self._changes, self.world, self.workloads.by_key
+        self._follow_namespaces()
+        changed.pods = {uid: None for uid in changed.pods if uid in world.pods.by_uid}
+        changed.workloads = {key: None for key in changed.workloads if key in workloads}
+        for refs in (changed.groups, changed.promises):
+            refs -= {ref for ref in refs if ref.workload not in workloads and world.group(ref) is None}
+        world.cluster.freed, world.cluster.filled = {}, {}
+        self.ledger.relieved, self.ledger.stirred = {}, set()
 
     def _pod_changed(
         self, old: PodState | None, new: PodState | None, before: Occupant | None, after: Occupant | None
@@ -236,8 +255,6 @@ class Scheduler(WorldDecider):
                 new is not None and not new.noticed and uid in self.workloads.of_pod and warnings(new.pod)
             )
             include(self._unnoticed, uid, 1 if suspect else -1)
-        if new is None:
-            self._queue.pod_gone(uid)
         if new is None and uid in self._stuck:
             self._stuck.set(uid, None)
 

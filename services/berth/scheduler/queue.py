@@ -63,11 +63,6 @@ class SchedulingQueue:
                 self._changes.workloads[workload.key] = None
         return bool(ended)
 
-    def pod_gone(self, uid: str) -> None:
-        """A standby never files anything, and must not remember every pod that there has been."""
-        if uid not in self._filed and uid not in self.backoffs:
-            self._changes.pods.pop(uid, None)
-
     def refile(self, now_ms: int, most: int | None = None) -> int:
         """Returns how many pods it has looked at."""
         changed = take(self._changes.pods, most)

@@ -62,9 +62,7 @@ class Reconciler:
                 pending.pop(key, None)
             self._rivals.withdraw(key)
             self.timers.set(key, None)
-            self._changed.visited.pop(key, None)
             if (workload := self._workloads.by_key.get(key)) is not None:
-                self._changed.visited[key] = None
                 self._visit(outbox, workload)
                 pods = len(workload.members) + len(workload.placeholders) + len(workload.requests)
                 self._budget.spend(500 + 60 * pods if workload.gang else 100)

@@ -79,8 +79,6 @@ class Changes:
     def __init__(self) -> None:
         self.pods: Keys = {}
         self.workloads: Keys = {}
-        # Those whose going must be heard of. A standby has visited none, and so keeps none that has gone.
-        self.visited: Keys = {}
         # Those that have started or stopped where running applications are limited, and have pods waiting.
         self.started: dict[Workload, None] = {}
         # Those whose members and status may need telling.
@@ -337,8 +335,6 @@ class Workloads:
             self.changed_gangs.pop(workload, None)
             self._ledger.shifted.pop(workload, None)
             self._changes.started.pop(workload, None)
-            if workload.key not in self._changes.visited:
-                self._changes.workloads.pop(workload.key, None)
 
 
 def workload_of(request: PlaceholderRequest) -> str:
