@@ -20,6 +20,7 @@ from berth.kube.calls import Call
 from berth.model.commands import Bind
 from berth.model.events import Outcome
 from berth.model.state import Tombstone
+from berth.placement import marks, queries
 from berth.placement.scores import preferences
 from berth.planner.quota import Queue
 from berth.scheduler.decider import Scheduler
@@ -154,7 +155,8 @@ def rubbish_passes_for_newer(patch):
 
 
 def weights_are_not_bounded(patch):
-    patch.setattr(preferences, "_bounded", int)
+    for module in (preferences, queries, marks):
+        patch.setattr(module, "bounded", int)
 
 
 def failed_binds_keep_their_devices(patch):
