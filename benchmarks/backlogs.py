@@ -5,7 +5,8 @@ import json
 from benchmarks.tenfold import AT_ONCE, command, ending, nodes
 from berth.model import keys
 from tests.scheduler.stories import by_user, config, gang, queued, queues
-from tests.support.manifests import HOST, event, node, pod
+from tests.support import scaling
+from tests.support.manifests import HOST, affinity, event, node, pod
 
 
 def gang_preempts(n):
@@ -184,6 +185,84 @@ def joining_nodes(n):
     return [*busy(20)[0], *unlike(n), *pairs(n // 10, "4"), *joins]
 
 
+def leaving_nodes(n):
+    """n/2 gangs with placeholders wait, while n/10 full nodes leave one by one."""
+    cluster, _ = busy(n + 20)
+    members = (gang(f"g{at}-", 2, labels={"applicationId": f"g{at}"}, timeout=10**5) for at in range(n // 2))
+    return [*cluster, *(each for two in members for each in two), *ending(cluster[: n // 10], start=70)]
+
+
+def counted_applications(n):
+    """n unlike applications wait for a full cluster, in a queue that may run half of them."""
+    return [queues({"name": "q", "maxapplications": n // 2}), *roomy_queue(n)[1:]]
+
+
+def unfit_in_a_queue(n):
+    """As tight_queue, where the first pod is too large for any node that could be bought."""
+    settings, *story = tight_queue(n)
+    return [settings | scaling.config(scaling.group(max=0)), queued("huge", "q", "huge", cpu="64"), *story]
+
+
+def owed_queues(n):
+    """n queues are each owed room for one pod. A fifth of them can win it back from another."""
+    cluster, ends = busy(n, "other", **AT_ONCE)
+    owed = [{"name": f"q{at}", "resources": {"guaranteed": {"vcore": 4}}} for at in range(n)]
+    return [queues({"name": "other"}, *owed), *cluster, *unlike(n, queue=lambda at: f"q{at}"), *ends]
+
+
+def owed_in_vain(n):
+    """n pods are owed room, but all that run are within a guarantee of their own."""
+    cluster, ends = busy(n, "other")
+    both = [{"name": name, "resources": {"guaranteed": {"vcore": 4 * n}}} for name in ("q", "other")]
+    return [queues(*both), *cluster, *unlike(n, queue=lambda _: "q"), *ends]
+
+
+def active_users(n):
+    """n users each run a pod and have another waiting, and their past use counts. A tenth of the pods end."""
+    pods = [by_user(queued(f"p{at}", "q", f"p{at}"), f"u{at % n}") for at in range(2 * n)]
+    settings = [queues({"name": "q"}), config(fairShare={"halfLifeSeconds": 3600})]
+    return [*settings, *nodes(n // 10, 10), *pods, *ending(pods[: n // 10])]
+
+
+def timed_jobs(n):
+    """n jobs of three sizes and many time limits run through n/10 nodes."""
+    limits = ({"activeDeadlineSeconds": 100 + at * 37 % 900} for at in range(n))
+    return [
+        *nodes(n // 10, 8),
+        *(pod(f"p{at}", str(2 << at % 3), **limit) for at, limit in enumerate(limits)),
+    ]
+
+
+def groups_with_affinity(n):
+    """n gangs of two wait, and the members of each must share a node."""
+    cluster, ends = busy(n)
+    waiting = pairs(n, "2")
+    for at, each in enumerate(waiting):
+        each["metadata"]["labels"] = {"app": f"g{at // 2}"}
+        each["spec"]["affinity"] = affinity(f"g{at // 2}")
+    return [*cluster, *waiting, *ends]
+
+
+def large_group(n):
+    return [pod(f"g{at}", annotations={keys.GANG: "g", keys.GANG_SIZE: str(n)}) for at in range(n)]
+
+
+def group_gathers(n):
+    """The n members of one PodGroup come one by one."""
+    return [*nodes(n // 8 + 1, 8), *(event(at / 10, "ADDED", each) for at, each in enumerate(large_group(n)))]
+
+
+def group_disperses(n):
+    """The n members of one PodGroup start together, and go one by one."""
+    return [*nodes(n // 8 + 1, 8), *large_group(n), *ending(large_group(n), every=0.1)]
+
+
+def group_awaits_room(n):
+    """A PodGroup of n waits while the n pods that fill the cluster end one by one."""
+    running = [pod(f"r{at}", node=f"n{at // 10}") for at in range(n)]
+    return [*nodes(n // 10, 10), *running, *large_group(n), *ending(running)]
+
+
 SIZES = {
     gang_preempts: 100,
     gangs_waiting: 300,
@@ -204,6 +283,17 @@ SIZES = {
     groups_on_racks: 300,
     arriving_gangs: 100,
     joining_nodes: 300,
+    leaving_nodes: 200,
+    counted_applications: 500,
+    unfit_in_a_queue: 300,
+    owed_queues: 200,
+    owed_in_vain: 300,
+    active_users: 300,
+    timed_jobs: 100,
+    groups_with_affinity: 100,
+    group_gathers: 100,
+    group_disperses: 100,
+    group_awaits_room: 100,
 }
 
 

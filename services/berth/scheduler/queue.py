@@ -53,7 +53,7 @@ class SchedulingQueue:
         self.wakeups.pass_time(now_ms)
         for uid in self.retries.expired(now_ms):
             if uid in self._filed:
-                self.wakeups.activate(self._filed[uid][0])
+                self.wakeups.retry(self._filed[uid][0])
         for _ in self.ripening.expired(now_ms):
             pass
         ended = list(self.backoffs.expired(now_ms))

@@ -164,6 +164,15 @@ class Wakeups:
         for key in list(self.retries.expired(now_ms)):
             self._wake(self._timed[key])
 
+    def retry(self, entry: Entry) -> None:
+        """Time alone may have helped it. If it waits with its kind, their best case is asked first."""
+        if pool := next(
+            (each for each in self._pools_of.get(entry, ()) if isinstance(each.key, OfKind)), None
+        ):
+            self._wake(pool)
+        else:
+            self.activate(entry)
+
     def woken_pools(self, entry: Entry) -> list[Pool]:
         pools = self._pools_of.get(entry, ())
         return [pool for pool in pools if entry in pool.due.entries and self._is_woken(pool)]
