@@ -19,6 +19,8 @@ from berth.model.storage import (
 )
 from berth.placement.cluster import Cluster
 from berth.placement.fit import Fitter
+from berth.placement.hosts import TERMINATING, Occupant
+from berth.placement.queries import sum_of, term_query
 from berth.placement.reach import Pools
 from berth.placement.verdicts import reason_by_node
 from tests.placement import reference
@@ -180,3 +182,72 @@ def test_storage_that_has_followed_every_change_judges_as_storage_read_afresh(se
             assert warm.assignment(best) == cold.assignment(best)
             cluster.assume(pod, warm.assignment(best))
     assert "node(s) exceed max volume count" in reasons
+
+
+@seeds
+def test_a_sum_counts_each_occupant_by_the_weights_of_the_terms_that_it_matches(seed):
+    random, cluster = Random(seed), Cluster()
+    census, names = cluster.census, [f"n{index}" for index in range(12)]
+
+    def term():
+        selector, among = (
+            Selector(requirements(random)),
+            random.choice((None, Selector(requirements(random)))),
+        )
+        unused = Requirement("a", "In", ("1", f"unused{random.randrange(3)}"))
+        selector = random.choice((selector, Selector((unused,))))
+        return PodTerm("", selector, tuple(random.sample("stu", random.randint(0, 2))), among)
+
+    def meant(term, pod):
+        named = pod.namespace in (term.namespaces or ("s",) * (term.namespace_selector is None))
+        chosen = term.namespace_selector and term.namespace_selector.matches(census.namespaces[pod.namespace])
+        return bool(named or chosen) and term.selector.matches(pod.labels)
+
+    def shuffle(namespaces, pods):
+        for name in random.sample("stu", namespaces):
+            cluster.set_namespace(name, Map({**labels(random), "z": ""}))
+        for _ in range(pods):
+            uid, spec = str(random.randrange(150)), PodSpec(priority=random.randrange(3))
+            pod = Pod(uid, uid, random.choice("stu"), labels=labels(random), spec=spec)
+            cluster.set_occupant(uid, Occupant(pod, random.choice(names), Map(), random.randrange(3)))
+
+    shuffle(3, 200)
+    for _ in range(15):
+        weighted = [(term(), random.choice((1, 1, 7, 100, -7))) for _ in range(random.randint(1, 6))]
+        subject = sum_of((term_query("s", each), weight) for each, weight in weighted)
+        # It is built at the first look, and kept up for the second.
+        for _ in range(2):
+            expected = [0] * cluster.nodes.capacity
+            for each in cluster.occupants.values():
+                weight = sum(weight for one, weight in weighted if meant(one, each.pod))
+                expected[cluster.nodes.hosts[each.node].row] += weight * each.is_placed
+            assert census.tally(subject).placed().tolist() == expected
+            shuffle(1, 10)
+        one, pods = term(), [each.pod for each in cluster.occupants.values()]
+        below = any(meant(one, pod) and pod.spec.priority < 1 for pod in pods)
+        assert census.any_below(1, [term_query("s", one)], []) == below
+
+
+def test_terminating_pods_count_in_a_preference_although_their_weights_cancel():
+    cluster, terms = Cluster(), []
+    for name, weight in (("a", -10), ("b", 10)):
+        cluster.set_node(name, Node(name, name, Map({"pods": 9}), Map({"host": name})))
+        pod = Pod(name, name, labels=Map({"app": name}))
+        cluster.set_occupant(name, Occupant(pod, name, Map(), TERMINATING))
+        terms.append(PodTerm("host", Selector((Requirement("app", "In", (name,)),)), weight=weight))
+    assert Fitter(cluster)(Pod("p", "p", spec=PodSpec(preferred_pods=tuple(terms)))).best() == "b"
+
+
+def test_a_comparison_selects_the_nodes_whose_labels_it_accepts():
+    cluster = Cluster()
+    values = ("0", "-3", "+7", "007", "1.5", "x", "", str(2**63 - 1), str(-(2**63)), str(2**63))
+    tests = [Requirement("n", operator, (value,)) for operator in ("Gt", "Lt") for value in values]
+    tests += [Requirement("n", "Gt"), Requirement("n", "Lt", ("8", "9")), Requirement("n", "Near", ("1",))]
+    tests += [Requirement("n", "NotIn"), Requirement("n", "Exists", ("0",))]
+    for at, value in enumerate((None, *values, None)):
+        name = f"n{at % 7}"
+        cluster.set_node(name, Node(name, name, labels=Map({} if value is None else {"n": value})))
+        nodes = sorted((name, host.node.labels.get("n")) for name, host in cluster.nodes.hosts.items())
+        for test in tests:
+            expected = [name for name, label in nodes if test.accepts(label)]
+            assert cluster.nodes.names(cluster.nodes.satisfying([test])) == expected, test

@@ -67,8 +67,13 @@ class Tally:
         self.totals = self._counts.sum(axis=1).tolist()
         return len(places)
 
+    def placed(self) -> Numbers:
+        """Without nominees. It goes by no total, since weights of both signs can cancel there."""
+        counts: Numbers = self._counts[SETTLED] + self._counts[TERMINATING]
+        return counts
+
     def per_node(self, *, terminating: bool = True, nominated: bool = True) -> Numbers:
-        """Do not write to the result."""
+        """For weights of one sign. Do not write to the result."""
         counts: Numbers = self._counts[SETTLED]
         if terminating and self.totals[TERMINATING]:
             counts = counts + self._counts[TERMINATING]

@@ -97,7 +97,7 @@ class PreferredPods(Preference):
         # Whole numbers, so the order of the sum cannot show.
         sums = np.zeros(nodes.capacity)
         for key, each in self._own:
-            sums += nodes.label(key).shared(census.tally(each).per_node(nominated=False))
+            sums += nodes.label(key).shared(census.tally(each).placed())
         for key, weights in census.terms_by_key(self.pod, hard=False).items():
             sums += nodes.label(key).shared(weights)
         return _share_of_largest(sums - sums[feasible].min(), feasible)
