@@ -1,6 +1,10 @@
 import pytest
 
-from berth.placement.verdicts import causes_in
+from berth.model.nodes import Node, Taint
+from berth.model.pods import Pod
+from berth.placement.cluster import Cluster
+from berth.placement.fit import Fitter
+from berth.placement.verdicts import causes_in, reason_by_node, summary
 
 SPREAD = "node(s) didn't match pod topology spread constraints"
 AFFINITY = (
@@ -22,3 +26,17 @@ AFFINITY = (
 def test_only_numbers_and_order_leave_the_causes_the_same(one, other, same):
     causes = [causes_in(f"0/3 nodes are available: {parts}.") for parts in (one, other)]
     assert (causes[0] == causes[1]) == same
+
+
+@pytest.mark.parametrize(("count", "others"), [(50, []), (53, ["3 node(s) had other untolerated taints"])])
+def test_a_message_names_the_first_fifty_taints_and_counts_the_nodes_of_the_others(count, others):
+    cluster, names = Cluster(), [f"n{index:02}" for index in range(count)]
+    for name in ("gone", *reversed(names)):
+        cluster.set_node(name, Node(name, name, taints=(Taint("for", name, "NoSchedule"),)))
+    cluster.set_node("gone", None)
+    fit = Fitter(cluster)(Pod("p", "p"))
+    named = [f"1 node(s) had untolerated taint {{for: {name}}}" for name in names[:50]]
+    assert summary(fit, cluster.nodes) == f"0/{count} nodes are available: {', '.join(named + others)}."
+    assert reason_by_node(fit, cluster.nodes) == {
+        name: f"node(s) had untolerated taint {{for: {name}}}" for name in names
+    }
