@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from heapq import heappop, heappush
-from itertools import chain, combinations, compress, islice
+from itertools import chain, combinations, islice
 
 import numpy as np
 
@@ -78,9 +78,13 @@ class Defragmentation:
             room = nodes.free(resource) + np.bincount(rows, freed, nodes.capacity)
             lack += (1 - room / min(amount, MAX_QUANTITY)).clip(0)
         among = np.unique(rows)
-        best = among[np.lexsort((nodes.ranks()[among], lack[among]))][: _AWAITED_NODES + self._job.size]
-        kept = compress(leaving, np.isin(rows, best).tolist())
-        return [each for each in kept if rules.resident(each.pod.uid)]
+        hosts = map(nodes.at, among[np.lexsort((nodes.ranks()[among], lack[among]))].tolist())
+        # A node whose leavers are all stuck, or not Berth's to wait for, takes no place among the best.
+        uids = (
+            [uid for uid in h.occupants if uid in world.pods.leaving and rules.resident(uid)] for h in hosts
+        )
+        best = islice(filter(None, uids), _AWAITED_NODES + self._job.size)
+        return [occupants[uid] for uid in sorted(chain.from_iterable(best))]
 
     def _room_exists(self) -> bool:
         """Moves free nothing in all."""

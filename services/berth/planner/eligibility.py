@@ -131,7 +131,10 @@ class Eligibility:
                 or leaf.priorities.lowest(job.priority + 1) < job.priority + self._daemon
             ):
                 uids += leaf.occupants
-        return self._nodes.mask(occupants[uid].node for uid in uids if uid in occupants)
+        # A draft may have taken some off their nodes, and the answer outlasts it.
+        taken = {uid: r.occupant for uid, r in self._residents.items() if r and uid not in occupants}
+        found = (occupants.get(uid) or taken.get(uid) for uid in uids)
+        return self._nodes.mask(occupant.node for occupant in found if occupant)
 
     def _reclaims(self, resident: Resident) -> bool:
         """Reclaimers would take a hold from each other for ever, and a daemon would come straight back."""

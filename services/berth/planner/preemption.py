@@ -315,11 +315,12 @@ class Preemption:
 
         def within_budgets() -> Iterator[Resident]:
             for resident in self._quota_holders(victims):
-                if resident.pod.uid in victims.chosen:
-                    continue
                 if len(over_budget) >= _LOOKS_TO_SPARE:
                     yield from over_budget
                     over_budget.clear()
+                # It may just have gone with its gang.
+                if resident.pod.uid in victims.chosen:
+                    continue
                 if affordable([resident], victims, True):
                     yield resident
                 else:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from berth.model.objects import key_of
+from berth.model.objects import Budget, key_of, object_key
 from berth.model.quantities import CPU, MEMORY, PODS
 from berth.placement.columns import Mask, Numbers
 from berth.placement.hosts import Host
@@ -92,6 +92,8 @@ class Stakes:
         self._coverage = self._world.budgets.coverage
         # By budget: what it had left, and for each row the most of its pods that were counted there.
         self._covered: dict[str, tuple[int, dict[int, int]]] = {}
+        # The same budgets, with the pods that they counted as disrupted already.
+        self._stated: dict[str, Budget] = {}
         self._vectors: Lru[object, Vector] = Lru(1024)
 
     def _table(self, resources: Sequence[str], below: int) -> _Table:
@@ -118,10 +120,20 @@ class Stakes:
     def _rebudgeted(self) -> Iterable[int]:
         budgets = self._world.budgets
         for key in filter(self._covered.__contains__, budgets.take_changes()):
+            yield from self._relisted(key)
             before, counts = self._covered[key]
             if (left := max(0, budgets.remaining_of(key))) != before:
                 self._covered[key], least = (left, counts), min(left, before)
                 yield from (row for row, count in counts.items() if count > least)
+
+    def _relisted(self, key: str) -> Iterable[int]:
+        """The rows of the pods that a budget has begun or ceased to list as disrupted."""
+        old = self._stated[key]
+        new = self._stated[key] = self._world.get(Budget, key) or old
+        for name in set(old.disrupted).symmetric_difference(new.disrupted):
+            state = self._world.pods.named(object_key(new.namespace, name))
+            if state is not None and (host := self._nodes.hosts.get(state.node)):
+                yield host.row
 
     def _regrouped(self) -> Iterable[int]:
         hosts = self._nodes.hosts
@@ -185,8 +197,8 @@ class Stakes:
             if pod.annotations and not allows_preemption(pod):
                 asking.append(vector)
             for budget in budgets.covering(pod)[:1]:
-                if pod.name not in budget.disrupted:
-                    covered.setdefault(key_of(budget), []).append(vector)
+                self._stated.setdefault(key := key_of(budget), budget)
+                covered.setdefault(key, []).extend(() if pod.name in budget.disrupted else (vector,))
         surplus = [_most_of(vectors, sum(gang.surplus.values())) for gang, vectors in gangs.items()]
         barred = []
         for key, vectors in covered.items():
