@@ -2,10 +2,13 @@
 
 from copy import deepcopy
 
+import pytest
+
 from berth.model import keys
 from tests.scheduler.stories import bind_times, binds, config, evicted, of_type, queued, queues
+from tests.support.devices import claim, gpu_class, offering, template, user
 from tests.support.groups import joining
-from tests.support.manifests import budget, event, node, pod
+from tests.support.manifests import ZONE, anti_affinity, budget, event, node, pod
 from tests.support.offline import simulate
 
 
@@ -56,6 +59,25 @@ def test_the_quota_of_a_gang_that_goes_whole_against_its_budget_counts_once(tmp_
     urgent = event(10, "ADDED", queued("urgent", "q", "urgent", cpu="6", priority=9))
     commands = simulate(tmp_path, tree, node("n", "64"), budget(0), *running, urgent)
     assert not evicted(commands)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_job_that_awaits_its_victims_turns_elsewhere_once_a_newcomer_shuns_it(tmp_path, size):
+    story = [node("beside", "0", labels={ZONE: "a"})]
+    for rank, name in enumerate("ab"):
+        story += [node(name, labels={ZONE: name}), pod(f"on-{name}", "4", node=name, priority=rank)]
+    marks = joining("berth", "g", size) if size > 1 else {}
+    story += [pod(f"p{at}", "2", priority=9, labels={"app": "p"}, **marks) for at in range(size)]
+    newcomer = pod("newcomer", "0", node="beside", priority=99, affinity=anti_affinity("p", ZONE))
+    assert eviction_times(simulate(tmp_path, *story, event(5, "ADDED", newcomer))) == {"on-a": 0, "on-b": 5}
+
+
+def test_a_job_that_awaits_its_victims_turns_elsewhere_once_a_claim_takes_its_device(tmp_path):
+    story = [gpu_class(), template()]
+    for rank, name in enumerate("ab"):
+        story += [node(name), offering(name, 1), pod(f"on-{name}", "4", node=name, priority=rank)]
+    taking = event(5, "ADDED", claim("other", holds=("a", "gpu-0"), users=["elsewhere"]))
+    assert eviction_times(simulate(tmp_path, *story, user("p", priority=9), taking)) == {"on-a": 0, "on-b": 5}
 
 
 def test_pods_that_nobody_waits_for_do_not_hide_room_that_is_about_to_be_freed(tmp_path):

@@ -12,6 +12,8 @@ VICTIMS: Final = 64
 DEVICES: Final = 128
 # A pod that was leaving is stuck, or its eviction has failed.
 LINGERING: Final = 256
-ANY: Final = 511
+# A pod with anti-affinity has come to a node unchecked, as by another scheduler.
+INTRUDER: Final = 512
+ANY: Final = 1023
 # It comes with NODES, unless a node has only been added.
 NODES_ALTERED: Final = ANY + 1

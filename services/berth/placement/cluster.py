@@ -106,6 +106,7 @@ class Cluster:
             # Whose going would free its devices may have changed, even where their use has not.
             for host in self.devices.hosts_of(item):
                 self._stamp(host, 0)
+                self.filled[host.name] = None
             self.devices.claims.put(item, present)
             return
         if self._undo is not None:
@@ -184,6 +185,8 @@ class Cluster:
             self._count(host, new, 1, changes.POD_PLACED)
             if self._undo is None and not (old and _same_room(old, new)):
                 self.filled[new.node] = None
+                if new.pod.spec.anti_affinity and (new.pod.node or new.pod.nominated_node):
+                    self.changes |= changes.INTRUDER
 
     @contextmanager
     def overlay(self) -> Iterator[None]:

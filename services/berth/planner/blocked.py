@@ -106,7 +106,7 @@ class Blocked(NamedTuple):
     priority: int | None = None
     # The use of one of these queues falls, or reaches its brim.
     queues: tuple["Queue | Brim", ...] = ()
-    # A pod leaves one of these nodes, or comes to one that is given as `Filled`.
+    # A pod leaves one of these nodes, or a pod or claim comes to one that is given as `Filled`.
     nodes: tuple[str | Filled, ...] = ()
     # This time comes.
     retry_ms: int | None = None

@@ -271,7 +271,7 @@ class Planner:
         # A queue's brim says nothing to a job that is charged for less than it needs, or beside stuck pods.
         if (capped and any(_beyond(job, own_use).values())) or any(self._has_stuck(q, now_ms) for q in full):
             return Blocked(AwaitingVictims(), changes.ANY)
-        wake_on = changes.NODES | changes.NAMESPACES | changes.LINGERING
+        wake_on = changes.NODES | changes.NAMESPACES | changes.LINGERING | changes.INTRUDER
         needs, held = (
             () if full else counting.least_needs(fits),
             dict.fromkeys(room.node for room in job.held),
