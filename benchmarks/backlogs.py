@@ -217,6 +217,13 @@ def owed_in_vain(n):
     return [queues(*both), *cluster, *unlike(n, queue=lambda _: "q"), *ends]
 
 
+def little_to_reclaim(n):
+    """The same, but for one pod of a third queue, which is too small to be worth taking."""
+    settings, *story = owed_in_vain(n)
+    settings["queues"]["partitions"][0]["queues"][0]["queues"].append({"name": "third"})
+    return [settings, queued("small", "third", cpu="0", node="n0"), *story]
+
+
 def active_users(n):
     """n users each run a pod and have another waiting, and their past use counts. A tenth of the pods end."""
     pods = [by_user(queued(f"p{at}", "q", f"p{at}"), f"u{at % n}") for at in range(2 * n)]
@@ -288,6 +295,7 @@ SIZES = {
     unfit_in_a_queue: 300,
     owed_queues: 200,
     owed_in_vain: 300,
+    little_to_reclaim: 300,
     active_users: 300,
     timed_jobs: 100,
     groups_with_affinity: 100,

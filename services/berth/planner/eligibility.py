@@ -1,15 +1,18 @@
 """Whom one job may take as victims, and on which resources their queues' guarantees are judged."""
 
 from functools import cached_property
+from itertools import islice
 
 from berth.model.pods import CRITICAL_PRIORITY
 from berth.placement.columns import Mask
 from berth.placement.fit import Fit
-from berth.planner.guarantees import apart_from, may_reach, owed, shown_priority
+from berth.planner.guarantees import apart_from, borrowers, may_reach, owed, shown_priority
 from berth.planner.jobs import Job
 from berth.planner.quota import Amounts, Ledger, Limit, Queue, Relief, add_to, with_pod_slot
 from berth.planner.residents import Kind, Occupancy, Resident
 from berth.state.world import World
+
+_FEW_QUEUES = 8
 
 
 class Eligibility:
@@ -56,6 +59,12 @@ class Eligibility:
                 ):
                     add_to(freed.setdefault(queue, {}), leavers.amounts)
         return freed
+
+    def few_borrowers(self) -> list[Queue] | None:
+        """The queues from which it may reclaim, unless they are many."""
+        queue = self.job.queue
+        found = list(islice(borrowers(queue, self._more, self._ledger), _FEW_QUEUES + 1)) if queue else []
+        return found if len(found) <= _FEW_QUEUES else None
 
     def resident(self, uid: str) -> Resident | None:
         if uid not in self._residents:

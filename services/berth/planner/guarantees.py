@@ -1,10 +1,10 @@
 """What queues' priorities, fences and guarantees say about who may preempt whom."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from berth.model.pods import CRITICAL_PRIORITY
 from berth.model.quantities import PODS
-from berth.planner.quota import Queue
+from berth.planner.quota import Ledger, Queue
 
 
 def apart_from(own: Queue | None, other: Queue | None) -> tuple[Queue, ...]:
@@ -38,9 +38,19 @@ def owed(queues: Iterable[Queue], demand: Mapping[str, int]) -> dict[str, bool]:
     return within
 
 
-def has_borrower(queue: Queue | None, demand: Mapping[str, int], queues: Iterable[Queue]) -> bool:
-    """Whether any pod is staying in a queue against which this one is owed some of the demand."""
-    apart = (other for other in queues if other.staying(PODS) and queue and other not in queue.lineage)
+def borrowers(queue: Queue, demand: Mapping[str, int], ledger: Ledger) -> Iterator[Queue]:
+    """The other queues with pods, but for those that are within a guarantee of all that this one is owed."""
+    every = owed(queue.ancestry[:-1], demand).keys()
+    for within, others in ledger.occupied.items():
+        for other in () if within >= every else others:
+            if other not in queue.lineage and (wanted := owed(apart_from(queue, other), demand).keys()):
+                if not any(above.within >= wanted for above in apart_from(other, queue)):
+                    yield other
+
+
+def has_borrower(queue: Queue, demand: Mapping[str, int], ledger: Ledger) -> bool:
+    """Whether any pod is staying in one of those, against which this one is owed some of the demand."""
+    apart = (other for other in borrowers(queue, demand, ledger) if other.staying(PODS))
     return any(any(owed(apart_from(queue, other), demand).values()) for other in apart)
 
 

@@ -156,9 +156,8 @@ class Planner:
         more = _beyond(job, own_use)
         reclaim_ms = reclaim_at(job.queue, more, job.created_ms) if self._ledger.guarantees else None
         entitled = reclaim_ms is not None and reclaim_ms <= means.now_ms
-        alone = entitled and job.queue is not None and job.queue.is_alone
-        reclaiming = entitled and not alone and has_borrower(job.queue, more, self._ledger.queues.values())
-        wake_on = changes.ANY if entitled and not alone else 0
+        reclaiming = entitled and job.queue is not None and has_borrower(job.queue, more, self._ledger)
+        wake_on = changes.ANY if reclaiming else 0
         if means.preempt and self._may_preempt(job, over, reclaiming, own_use):
             rules = Eligibility(
                 job, fits, self._world, self._ledger, self._occupancy, own_use, reclaiming, means.now_ms
@@ -171,9 +170,7 @@ class Planner:
             except OutOfSteps:
                 proven = False
             # Who may be taken depends on what other queues use, and on others' victims.
-            settled = (preemption.conclusive and not rules.guaranteed) or (
-                preemption.hopeless and (reclaiming or not wake_on)
-            )
+            settled = (preemption.conclusive and not rules.guaranteed) or preemption.hopeless
             wake_on = _RESIDENTS_CHANGE if settled else changes.ANY
         retry_ms, move_ms = None if entitled else reclaim_ms, None if over else means.move_ms
         if move_ms is not None and move_ms <= means.now_ms:
@@ -189,7 +186,7 @@ class Planner:
         if not over and _is_lone(job):
             blocked = narrowed(blocked, job, fits[0], self._cluster, asked, self._takes_by_rank(job))
         return blocked._replace(
-            queues=(*blocked.queues, self._ledger.any_leaf) if alone else blocked.queues,
+            queues=(*blocked.queues, self._ledger.any_borrower) if entitled else blocked.queues,
             retry_ms=min((ms for ms in (retry_ms, move_ms) if ms is not None), default=None),
         )
 

@@ -61,7 +61,7 @@ class Preemption:
     ) -> None:
         # Whether a failure is sure to be repeated until room is freed or a resident changes.
         self.conclusive = True
-        # Whether it failed for reasons that no queue's use has a say in.
+        # Whether it failed for reasons in which queues' use has no say, until another begins to borrow.
         self.hopeless = False
         self._rules = rules
         self._job = job = rules.job
@@ -85,7 +85,7 @@ class Preemption:
             partnered = not self._lone and counting.attracted_by(self._cluster, fit.pod, self._job.pod_sets)
             if not partnered and not fit.curable().any():
                 return None
-        if not self._lone and not self._is_enough(self._room_at_most):
+        if (self._rules.reclaiming or not self._lone) and not self._is_enough(self._room_at_most):
             self.hopeless = True
             return None
         plans: list[Plan] = []
@@ -158,12 +158,16 @@ class Preemption:
 
     @cached_property
     def _room_at_most(self) -> Rooms:
-        """As if priorities alone said who may be taken. It looks at no pod."""
-        nodes, resources = self._cluster.nodes, list(self._rules.demand)
+        """As if priorities, and which queues borrow, alone said who may be taken. It looks at no pod."""
+        rules, nodes, resources = self._rules, self._cluster.nodes, list(self._rules.demand)
+        plain = rules.reclaiming and not rules.ranked and not any(fit.uses_devices for fit in self._fits)
+        borrowers = rules.few_borrowers() if plain else None
+        below = self._below if borrowers is None else min(NOBODY, self._job.priority + self._job.daemon)
+        stake = self._occupancy.stakes.of(self._suited, resources, below, rules.now_ms)
+        borrowed = [self._survey.kept(leaf, below) for leaf in borrowers or ()]
         room = {resource: nodes.free(resource).astype(np.float64) for resource in resources}
-        for free, freed in zip(
-            room.values(), self._stake(self._suited, resources).amounts.total, strict=True
-        ):
+        for (resource, free), outranked in zip(room.items(), stake.amounts.total, strict=True):
+            freed = outranked + sum(each[resource][self._suited] for each in borrowed if resource in each)
             free[self._suited] += freed + SLACK * (freed + np.abs(free[self._suited]))
         return {
             name: np.where(free < 2**62, free.clip(0, 2**62).astype(np.int64), MAX_QUANTITY)

@@ -84,6 +84,10 @@ class Queue:
         # The UIDs of the pods and reservations that make up its use.
         self.occupants: set[str] = set()
         self.running = 0
+        # How many of those are its own, and not of a queue below it.
+        self.own_pods = 0
+        # The resources that it is guaranteed, or none if it uses more than that of any.
+        self.within: frozenset[str] = frozenset()
         self.priorities = Priorities()
         self.top = top_of(spec.path)
         self.namespaces: Counter[str] = Counter()
@@ -92,11 +96,6 @@ class Queue:
 
     def staying(self, resource: str) -> int:
         return self.used.get(resource, 0) - self.leaving.get(resource, 0)
-
-    @property
-    def is_alone(self) -> bool:
-        """Whether every pod that is staying is in its leaf."""
-        return self.ancestry[0].staying(PODS) == self.ancestry[-1].staying(PODS)
 
     def passed_limits(self, demand: Mapping[str, int], relief: Relief | None = None) -> Iterator[Limit]:
         """The maxima that the demand would pass, from its own upwards. `relief` is use to disregard."""
@@ -188,8 +187,11 @@ class Ledger:
         self.guarantees = self.rankings = 0
         # The queues whose use has fallen, or whose running applications have changed, since it was cleared.
         self.relieved: dict[Queue | Brim, None] = {}
-        # It is among the relieved once a leaf that had no pod gets one, and so may have borrowed.
-        self.any_leaf = Queue(QueueSpec(path=""), None)
+        # It is among the relieved once any queue may have begun to borrow.
+        self.any_borrower = Queue(QueueSpec(path=""), None)
+        # The queues that have pods of their own, by their `within`.
+        self.occupied: dict[frozenset[str], dict[Queue, None]] = {}
+        self._guaranteed: Counter[str] = Counter()
         # The queues and applications whose use or age has changed, since it was cleared.
         self.shifted: dict[object, None] = {}
         # The queues whose use has changed since waiting pods were last told why they wait.
@@ -306,15 +308,18 @@ class Ledger:
                 if queue.has_spec or had != (bool(self.guarantees), bool(self.rankings)):
                     self.limits_version += 1
                 queue.spec = spec
+                self._refile(queue, 0)
                 for tenancy in queue.tenancies:
                     tenancy.follow_leaf()
             queue.has_spec = True
 
     def charge(self, leaf: Queue, occupant: Occupant, leaving: bool, sign: int) -> None:
         amounts = with_pod_slot(occupant.requests)
-        self.stirred.add(leaf.ancestry[0].top)
-        if sign > 0 and self.guarantees and not leaf.ancestry[0].staying(PODS):
-            self.relieved[self.any_leaf] = None
+        own = leaf.ancestry[0]
+        self.stirred.add(own.top)
+        first = sign > 0 and self.guarantees and not own.staying(PODS)
+        if first and not own.within.issuperset(+self._guaranteed):
+            self.relieved[self.any_borrower] = None
         for queue in leaf.lineage:
             add_to(queue.used, amounts, sign)
             if leaving:
@@ -332,6 +337,22 @@ class Ledger:
                     used > most and queue.staying(resource) > most
                 ):
                     self.relieved[Brim(queue)] = None
+        self._refile(own, sign)
+        for queue in own.ancestry[1:] if self.guarantees else ():
+            self._refile(queue, 0)
+
+    def _refile(self, queue: Queue, more_pods: int) -> None:
+        guaranteed, was, had = queue.spec.guaranteed, queue.within, queue.own_pods
+        queue.own_pods += more_pods
+        if guaranteed or was:
+            kept = all(queue.used.get(resource, 0) <= amount for resource, amount in guaranteed.items())
+            queue.within = frozenset(guaranteed if kept else ())
+            if not queue.within >= was:
+                self.relieved[self.any_borrower] = None
+        if had and (not queue.own_pods or queue.within != was):
+            del self.occupied[was][queue]
+        if queue.own_pods:
+            self.occupied.setdefault(queue.within, {})[queue] = None
 
     def count_running(self, leaf: Queue, sign: int) -> None:
         for queue in leaf.lineage:
@@ -342,6 +363,7 @@ class Ledger:
 
     def _count_spec(self, spec: QueueSpec, sign: int) -> None:
         self.guarantees += sign * bool(spec.guaranteed)
+        self._guaranteed.update(dict.fromkeys(spec.guaranteed, sign))
         self.rankings += sign * bool(spec.priority_offset or spec.priority_fence)
 
     def share(self, used: Mapping[str, float], queue: Queue) -> float:

@@ -23,11 +23,9 @@ _DIGITS = 12
 class UseHistory:
     def __init__(self, ledger: Ledger, settings: FairShare | None) -> None:
         self.enabled = settings is not None
-        # Changes with any past use.
-        self.version = 0
         self._ledger = ledger
         self._half_life_ms = 1000 * settings.half_life_seconds if settings else 0
-        self._ahead_ms = min(_AHEAD_MS, self._half_life_ms / 100)
+        self._ahead_ms = max(1, min(_AHEAD_MS, int(self._half_life_ms / 100)))
         self._by_account: dict[str, PastUse] = {}
         self._idle = Timers()
 
@@ -35,8 +33,16 @@ class UseHistory:
         """The largest fraction that it has used of any resource. The lowest goes first."""
         if not self.enabled:
             return self._ledger.share(account.used, account)
-        soon = self._blend(self.average(account.name, now_ms), account.used, self._ahead_ms)
+        past, horizon_ms = self._by_account.get(account.name), self.horizon_ms(now_ms)
+        if _held_by(account) == (past.held if past else {}):
+            soon = self.average(account.name, horizon_ms)
+        else:
+            soon = self._blend(self.average(account.name, now_ms), account.used, horizon_ms - now_ms)
         return round(self._ledger.share(soon, account.ancestry[0]), _DIGITS)
+
+    def horizon_ms(self, now_ms: int) -> int:
+        """The time at which shares are compared. It moves in steps, so that few rounds need sort them all."""
+        return (now_ms // self._ahead_ms + 2) * self._ahead_ms
 
     def remembers(self, account: Queue) -> bool:
         return account.name in self._by_account
@@ -49,14 +55,12 @@ class UseHistory:
         changed, self._ledger.charged = self._ledger.charged, set()
         for name in changed if self.enabled else ():
             account, past = self._ledger.account(name), self._by_account.get(name)
-            held = (
-                {resource: float(n) for resource, n in sorted(account.used.items()) if n} if account else {}
-            )
+            held = _held_by(account) if account else {}
             if held != (past.held if past else {}):
                 self._put(PastUse(name, now_ms, Map(self.average(name, now_ms)), Map(held)))
         for name in self._idle.expired(now_ms):
-            self.version += 1
             del self._by_account[name]
+            self._shift(name)
 
     def records(self) -> Iterator[PastUse]:
         return (self._by_account[name] for name in sorted(self._by_account))
@@ -67,13 +71,21 @@ class UseHistory:
             self._ledger.charged.add(past.account)
 
     def _put(self, past: PastUse) -> None:
-        self.version += 1
+        self._shift(past.account)
         self._by_account[past.account] = past
         forgotten_ms = past.at_ms + int(_FORGOTTEN_AFTER_HALF_LIVES * self._half_life_ms)
         self._idle.set(past.account, None if past.held else forgotten_ms)
+
+    def _shift(self, name: str) -> None:
+        if (account := self._ledger.account(name)) is not None:
+            self._ledger.shifted[account] = None
 
     def _blend(self, average: Mapping[str, float], held: Mapping[str, float], ms: float) -> dict[str, float]:
         """The average after holding so much for so long."""
         kept = 0.5 ** (ms / self._half_life_ms)
         names = sorted({*average, *held})
         return {name: average.get(name, 0) * kept + held.get(name, 0) * (1 - kept) for name in names}
+
+
+def _held_by(account: Queue) -> dict[str, float]:
+    return {resource: float(amount) for resource, amount in sorted(account.used.items()) if amount}

@@ -49,7 +49,7 @@ class Order:
             return ()
         while ledger.shifted:
             self.touch(ledger.shifted.popitem()[0])
-        time = (self.now_ms, self.history.version) if self.history.enabled else None
+        time = self.history.horizon_ms(self.now_ms) if self.history.enabled else None
         return ledger.limits_version, self._world.cluster.nodes.layout, time
 
 

@@ -1,6 +1,7 @@
 """Lets waiting pods count against their queues' limits in order, as if nodes would come."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from heapq import heappop, heappush
 from itertools import count
@@ -45,12 +46,17 @@ class Sharing:
         self._settled: SortedDict[Place, Entry] = SortedDict()
         self._charges: dict[Entry, tuple[Place, Amounts]] = {}
         self._settled_relief: dict[Queue, Amounts] = {}
+        # The settled entries that would start an application, and how many applications those are.
+        self._starters: dict[Workload, set[Entry]] = {}
+        self._settled_starts: Counter[Queue] = Counter()
+        # Those applications that may also have an entry which is not settled.
+        self._split: dict[Workload, None] = {}
         # For each of the others that has room for any pod, the last such pod.
         self._allowed: dict[Entry, Ticket] = {}
         # The use and the running applications that queues would have besides their real ones.
         self._relief: dict[Queue, Amounts] = {}
         self._started: set[Workload] = set()
-        self._starts: dict[Queue, int] = {}
+        self._starts: Counter[Queue] = Counter()
         self._serials = count()
         self._heap: list[tuple[Place, int, Entry, int, tuple[Group, Iterator[Entry]] | None]] = []
         # The place of the first entry that has been passed over with the rest of its group.
@@ -60,8 +66,10 @@ class Sharing:
         return AFTER_ALL if entry in self._charges else self._allowed.get(entry, BEFORE_ALL)
 
     def enter(self, entry: Entry, place: Place) -> None:
+        if entry.workload in self._starters:
+            self._split[entry.workload] = None
         if self._settled and place < self._settled.peekitem()[0]:
-            if entry.is_counted or _is_hopeless(self._world, entry):
+            if _is_hopeless(self._world, entry):
                 self.unsettle(place)
             else:
                 self._settle(entry, place)
@@ -71,6 +79,7 @@ class Sharing:
         if (charge := self._charges.pop(entry, None)) is not None:
             del self._settled[charge[0]]
             _charge(self._settled_relief, entry, charge[1], -1)
+            self._count_starter(entry, -1)
 
     def unsettle(self, place: Place = ()) -> None:
         """Those from this place on are shared out afresh."""
@@ -84,8 +93,9 @@ class Sharing:
             self.unsettle(self._settled.peekitem()[0])
         old, self._allowed, seen = self._allowed, {}, set[Entry]()
         self._relief = {queue: dict(amounts) for queue, amounts in self._settled_relief.items()}
-        self._started, self._starts, self._skipped, settling = set(), {}, None, True
+        self._started, self._starts, self._skipped, settling = set(), +self._settled_starts, None, True
         last = self._settled.peekitem()[0] if self._settled else ()
+        self._split = {each: None for each in self._split if each in self._starters and self._let_in(each, last)}
         for group in groups:
             places = group.entries.irange(last, inclusive=(False, True))
             self._draw(group, map(group.entries.__getitem__, places))
@@ -96,7 +106,7 @@ class Sharing:
             if index or entry not in seen:
                 seen.add(entry)
                 self._admit(entry, index, place)
-                whole = self._allowed.get(entry) is AFTER_ALL and not entry.is_counted
+                whole = self._allowed.get(entry) is AFTER_ALL
                 settling = settling and whole and (self._skipped is None or place < self._skipped)
                 if settling := settling and not _is_hopeless(self._world, entry):
                     self._settle(entry, place)
@@ -112,9 +122,23 @@ class Sharing:
         demand = _times(next_demand(entry, self._world), len(entry.tickets) if entry.lone else 1)
         self._settled[place], self._charges[entry] = entry, (place, demand)
         _charge(self._settled_relief, entry, demand, 1)
+        if entry.is_counted:
+            self._count_starter(entry, 1)
+
+    def _count_starter(self, entry: Entry, sign: int) -> None:
+        had = bool(starters := self._starters.pop(entry.workload, set()))
+        (starters.add if sign > 0 else starters.discard)(entry)
+        if starters:
+            self._starters[entry.workload], self._split[entry.workload] = starters, None
+        for queue in entry.queue.lineage if entry.queue and had != bool(starters) else ():
+            if queue.spec.max_applications:
+                self._settled_starts[queue] += sign
+                if not self._settled_starts[queue]:
+                    del self._settled_starts[queue]
 
     def _is_overdrawn(self) -> bool:
-        return any(
+        starts = self._settled_starts.items()
+        return any(queue.running + more > queue.spec.max_applications for queue, more in starts) or any(
             queue.spec.unreadable_limit
             or any(
                 0 > relief.get(name, 0) < queue.used.get(name, 0) - most
@@ -149,25 +173,32 @@ class Sharing:
         self._allowed[entry] = AFTER_ALL if end == len(tickets) else tickets[end - 1]
         if end < len(tickets):
             heappush(self._heap, ((*place[:2], tickets[end], ""), next(self._serials), entry, end, None))
-        starts = entry.is_counted and entry.workload not in self._started
         _charge(self._relief, entry, demand, pods)
-        if starts:
-            for queue in entry.queue.lineage if entry.queue else ():
-                self._starts[queue] = self._starts.get(queue, 0) + 1
+        if self._would_start(entry):
+            self._starts.update(entry.queue.lineage if entry.queue else ())
             self._started.add(entry.workload)
-            # Their groups may end at the limit on applications, which no longer stops these.
-            for other in self._of_workload[entry.workload]:
-                if other.kind is not EntryKind.NOMINEE and (its := place_of(other)) > place:
-                    heappush(self._heap, (its, next(self._serials), other, 0, None))
+            self._let_in(entry.workload, place)
+
+    def _let_in(self, workload: Workload, after: Place) -> bool:
+        """Its later entries' groups may end at the limit on applications, which no longer stops them."""
+        entries = (each for each in self._of_workload[workload] if each.kind is not EntryKind.NOMINEE)
+        later = [each for each in entries if place_of(each) > after]
+        for entry in later:
+            heappush(self._heap, (place_of(entry), next(self._serials), entry, 0, None))
+        return bool(later)
+
+    def _would_start(self, entry: Entry) -> bool:
+        workload = entry.workload
+        return entry.is_counted and workload not in self._started and workload not in self._starters
 
     def _obstacle(self, entry: Entry, demand: Amounts) -> QuotaReason | None:
         if entry.queue is None:
             return None
-        starts = entry.is_counted and entry.workload not in self._started
-        return (self._crowded(entry.queue) if starts else None) or entry.queue.over_max(demand, self._relief)
+        crowded = self._crowded(entry.queue) if self._would_start(entry) else None
+        return crowded or entry.queue.over_max(demand, self._relief)
 
     def _crowded(self, leaf: Queue) -> QuotaReason | None:
-        return leaf.over_max_applications({queue: self._starts.get(queue, 0) for queue in leaf.lineage})
+        return leaf.over_max_applications(self._starts)
 
 
 def next_demand(entry: Entry, world: World) -> Amounts:
