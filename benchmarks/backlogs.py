@@ -261,7 +261,7 @@ def group_gathers(n):
 
 def group_disperses(n):
     """The n members of one PodGroup start together, and go one by one."""
-    return [*nodes(n // 8 + 1, 8), *large_group(n), *ending(large_group(n), every=0.1)]
+    return [*nodes(n // 8 + 1, 8), *large_group(n), *ending(large_group(n))]
 
 
 def group_awaits_room(n):

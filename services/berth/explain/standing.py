@@ -43,7 +43,7 @@ def standing(scheduler: Scheduler, state: PodState, now_ms: int) -> tuple[str, s
         return stand, sentence(message or f"gang {workload.name} is waiting for its turn")
     if pod.uid in workload.members and waits_for_gang(workload, state, scheduler.world):
         message = workload.gang.message if workload.gang else ""
-        if not message and has_topology(scheduler.world, workload):
+        if not message and has_topology(workload):
             message = state.reported_message.removesuffix(".")
         return (
             GANG,

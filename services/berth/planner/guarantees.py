@@ -43,9 +43,9 @@ def borrowers(queue: Queue, demand: Mapping[str, int], ledger: Ledger) -> Iterat
     every = owed(queue.ancestry[:-1], demand).keys()
     for within, others in ledger.occupied.items():
         for other in () if within >= every else others:
-            if other not in queue.lineage and (wanted := owed(apart_from(queue, other), demand).keys()):
-                if not any(above.within >= wanted for above in apart_from(other, queue)):
-                    yield other
+            wanted = set() if other in queue.lineage else set(owed(apart_from(queue, other), demand))
+            if wanted and not any(above.within >= wanted for above in apart_from(other, queue)):
+                yield other
 
 
 def has_borrower(queue: Queue, demand: Mapping[str, int], ledger: Ledger) -> bool:

@@ -1,7 +1,7 @@
 """Translates a PodGroup of any dialect, or berth/gang, into a gang."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from berth.model import keys
 from berth.model.applications import Gang, Quorum
@@ -82,6 +82,12 @@ def core_of(quorum: Quorum, pods: Iterable[Pod]) -> list[Pod]:
         else:
             rest.append(pod)
     return core + rest[:free]
+
+
+def core_size(quorum: Quorum, roles: Mapping[str, int]) -> int:
+    """The length of `core_of`, for so many pods of each role."""
+    named = sum(min(wanted, roles.get(role, 0)) for role, wanted in quorum.role_minimums.items())
+    return named + min(quorum.minimum - sum(quorum.role_minimums.values()), sum(roles.values()) - named)
 
 
 def group_spec(namespace: str, gang: Gang, quorum: Quorum) -> GangSpec:

@@ -11,7 +11,7 @@ from berth.scheduler.gangs.rivals import Rivals
 from berth.scheduler.groups.controller import GroupController
 from berth.scheduler.queue import SchedulingQueue
 from berth.scheduler.timers import Timers
-from berth.scheduler.workloads import Changes, Keys, Workload, Workloads
+from berth.scheduler.workloads import Changes, Keys, Workload, Workloads, is_gathering
 from berth.state.decider import Outbox
 
 
@@ -72,6 +72,7 @@ class Reconciler:
 
     def _visit(self, outbox: Outbox, workload: Workload) -> None:
         self._admission.identify(outbox, workload)
+        planned = workload.planned
         if workload.group is not None:
             self.timers.set(workload.key, self._groups.visit(outbox, workload, workload.group))
         else:
@@ -79,7 +80,8 @@ class Reconciler:
             if workload.gang is None and not workload.placeholders and not workload.reservations:
                 return
             self.timers.set(workload.key, self._gangs.visit(outbox, workload))
-        self._changed.pods.update(workload.unplaced)
+        if planned or not is_gathering(workload.record):
+            self._changed.pods.update(workload.unplaced)
         self._queue.wake_gang(workload)
         reserving = phase_of(workload) == RESERVING or workload.placeholders or workload.reservations
         if reserving or workload.unplaced:

@@ -113,7 +113,7 @@ class Reporter:
             return describe(reserved, self._world.fit)
         if entry.kind is not EntryKind.GANG:
             return why_alone(self._world, entry.workload, state.pod)
-        if fit.feasible().any() or has_topology(self._world, entry.workload):
+        if fit.feasible().any() or has_topology(entry.workload):
             return self._gangs.why_waiting(entry.workload, now_ms)
         return summary(fit, self._world.cluster.nodes)
 

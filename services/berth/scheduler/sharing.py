@@ -95,7 +95,9 @@ class Sharing:
         self._relief = {queue: dict(amounts) for queue, amounts in self._settled_relief.items()}
         self._started, self._starts, self._skipped, settling = set(), +self._settled_starts, None, True
         last = self._settled.peekitem()[0] if self._settled else ()
-        self._split = {each: None for each in self._split if each in self._starters and self._let_in(each, last)}
+        self._split = {
+            each: None for each in self._split if each in self._starters and self._let_in(each, last)
+        }
         for group in groups:
             places = group.entries.irange(last, inclusive=(False, True))
             self._draw(group, map(group.entries.__getitem__, places))

@@ -45,10 +45,9 @@ def is_constrained(workload: Workload, pod: Pod) -> bool:
     return asks_for_topology(pod) or (workload.gang is not None and _declares(workload))
 
 
-def has_topology(world: World, workload: Workload) -> bool:
+def has_topology(workload: Workload) -> bool:
     """Whether it has a say about any pod of this gang."""
-    pods = world.pods.by_uid
-    return _declares(workload) or any(asks_for_topology(pods[uid].pod) for uid in workload.members)
+    return bool(workload.constrained) or _declares(workload)
 
 
 def likeness(world: World, workload: Workload, pod: Pod) -> Hashable:
@@ -88,7 +87,7 @@ def with_cohorts(
     world: World, workload: Workload, sets: Sequence[PodSet], vacated: Collection[str] = ()
 ) -> list[PodSet]:
     """Splits the sets where their pods' requests differ. `vacated` are the holders of the job's own room."""
-    if not sets or (workload.gang is not None and not has_topology(world, workload)):
+    if not sets or (workload.gang is not None and not has_topology(workload)):
         return list(sets)
     try:
         return _Layout(world, workload, sets, vacated).pod_sets()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from berth.model.applications import Application, Gang
+from berth.model.applications import WAITING, Application, Gang
 from berth.model.notes import Reservation, Submitter
 from berth.model.state import PlaceholderRequest, PodState
 from berth.placement.changes import VICTIMS
@@ -14,7 +14,9 @@ from berth.policy.gangs import GangSpec
 from berth.policy.groups import group_spec
 from berth.policy.membership import GroupRef, group_named
 from berth.policy.ownership import is_ours
+from berth.policy.topology import asks_for_topology
 from berth.policy.yunikorn import declares_gang, gang_spec
+from berth.scheduler.groups.members import Members, age
 from berth.state.reservations import ended, occupant_of
 from berth.state.world import World
 
@@ -22,6 +24,7 @@ from berth.state.world import World
 Keys = dict[str, None]
 WorkloadRecord = Application | Submitter | PlaceholderRequest
 _NO_GANG = GangSpec()
+_NO_MEMBERS = Members()
 
 
 class Workload:
@@ -43,12 +46,16 @@ class Workload:
         self.members: Keys = {}
         # How many members are not leaving.
         self.live = 0
+        # Those members, if it is a group.
+        self.present = Members() if self.group else _NO_MEMBERS
         # Members and placeholders that have no node.
         self.unplaced: Keys = {}
         # By role, the members that have a node and are not leaving.
         self.running: dict[str, Keys] = {}
         # The members that declare a gang.
         self.declarers: Keys = {}
+        # The members that ask for topology.
+        self.constrained: Keys = {}
         self.placeholders: Keys = {}
         self.requests: dict[str, PlaceholderRequest] = {}
         self.reservations: dict[str, Reservation] = {}
@@ -117,7 +124,7 @@ class Workloads:
     def states(self, uids: Iterable[str]) -> list[PodState]:
         """In order of creation, then of appearance."""
         states = map(self._world.pods.by_uid.__getitem__, uids)
-        return sorted(states, key=lambda state: (state.pod.created_ms, state.arrival))
+        return sorted(states, key=age)
 
     def live(self, uids: Iterable[str]) -> list[PodState]:
         """Those of `states` that are not leaving."""
@@ -148,7 +155,8 @@ class Workloads:
                 self._grouped.discard(workload.group)
                 if gang is not None:
                     self._grouped.add(workload.group, [(workload.group.object_key, None)])
-            self._changes.pods.update(workload.unplaced)
+            if not is_gathering(old) or not is_gathering(record):
+                self._changes.pods.update(workload.unplaced)
         if _membership(old) != _membership(record):
             self._move(workload, old)
 
@@ -244,7 +252,7 @@ class Workloads:
     def _enrol(self, uid: str, was: Workload | None, state: PodState | None) -> Workload | None:
         if was is not None:
             del self.of_pod[uid]
-            for group in (was.members, was.declarers, was.placeholders):
+            for group in (was.members, was.declarers, was.constrained, was.placeholders):
                 group.pop(uid, None)
         if state is None or not is_ours(pod := state.pod, self._world.config):
             return None
@@ -255,6 +263,8 @@ class Workloads:
             workload.members[uid] = None
             if declares_gang(pod):
                 workload.declarers[uid] = None
+            if pod.annotations and asks_for_topology(pod):
+                workload.constrained[uid] = None
             if (
                 workload.record is not None
                 and was is not workload
@@ -278,6 +288,8 @@ class Workloads:
             include(workload.unplaced, pod.uid, sign)
         if not state.leaving and pod.uid in workload.members:
             workload.live += sign
+            if workload.group is not None:
+                workload.present.count(state, sign)
             if state.node and (pod.annotations or workload.group) and (role := role_of(pod)):
                 include(workload.running.setdefault(role, {}), pod.uid, sign)
         if workload.group is not None:
@@ -335,6 +347,11 @@ class Workloads:
             self.changed_gangs.pop(workload, None)
             self._ledger.shifted.pop(workload, None)
             self._changes.started.pop(workload, None)
+
+
+def is_gathering(record: Application | None) -> bool:
+    """Whether it is a group of which no member is tried, whatever else changes about it."""
+    return record is not None and record.gang is not None and record.gang.phase == WAITING
 
 
 def workload_of(request: PlaceholderRequest) -> str:

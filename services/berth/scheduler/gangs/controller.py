@@ -181,7 +181,7 @@ class GangController:
             state.reported_reason and not state.node for states in kept.values() for state in states
         ):
             return
-        elif has_topology(self._world, workload):
+        elif has_topology(workload):
             waiting = (state for states in kept.values() for state in states if not state.node)
             message = next(state.reported_message for state in waiting if state.reported_reason)
         elif hopeless:

@@ -138,7 +138,7 @@ class Handover:
     def _match_few(self, workload: Workload, members: ByRole, held: list[Held]) -> list[Placed]:
         """Members that come one by one to a large gang mostly suit any place, so a few are tried first."""
         waiting = sum(map(len, members.values()))
-        if len(held) <= 2 * (waiting + _CHOICES) or has_topology(self._world, workload):
+        if len(held) <= 2 * (waiting + _CHOICES) or has_topology(workload):
             return []
         rooms = (
             [room for room in held if room.role == role][: len(members[role]) + _CHOICES] for role in members

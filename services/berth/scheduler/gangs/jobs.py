@@ -148,7 +148,7 @@ class GangJobs:
     ) -> list[PodSet]:
         """A pod for each held place, so that early members leave the others room in their slice and order."""
         places, padded = Counter(room.role for room in held), dict(pods)
-        for role, here in pods.items() if has_topology(self._world, workload) else ():
+        for role, here in pods.items() if has_topology(workload) else ():
             if here:
                 like = Role(role, places[role], replace(here[0], spec=replace(here[0].spec, claims=())))
                 padded[role] = [*here, *_absent(workload, like, places[role] - len(here))]

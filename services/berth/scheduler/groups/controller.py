@@ -1,7 +1,5 @@
 """Reconciles a group's gang: finds the members that must start together, or why there are none."""
 
-from collections import Counter
-
 from msgspec.structs import replace
 
 from berth.model.applications import RUNNING, WAITING, Application, Gang, Quorum
@@ -9,16 +7,16 @@ from berth.model.base import Map
 from berth.model.commands import GANG_INCOMPLETE, Evict, Notice
 from berth.model.errors import InputError
 from berth.model.groups import Job, PodGroup
-from berth.model.pods import Pod
 from berth.model.state import PodState
 from berth.planner.quota import demand_of
 from berth.planner.wording import describe_quota
 from berth.policy.gangs import disruption_warnings
-from berth.policy.groups import START_MS, core_of, declared_group, quorum_of
+from berth.policy.groups import START_MS, core_of, core_size, declared_group, quorum_of
 from berth.policy.membership import GroupRef, role_in_group, sizing_job
 from berth.scheduler.gangs.handover import Handover
 from berth.scheduler.gangs.lifecycle import Trigger, after
 from berth.scheduler.gangs.progress import end_reservations, is_suspect, phase_of, refusal_of
+from berth.scheduler.groups.members import Bunch, age, meets, roles_in
 from berth.scheduler.groups.quota import GroupQuotas
 from berth.scheduler.workloads import Workload, Workloads
 from berth.state.decider import Outbox
@@ -44,7 +42,7 @@ class GroupController:
         self._handover.tend_reservations(outbox, workload)
         if not workload.members:
             return None
-        members = self._workloads.live(workload.members)
+        members = workload.present.samples()
         placement = self._quotas.placement(ref, workload)
         record = workload.record or self._record(outbox, workload, ref)
         gang = _waiting(record.gang)
@@ -55,8 +53,8 @@ class GroupController:
         else:
             gang = self._muster(workload, ref, group, gang, members, outbox.now_ms)
         overdue = gang.deadline_ms is not None and gang.deadline_ms <= outbox.now_ms
-        if overdue and gang.quorum and not _meets(gang.quorum, [s.pod for s in members if s.node]):
-            self._undo_half_start(outbox, workload, members)
+        if overdue and gang.quorum and not meets(gang.quorum, workload.present.bunches(lambda s: s.node)):
+            self._undo_half_start(outbox, workload)
             gang, workload.planned = replace(_waiting(gang), message=gang.message or _UNDONE), {}
         if not any(state.node for state in members):
             gang = replace(gang, deadline_ms=None)
@@ -66,7 +64,7 @@ class GroupController:
         return min((time for time in times if time > outbox.now_ms), default=None)
 
     def _record(self, outbox: Outbox, workload: Workload, ref: GroupRef) -> Application:
-        first = (self._workloads.live(workload.members) or self._workloads.states(workload.members))[0]
+        first = (workload.present.samples() or self._workloads.states(workload.members))[0]
         if not first.noticed and (typos := disruption_warnings(first.pod, "what it does when left out")):
             outbox.about(first.pod, Notice, reason="GangParameters", message="; ".join(typos))
         return Application(
@@ -100,12 +98,11 @@ class GroupController:
             return _moved(replace(gang, quorum=None, deadline_ms=None), Trigger.NO_GANG)
         pods = [state.pod for state in members]
         quorum = quorum_of(ref, group, pods, self._world.groups.ended(ref))
-        ready = [s for s in members if s.node or not (s.pod.spec.gates or s.retry_ms > now_ms)]
-        ready.sort(key=lambda state: (not state.node, not state.held_node, -state.pod.spec.priority))
-        core = self._workloads.states(pod.uid for pod in core_of(quorum, (state.pod for state in ready)))
-        complete, unplaced = len(core) == quorum.minimum, [state for state in core if not state.node]
+        ready = workload.present.bunches(lambda s: s.node or not (s.pod.spec.gates or s.retry_ms > now_ms))
+        chosen = self._core(quorum, ready)
+        core, filled = [bunch.oldest for bunch in chosen], roles_in(chosen)
+        complete, all_placed = sum(filled.values()) == quorum.minimum, all(state.node for state in core)
         # While it is short, the places that it last filled say whose room is worth keeping.
-        filled = Counter(role_in_group(state.pod) for state in core)
         places = gang.quorum.places if gang.quorum and not complete and any(s.node for s in core) else filled
         gang = replace(
             gang,
@@ -113,25 +110,35 @@ class GroupController:
             priority=min(state.pod.spec.priority for state in core or members),
             deadline_ms=None if complete and all(state.pod.node for state in core) else gang.deadline_ms,
         )
-        if (complete and not unplaced) or (phase_of(workload) == RUNNING and workload.reservations):
+        if (complete and all_placed) or (phase_of(workload) == RUNNING and workload.reservations):
             return _moved(gang, Trigger.FOUND_RUNNING)
         if not complete:
             return replace(gang, message=_shortage(workload, quorum, members, now_ms))
         if probe := next((state for state in core if state.bind_id and is_suspect(state)), None):
             return replace(gang, message=refusal_of(workload, probe))
         # What its members ask for themselves is the planner's to judge, since it may preempt for them.
+        unplaced = [state for bunch in chosen if not bunch.oldest.node for state in bunch.states]
         asked = demand_of(unplaced)
         for limit in self._quotas.passed.get(ref, ()):
             if group.min_resources[limit.resource] > asked.get(limit.resource, 0):
                 cause = f"with its minResources, {describe_quota(limit)}"
                 return replace(gang, message=f"gang {workload.name} is waiting for quota: {cause}")
-        workload.planned = dict.fromkeys(state.pod.uid for state in unplaced)
+        workload.planned = dict.fromkeys(state.pod.uid for state in sorted(unplaced, key=age))
         return _moved(gang, Trigger.GATHERED)
 
-    def _undo_half_start(self, outbox: Outbox, workload: Workload, members: list[PodState]) -> None:
+    def _core(self, quorum: Quorum, ready: list[Bunch]) -> list[Bunch]:
+        """The members that make up the minimum, or as much of it as there is."""
+        if core_size(quorum, roles := roles_in(ready)) == sum(roles.values()):
+            return ready
+        states = sorted((state for bunch in ready for state in bunch.states[: quorum.minimum]), key=age)
+        states.sort(key=lambda state: (not state.node, not state.held_node, -state.pod.spec.priority))
+        uids = (pod.uid for pod in core_of(quorum, (state.pod for state in states)))
+        return [Bunch([state]) for state in self._workloads.states(uids)]
+
+    def _undo_half_start(self, outbox: Outbox, workload: Workload) -> None:
         """The members that were bound can do no work without the rest, and keep room from those who could."""
         message = f"gang {workload.name} could not bind all its members within {START_MS // 1000} s"
-        for state in members:
+        for state in self._workloads.live(workload.members):
             if state.node and state.retry_ms <= outbox.now_ms:
                 outbox.about(
                     state.pod,
@@ -153,10 +160,6 @@ def _waiting(gang: Gang | None) -> Gang:
 
 def _moved(gang: Gang, trigger: Trigger) -> Gang:
     return after(gang, trigger) or gang
-
-
-def _meets(quorum: Quorum, pods: list[Pod]) -> bool:
-    return len(core_of(quorum, pods)) == quorum.minimum
 
 
 def _shortage(workload: Workload, quorum: Quorum, members: list[PodState], now_ms: int) -> str:

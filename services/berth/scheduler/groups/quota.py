@@ -49,8 +49,7 @@ class GroupQuotas:
         record, started = workload and workload.record, workload is not None and not workload.starts
         if started and record and (record.queue == RECOVERY_QUEUE or tree.accepts(record.queue)):
             return Placement(record.queue)
-        members = workload.members if workload else ()
-        states = self._workloads.live(members) or self._workloads.states(members)
+        states = (workload.present.samples() or self._workloads.states(workload.members)) if workload else []
         pod = states[0].pod if states else Pod("", "", ref.namespace)
         namespace = self._world.get(Namespace, ref.namespace)
         found = tree.place(pod, namespace, group.queue if isinstance(group, PodGroup) else "")

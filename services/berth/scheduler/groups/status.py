@@ -16,9 +16,10 @@ from berth.model.objects import KINDS
 from berth.model.state import PodState
 from berth.planner.wording import describe_quota
 from berth.policy.command_rules import BY_PREEMPTION
-from berth.policy.groups import core_of, quorum_of
+from berth.policy.groups import quorum_of
 from berth.policy.membership import GroupRef, group_named, group_of
 from berth.scheduler.gangs.progress import waits_for_gang
+from berth.scheduler.groups.members import age, meets
 from berth.scheduler.groups.quota import GroupQuotas, is_admitted
 from berth.scheduler.timers import Timers
 from berth.scheduler.workloads import Changes, Workload, Workloads
@@ -68,12 +69,16 @@ class GroupReporter:
         if (gang := workload.gang) is None:
             return
         message = gang.message or f"gang {workload.name} must start its minimum first"
-        for state in self._workloads.live(workload.unplaced.keys() - workload.planned.keys()):
+
+        def is_untold(state: PodState) -> bool:
             told = (state.reported_reason, state.reported_message) == (SCHEDULING_SKIPPED, message)
+            return not (state.node or state.pod.spec.gates) and bool(state.held_node or not told)
+
+        untold = (state for bunch in workload.present.bunches(is_untold) for state in bunch.states)
+        for state in sorted((each for each in untold if each.pod.uid not in workload.planned), key=age):
             if outbox.full or not waits_for_gang(workload, state, self._world):
                 return
-            if not state.pod.spec.gates and (state.held_node or not told):
-                outbox.about(state.pod, Unschedulable, reason=SCHEDULING_SKIPPED, message=message)
+            outbox.about(state.pod, Unschedulable, reason=SCHEDULING_SKIPPED, message=message)
 
     def _write(self, outbox: Outbox, ref: GroupRef) -> None:
         group, written = self._world.group(ref), self._world.groups.written.get(ref.workload)
@@ -102,14 +107,15 @@ class GroupReporter:
     def _status(self, ref: GroupRef, group: PodGroup) -> GroupProgress | None:
         """None if there is nothing to say."""
         workload, ended = self._workloads.by_key.get(ref.workload), list(self._world.groups.ended(ref))
-        members = self._workloads.live(workload.members) if workload else []
+        members = workload.present.samples() if workload else []
         pods = [state.pod for state in members]
-        bound = [pod for pod in pods if pod.node]
-        running, succeeded = sum(pod.phase == "Running" for pod in bound), sum(m.succeeded for m in ended)
+        bound = workload.present.bunches(lambda state: state.pod.node) if workload else []
+        running = sum(len(bunch.states) for bunch in bound if bunch.oldest.pod.phase == "Running")
+        succeeded = sum(member.succeeded for member in ended)
         counts, minimum = (running, succeeded, len(ended) - succeeded), max(1, group.minimum)
         quorum = quorum_of(ref, group, pods, ended)
         over = not members and len(ended) >= minimum
-        scheduled = over or len(core_of(quorum, bound)) == quorum.minimum
+        scheduled = over or meets(quorum, bound)
         message = "" if scheduled or workload is None else _obstacle(workload, members)
         if isinstance(group, VolcanoGroup):
             limits = self._quotas.passed.get(ref)
@@ -119,7 +125,7 @@ class GroupReporter:
             phase = phases.COMPLETED if over else phases.RUNNING if scheduled else phases.INQUEUE
             return GroupProgress(phase, *counts, scheduled, message)
         if isinstance(group, NativeGroup):
-            everyone = self._workloads.states(workload.members) if workload else []
+            everyone = map(self._world.pods.by_uid.__getitem__, workload.members if workload else ())
             preempted = not scheduled and any(state.pod.disruption == BY_PREEMPTION for state in everyone)
             progress = GroupProgress(
                 scheduled=scheduled, message=message * bool(members), preempted=preempted
@@ -127,7 +133,7 @@ class GroupReporter:
             return None if progress == GroupProgress() else progress
         if not members and not ended:
             return None
-        return GroupProgress(_coscheduling_phase(minimum, len(members), *counts), *counts)
+        return GroupProgress(_coscheduling_phase(minimum, workload.live if workload else 0, *counts), *counts)
 
 
 def _in_order(refs: set[GroupRef]) -> list[GroupRef]:
