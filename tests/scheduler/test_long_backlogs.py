@@ -6,7 +6,7 @@ from benchmarks import backlogs
 from berth.bus.machine import Machine
 from berth.planner.planner import Planner
 from berth.scheduler import budget
-from tests.scheduler.stories import of_type, reports
+from tests.scheduler.stories import of_type, queued, queues, reports
 from tests.scheduler.test_backfill import job, starts
 from tests.support.manifests import event, node, pod
 from tests.support.offline import berth, simulate
@@ -68,3 +68,16 @@ def test_rounds_are_ended_by_their_steps_and_replay_alike(tmp_path, monkeypatch)
     assert any(0 < limit < 100 for limit in limits)
     assert [each | {"id": ""} for each in cut] == [each | {"id": ""} for each in whole]
     assert berth("replay", str(tmp_path / "log")).exit_code == 0
+
+
+def test_an_applications_pods_count_against_quota_by_age_as_it_tightens(tmp_path):
+    def waiting(name, cpu, **fields):
+        return queued(name, "q", "a", cpu=cpu, nodeSelector={"pool": "none"}, **fields)
+
+    gated = waiting("second", "1", schedulingGates=[{"name": "gate"}])
+    story = [queues({"name": "q", "resources": {"max": {"vcore": 6}}}), node("n")]
+    story += [waiting("first", "2"), gated, waiting("third", "2"), queued("over", "q", "b", cpu="9")]
+    story.append(event(3, "MODIFIED", waiting("second", "1")))
+    story += [event(at, "ADDED", queued(f"r{at}", "q", "c")) for at in (5, 6)]
+    reasons = {uid: report["reason"] for uid, report in reports(simulate(tmp_path, *story)).items()}
+    assert (reasons["second"], reasons["third"]) == ("Unschedulable", "SchedulingSkipped")

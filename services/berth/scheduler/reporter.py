@@ -7,7 +7,7 @@ from berth.model.state import PodState
 from berth.placement.verdicts import causes_in, summary
 from berth.planner.wording import describe, describe_quota
 from berth.scheduler.budget import Budget
-from berth.scheduler.entries import AFTER_ALL, Entry, EntryKind, Ticket
+from berth.scheduler.entries import AFTER_ALL, Entry, EntryKind, Ticket, ticket_of
 from berth.scheduler.gangs.turn import GangTurns
 from berth.scheduler.passes import Passes
 from berth.scheduler.pods import quota_obstacle
@@ -88,24 +88,31 @@ class Reporter:
         obstacle = None if up_to is AFTER_ALL else self._queue.allowances.obstacle(entry)
         skipped = describe_quota(obstacle) if obstacle else ""
         messages: dict[object, str] = {}
-        for ticket in self._suspects(entry, up_to, rewrite):
-            state = self._world.pods.by_uid[ticket[2]]
+
+        def message_for(state: PodState, reason: str) -> str:
+            if reason == UNSCHEDULABLE and state.pod.spec not in messages:
+                messages[state.pod.spec] = self._explain(entry, state, outbox.now_ms)
+            return messages[state.pod.spec] if reason == UNSCHEDULABLE else skipped
+
+        states, suspects = self._world.pods.by_uid, set(self._suspects(entry, up_to))
+        for (reason, message), uids in entry.reports.items() if rewrite else ():
+            # Lone pods of one entry are alike, so the oldest says whether they need another message.
+            if not entry.lone or _differs(message, message_for(states[entry.head], reason), rewrite):
+                suspects.update(ticket_of(states[uid]) for uid in uids)
+        for ticket in sorted(suspects):
+            state = states[ticket[2]]
             reason = SCHEDULING_SKIPPED if skipped and ticket > up_to else UNSCHEDULABLE
             if state.held_node or (reason == state.reported_reason and not rewrite):
                 continue
-            if reason == UNSCHEDULABLE and state.pod.spec not in messages:
-                messages[state.pod.spec] = self._explain(entry, state, outbox.now_ms)
-            message = messages[state.pod.spec] if reason == UNSCHEDULABLE else skipped
+            message = message_for(state, reason)
             if reason != state.reported_reason or _differs(state.reported_message, message, rewrite):
                 yield state, reason, message
 
-    def _suspects(self, entry: Entry, up_to: Ticket, rewrite: int) -> Iterable[Ticket]:
-        if rewrite:
-            return entry.tickets
+    def _suspects(self, entry: Entry, up_to: Ticket) -> Iterable[Ticket]:
         if up_to != entry.allowed_up_to:
             low, high = sorted((up_to, entry.allowed_up_to))
             entry.suspects.update(dict.fromkeys(entry.tickets.irange(low, high)))
-        return sorted(entry.suspects)
+        return entry.suspects
 
     def _explain(self, entry: Entry, state: PodState, now_ms: int) -> str:
         fit = self._world.fit(state.pod)

@@ -91,6 +91,7 @@ class Sharing:
         """Returns the entries whose allowance has changed."""
         while self._settled and self._is_overdrawn():
             self.unsettle(self._settled.peekitem()[0])
+        self._unsettle_interleaved()
         old, self._allowed, seen = self._allowed, {}, set[Entry]()
         self._relief = {queue: dict(amounts) for queue, amounts in self._settled_relief.items()}
         self._started, self._starts, self._skipped, settling = set(), +self._settled_starts, None, True
@@ -126,6 +127,17 @@ class Sharing:
         _charge(self._settled_relief, entry, demand, 1)
         if entry.is_counted:
             self._count_starter(entry, 1)
+
+    def _unsettle_interleaved(self) -> None:
+        """An application's pods count by age, so no settled one may be younger than one that is not."""
+        if not self._settled:
+            return
+        last = self._settled.peekitem()[1]
+        long = [each for each in self._of_workload[last.workload] if each.lone and len(each.tickets) > 1]
+        alike = [each for each in long if each in self._charges and each.rank == last.rank]
+        for entry in sorted(alike, key=lambda each: each.tickets[-1], reverse=True):
+            if entry in self._charges and entry.tickets[-1] > self._settled.peekitem()[0][2]:
+                self.unsettle(self._charges[entry][0])
 
     def _count_starter(self, entry: Entry, sign: int) -> None:
         had = bool(starters := self._starters.pop(entry.workload, set()))
