@@ -7,7 +7,7 @@ import pytest
 
 from berth.bus.connect import Location
 from berth.bus.kafka import writer
-from berth.bus.log import FencedError
+from berth.bus.log import FencedError, LogUnavailableError
 from berth.bus.records import Barrier
 from berth.bus.topics import DEAD_LETTERS, commands_topic
 from tests.support.logs import records_of
@@ -110,3 +110,21 @@ async def test_it_is_ended_when_its_committer_closes(log):
         await until(lambda: is_open(committer))
     assert not is_open(committer)
     assert await written(log) == ["first", "second"]
+
+
+async def test_what_a_failed_commit_had_sent_is_not_committed_with_the_next(log, monkeypatch):
+    delivered = writer._delivered
+
+    async def unanswered(sent):
+        await delivered(sent)
+        raise TimeoutError
+
+    async with closing(await busy(log)) as committer:
+        with monkeypatch.context() as patch, pytest.raises(LogUnavailableError):
+            patch.setattr(writer, "_delivered", unanswered)
+            await commit(committer, "failed")
+        # As a round does that has waited behind a snapshot.
+        with pytest.raises(LogUnavailableError):
+            await commit(committer, "next")
+    async with closing(await log.fence("scheduler")):
+        assert await written(log) == ["first", "second"]

@@ -135,8 +135,9 @@ class KafkaCommitter:
         async with self._turn, self._endpoint.attempt(f"commit a transaction as {self._name}"):
             if self._opening is not None and not self._opening.cancel():
                 self._opening.result()
-            self._opening, began = None, loop.time()
-            await self._begin()
+            # Any other transaction that is open is that of a failed commit, and must not be finished.
+            opened_ahead, self._opening, began = self._opening is not None, None, loop.time()
+            await self._begin(may_be_open=opened_ahead)
             sent = {topic: await producer.send(topic, batch) for topic, batch in batches.items()}
             # aiokafka would commit the rest of a transaction whose batch the broker has rejected.
             ends = {topic: (await _delivered(batch)).stop for topic, batch in sent.items()}
@@ -147,12 +148,12 @@ class KafkaCommitter:
                 self._opening.add_done_callback(lambda done: done.cancelled() or done.exception())
         return ends
 
-    async def _begin(self) -> None:
+    async def _begin(self, *, may_be_open: bool) -> None:
         client = self._producer.client
         # Only its sender knows why a transaction that was opened ahead has failed.
         if client._sender.sender_task.done():
             client._sender.sender_task.result()
-        if not client._txn_manager.is_in_transaction():
+        if not (may_be_open and client._txn_manager.is_in_transaction()):
             await client.begin_transaction()
 
     async def _open_ahead(self, commit_seconds: float) -> None:
@@ -160,12 +161,12 @@ class KafkaCommitter:
         client = self._producer.client
         await asyncio.sleep(_MARKERS_IN_COMMITS * commit_seconds)
         async with self._turn, self._endpoint.attempt(f"open a transaction as {self._name}"):
-            await self._begin()
+            await self._begin(may_be_open=False)
             client._txn_manager.maybe_add_partition_to_txn(self._commands)
         await asyncio.sleep(_AHEAD_SECONDS)
         # Left open, it would time out, and Kafka would fence this producer.
         async with self._turn, self._endpoint.attempt(f"commit a transaction as {self._name}"):
-            await self._begin()
+            await self._begin(may_be_open=True)
             await client.commit_transaction()
 
     async def close(self) -> None:
