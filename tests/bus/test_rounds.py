@@ -5,6 +5,7 @@ import pytest
 
 from berth.bus.codec import encode
 from berth.bus.history import open_history
+from berth.bus.leader import Leader
 from berth.bus.log import DamagedLogError, FencedError, GapError, NewerFormatError
 from berth.bus.records import Barrier, Unreadable
 from berth.bus.schemas import schema_index
@@ -172,3 +173,17 @@ async def test_history_can_follow_a_live_log(log, lead):
         machine.fold(await anext(history))
         assert history.caught_up
     assert machine.decider.applied == leader.decider.applied
+
+
+@on_files
+async def test_a_backlog_is_read_whole_after_a_round_that_ran_out_of_steps_undecided(log, monkeypatch):
+    leader = Leader(log, "scheduler", Config(), max_inputs=10)
+    await leader.recover()
+    await log.append(EVENTS, pods_seen(5))
+    with monkeypatch.context() as patch:
+        patch.setattr("berth.scheduler.budget.ROUND_STEPS", -1)
+        assert (await leader.step(1000)).round.limit == 0
+    await log.append(EVENTS, pods_seen(25, first=5))
+    rounds = [(step.round.events_offset, step.round.limit > 0) for step in await run_dry(log, leader)]
+    assert rounds[:3] == [(15, False), (25, False), (30, True)]
+    await leader.close()

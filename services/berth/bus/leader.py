@@ -79,6 +79,7 @@ class Leader:
         self._has_led = False
         # Input before this offset is read before anything more is decided.
         self._backlog_end = 0
+        self._had_caught_up = False
         self._since_snapshot = self._snapshot_size = self._heeded_at = 0
         self._snapshot_ms: int | None = None
         self._notes_after_snapshot: Span | None = None
@@ -222,7 +223,7 @@ class Leader:
             self._notes_after_snapshot = self._notes_after_snapshot or notes_span(step.round)
         records[topic] = step._replace(decisions=public).records()
         self._after = (await committer.commit(records))[topic]
-        self._has_led = True
+        self._has_led, self._had_caught_up = True, not behind
         self._count(step)
         return step
 
@@ -235,7 +236,8 @@ class Leader:
 
     def _behind(self, leading: Cursor) -> bool:
         """Whether to go on reading. The goal stays put meanwhile, so steady input cannot starve deciding."""
-        if self.machine.round.limit:
+        # A round that runs out of steps before its first decision has no limit either.
+        if self.machine.round.limit or self._had_caught_up:
             self._backlog_end = max(self._backlog_end, leading.reader.end)
         return (leading.pending[0].offset if leading.pending else leading.reader.position) < self._backlog_end
 
