@@ -10,18 +10,18 @@ from berth.bus.leader import Leader
 from berth.bus.local import LocalLog, complete
 from berth.bus.memory import MemoryStore
 from berth.bus.records import Snapshot
-from berth.bus.topics import EVENTS, TOPICS, snapshots_topic
+from berth.bus.topics import EVENTS, TOPICS, snapshots_topic, topics_of
 from berth.bus.trimming import plan_trim
 from berth.config.loading import load_config
 from berth.config.settings import Config
 from berth.explain import stories
 from berth.explain.names import job_names
 from berth.hindsight.inquiry import ask_jobs, ask_queues, ask_why
-from berth.hindsight.stretches import stretches_of
+from berth.hindsight.stretches import Stretch, stretches_of
 from berth.kube.decode.objects import decode_object
 from berth.model.errors import InputError
 from berth.model.events import ListEnded, ListStarted, Outcome, PodSeen, ProducerClaimed, seen_event
-from berth.model.rounds import DECIDER_NAMES, SCHEDULER
+from berth.model.rounds import AUTOSCALER, DECIDER_NAMES, SCHEDULER
 from berth.simulation.cluster import SimulatedCluster
 from berth.simulation.inputs import read_inputs
 from berth.simulation.run import Simulation
@@ -214,3 +214,73 @@ def test_a_trimmed_log_answers_as_from_its_oldest_snapshot(tmp_path):
         store.trim(cut.topic, cut.offset)
     assert store.bounds(EVENTS).start
     assert_alike(store, copied(store, lambda held: held[:1]), [(name, None) for name in names_in(store)[::5]])
+
+
+def whole_fold(store, query, at_ms=None):
+    """The answer from one reading of all that the log still holds."""
+
+    async def uncut(*_):
+        return [Stretch(None, None, None)]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("berth.hindsight.recall.stretches_of", uncut)
+        return answer(store, ask_why, query, 0, at_ms)
+
+
+def small_pods(count):
+    return [event(5 + number, "ADDED", pod(f"p{number}", "0")) for number in range(count)]
+
+
+def test_a_verdict_from_before_the_oldest_snapshot_is_still_told(tmp_path):
+    store = simulated(tmp_path, [GROUPS, node("n1"), pod("huge", "100"), *small_pods(20)], 1)
+    for cut in answer(store, plan_trim, 5000):
+        if cut.topic not in topics_of(AUTOSCALER):
+            store.trim(cut.topic, cut.offset)
+    told = answer(store, ask_why, "huge", 0, None)
+    assert [line.type for line in told.history[:2]] == ["ScaleVerdict", "Found"]
+    assert told == whole_fold(store, "huge")
+
+
+def test_a_trimmed_log_whose_oldest_snapshot_is_damaged_tells_nothing_twice(tmp_path):
+    ending = event(30, "DELETED", pod("old"))
+    store = simulated(
+        tmp_path, [node("n1"), pod("old"), *small_pods(20), ending, event(40, "ADDED", pod("z"))], 1
+    )
+    for cut in answer(store, plan_trim, 25_000):
+        store.trim(cut.topic, cut.offset)
+    damaged = copied(
+        store, lambda held: [msgspec.structs.replace(held[0], checksums=("0",)), *held[1:]] if held else []
+    )
+    told = answer(damaged, ask_why, "old", 0, None)
+    assert [line.type for line in told.history] == ["Found", "Deleted"]
+    assert told == whole_fold(damaged, "old")
+
+
+def test_a_late_member_hears_of_its_gangs_nodes_across_rounds_that_have_no_index(tmp_path):
+    first, late = (gang_member(name, size=2, cpu="3") for name in ("first", "late"))
+    documents = [GROUPS, node("n1", cpu="1"), first, *small_pods(20), event(40, "ADDED", late)]
+    store = simulated(tmp_path, documents, 1)
+
+    def as_after_a_rollback(held):
+        rounds = {
+            it.round.number for it in held if isinstance(it, Snapshot) and 10_000 < it.round.now_ms < 20_000
+        }
+        return [it for it in held if isinstance(it, Snapshot) or it.round not in rounds]
+
+    told = answer(copied(store, as_after_a_rollback), ask_why, "late", 0, None)
+    assert told.history[1].type == "ScaleVerdict"
+    assert told == whole_fold(store, "late")
+
+
+def test_reading_another_deciders_rounds_shows_as_progress(tmp_path):
+    store = simulated(tmp_path, [GROUPS, node("n1"), *small_pods(40)], 1)
+
+    def count(keeps_index):
+        def keep(held):
+            return [it for it in held if isinstance(it, Snapshot) or keeps_index(held[-1].round.service)]
+
+        counts = []
+        answer(copied(store, keep), ask_why, "p0", 0, None, counts.append)
+        return sum(counts)
+
+    assert count(lambda service: service == SCHEDULER) >= count(lambda service: True) + 40

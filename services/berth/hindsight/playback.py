@@ -133,6 +133,12 @@ class Playback:
                 passed_ms = await follower.pass_over(partial(is_heard_by, start.manifest))
                 self._heard_ms = max(self._heard_ms, passed_ms)
 
+    async def hear_earlier(self, until_ms: int) -> None:
+        """Takes in what the other deciders did before the snapshot that it starts from."""
+        if (start := self._history.start) is not None:
+            heard = await self._followers_while(partial(is_heard_by, start.manifest), until_ms)
+            self._read([], [], heard, self.now_ms)
+
     async def play(
         self, until_ms: int = LATEST, progress: OnProgress | None = None, *, last_round: int | None = None
     ) -> None:
@@ -166,8 +172,11 @@ class Playback:
         return len(intake.records)
 
     async def _followers_before(self, coming: Round, until_ms: int) -> list[Recorded]:
+        return await self._followers_while(partial(_goes_before, coming, self._folded_to), until_ms)
+
+    async def _followers_while(self, is_past: Callable[[Round], bool], until_ms: int) -> list[Recorded]:
         def is_due(round: Round) -> bool:
-            return round.now_ms <= until_ms and _goes_before(coming, self._folded_to, round)
+            return round.now_ms <= until_ms and is_past(round)
 
         taken = [recorded for follower in self._followers for recorded in await follower.take(is_due)]
         return sorted(taken, key=lambda recorded: (recorded.round.events_offset, recorded.round.now_ms))

@@ -134,7 +134,9 @@ class _Search:
             of_gang = [each for each in stretches if self._may_mention(each, pod.application)]
             before = [each for each in of_gang if each.end and self._place_of(each.end) < first]
             during = [each for each in of_gang[len(before) :] if self._place_of(each.start) <= until]
-            wanted = {id(each) for each in (*before[-1:], *during)}
+            # One with no index may turn out to say nothing of the gang.
+            last_sure = max((at for at, each in enumerate(before) if each.pods is not None), default=0)
+            wanted = {id(each) for each in (*before[last_sure:], *during)}
             start, end = await self._log.bounds(commands_topic(name))
             for stretch in stretches:
                 has_come = stretch.end is None or self._place_of(stretch.end) >= first
@@ -143,6 +145,8 @@ class _Search:
                 offset = stretch.start.commands_offset if stretch.start else start
                 async with aclosing(RoundCursor(self._log, name, offset, None)) as rounds:
                     while it := await rounds.next_before(stretch.end.commands_offset if stretch.end else end):
+                        if self._progress:
+                            self._progress(1 + len(it.decisions))
                         for decision in it.decisions:
                             if pod.uid in uids_concerned(decision):
                                 places.add(self._place_of(it))
@@ -171,6 +175,8 @@ class _Search:
         log, (start, end, _) = self._log, self._stretches[place]
         if start is None:
             checkpoint = await find_start(log, self._name, None)
+            if checkpoint and end and checkpoint.manifest.round.number > end.round.number:
+                raise _DamagedSnapshotError(end)
         elif (checkpoint := await snapshots.load(log, self._name, start)) is None:
             raise _DamagedSnapshotError(start)
         others = {name: [it.start for it in each if it.start] for name, each in self._others.items()}
@@ -183,6 +189,8 @@ class _Search:
                     playback.witness.keep_verdict(verdict)
             if end is not None:
                 until_ms = LATEST if self._at_ms is None else self._at_ms
+                # The first stretch of a trimmed log may have no round, before which these would be heard.
+                await playback.hear_earlier(until_ms)
                 await playback.play(until_ms, self._progress, last_round=end.round.number)
             else:
                 await play_to(playback, self._at_ms, self._progress)
