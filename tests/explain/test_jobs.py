@@ -14,7 +14,7 @@ from berth.explain.timeline import Timeline
 from berth.hindsight import forecast
 from berth.hindsight.playback import open_playback
 from tests.support.hindsight import GROUPS, QUEUES, gang_member, record
-from tests.support.manifests import node, pod
+from tests.support.manifests import apart, node, pod
 from tests.support.offline import berth
 
 
@@ -106,3 +106,13 @@ def test_long_work_reports_whole_lines_in_a_pipe_and_quick_work_nothing(tmp_path
     slow = berth(*command.split(), log)
     assert (quick.stderr, slow.stdout) == ("", quick.stdout)
     assert re.fullmatch(r"(berth: [0-9,]+ (of [0-9,]+ )?records after [0-9]+ s\n)+", slow.stderr)
+
+
+def test_gangs_that_differ_only_in_their_labels_are_judged_apart(tmp_path):
+    def gang(name, app):
+        marks = {"berth/gang": name, "berth/gang-size": "2"}
+        fields = apart(app="x") | {"labels": {"app": app}, "annotations": marks}
+        return [pod(f"{name}-{number}", "2", **fields) for number in range(2)]
+
+    log = record(tmp_path, node("n1"), pod("first", "4", node="n1"), *gang("shy", "x"), *gang("close", "y"))
+    assert [(job, place) for job, place, _ in places(log)] == [("close", 1), ("shy", None)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from berth.model.pods import Pod
 from berth.model.state import PodState
 from berth.planner.ceiling import could_ever_run
 from berth.planner.quota import demand_of
@@ -31,7 +32,13 @@ class Prospects:
             return True
         if job.has_cohorts or any(each.within is not None for each in job.pod_sets):
             return could_ever_run(job, self._world)
-        key = (job.daemon, *((it.pods[0].spec, it.pods[0].namespace, len(it.pods)) for it in job.pod_sets))
+        key = (job.daemon, job.priority, *((_likeness(it.pods[0]), len(it.pods)) for it in job.pod_sets))
         if key not in self._fits:
             self._fits[key] = could_ever_run(job, self._world)
         return self._fits[key]
+
+
+def _likeness(pod: Pod) -> Hashable:
+    """Labels say whether a job's pods meet their own terms. Without terms they would only split like jobs."""
+    spec = pod.spec
+    return spec, pod.namespace, pod.labels if spec.affinity or spec.anti_affinity else None
