@@ -68,15 +68,21 @@ def test_it_waits_for_a_scheduler_follows_it_and_wants_its_token(tmp_path, start
     assert console.request("/", Host="console.example").status == 200
 
 
-def test_what_came_before_its_start_is_read_from_the_log(tmp_path, start_console):
+async def test_what_came_before_its_start_is_read_from_the_log(tmp_path, monkeypatch):
     live = LiveLog(tmp_path / "log")
     live.add(0, node("n1"), pod("old"))
     complete(live.leader.snapshot())
     live.add(2 * lookout._REMEMBERED_MS // 1000, pod("new"))
-    console = start_console(tmp_path / "log")
-    assert [line["type"] for line in console.get("pod?name=old&quick")["history"]] == ["Found"]
-    assert console.get("pod?name=old")["choice"]["node"] == "n1"
-    assert console.get("pod?name=new")["choice"]["node"] == "n1"
+    monkeypatch.setattr(lookout, "_REMEMBERED_EVENTS", 1)
+    console, ready = lookout.Lookout(LocalLog(live.store)), asyncio.Event()
+    following = asyncio.create_task(console.follow(SimpleNamespace(ready=ready.set)))
+    await ready.wait()
+    await console.past()
+    assert [line.type for line in (await console.why("old", None, quick=True)).history] == ["Found"]
+    for name in ("old", "new"):
+        assert (await console.why(name, None, quick=False)).choice.node == "n1"
+    following.cancel()
+    await asyncio.gather(following, return_exceptions=True)
 
 
 def test_it_refuses_to_leave_loopback_without_a_token():
@@ -166,3 +172,14 @@ async def test_it_shows_the_present_before_it_has_read_back(tmp_path, monkeypatc
     assert console.read_back is None
     following.cancel()
     await asyncio.gather(following, return_exceptions=True)
+
+
+def test_it_remembers_all_of_a_short_log_however_many_days_that_spans(tmp_path, start_console):
+    live = LiveLog(tmp_path / "log")
+    live.add(0, node("n1"), pod("old"))
+    live.add(10, pod("old") | {"status": {"phase": "Succeeded"}})
+    complete(live.leader.snapshot())
+    live.add(3 * lookout._REMEMBERED_MS // 1000, pod("new"))
+    console = start_console(tmp_path / "log")
+    assert [row["uid"] for row in console.get("job?name=default/old")["members"]["rows"]] == ["old"]
+    assert console.get("timeline?at=20")["from"] == 0

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 from berth.bus.history import LATEST
 from berth.bus.log import GapError, Log
 from berth.bus.snapshots import newest_first
-from berth.bus.span import span_of
+from berth.bus.span import Span, span_of
 from berth.console.pulse import LIVE, Pulse
 from berth.console.recent import Recent
 from berth.explain import stories
@@ -32,6 +32,8 @@ _POLL_SECONDS = 0.5
 _RETRY_SECONDS = 3
 # How far back it reads, once it shows the present. Older questions are answered by reading the log again.
 _REMEMBERED_MS = 24 * 3_600_000
+# It goes further while that is cheap, since a simulation puts months into a short log.
+_REMEMBERED_EVENTS = 250_000
 _CHOICES_KEPT = 256
 
 
@@ -108,13 +110,21 @@ class Lookout:
                 self.read_back = 0
                 try:
                     await self._catch_up(context, present)
-                    since_ms = max(span.first_ms, span.last_ms - _REMEMBERED_MS)
+                    since_ms = await self._remembered_from(span)
                     await first_of(self._keep_up(context, present), self._read_back(stack, since_ms))
                 finally:
                     self.read_back = None
                     self._has_read_back.set()
             del present
             await self._keep_up(context, self.live)
+
+    async def _remembered_from(self, span: Span) -> int:
+        last = self.live.machine.round
+        async with aclosing(newest_first(self._log, last.service)) as manifests:
+            async for manifest in manifests:
+                if manifest.round.events_offset <= last.events_offset - _REMEMBERED_EVENTS:
+                    return max(span.first_ms, min(manifest.round.now_ms + 1, span.last_ms - _REMEMBERED_MS))
+        return span.first_ms
 
     @asynccontextmanager
     async def _opened(self, since_ms: int) -> AsyncIterator[Playback]:

@@ -46,7 +46,7 @@ export async function refreshStatus() {
   const trouble = status.trouble || status.scheduler.trouble;
   const notes = [
     trouble && `This may be out of date: ${trouble}.`,
-    status.readBack !== null && `Reading back through the last day (${Math.floor(100 * status.readBack)}%). Pages that show the past wait for that.`,
+    status.readBack !== null && `Reading back through the log (${Math.floor(100 * status.readBack)}%). Pages that show the past wait for that.`,
   ];
   say(status.trouble ? "Stale" : status.scheduler.state, notes.filter(Boolean).join(" "));
   Object.assign(byId("zone"), { hidden: !hasDates() || Intl.DateTimeFormat().resolvedOptions().timeZone === "UTC", textContent: inUtc() ? "Show local" : "Show UTC" });
