@@ -131,3 +131,17 @@ def test_gpus_that_come_from_claims_are_counted(tmp_path):
     story = *gpu_nodes(1, 4), template("two", ask(2)), user("train", "two", HOUR)
     simulate(tmp_path, *story, options=("--log", tmp_path / "log"))
     assert rows(tmp_path / "log")["default"][0] == 2
+
+
+@pytest.mark.parametrize("snapshots", [1, 3])
+def test_a_preemption_that_is_under_way_at_a_snapshot_is_counted(tmp_path, snapshots):
+    live = LiveLog(log := tmp_path / "log")
+    live.add(0, node("n"), pod("low", "4", node="n"))
+    live.add(10, pod("high", "4", priority=9))
+    for number in range(snapshots):
+        live.add(20 + number, pod(f"other-{number}", "0", node="n"))
+        complete(live.leader.snapshot())
+    live.add(40, pod("low", "4", node="n") | {"status": {"phase": "Failed"}})
+    live.store.close()
+    answer = json.loads(berth("usage", log, "--from", "30s", "-o", "json").stdout)
+    assert answer["rows"][0]["preemptions"] == 1

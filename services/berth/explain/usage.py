@@ -83,9 +83,13 @@ class Accountant(Witness):
                 )
         return UsageReport(self._by, self._from_ms, to_ms, [self._rows[name] for name in sorted(self._rows)])
 
+    def note_eviction(self, command: Evict) -> None:
+        if command.reason == PREEMPTION and command.uid in self._stints:
+            self._preempted[command.uid] = command.id
+
     def apply(self, record: Record) -> None:
-        if isinstance(record, Evict) and record.reason == PREEMPTION and record.uid in self._stints:
-            self._preempted[record.uid] = record.id
+        if isinstance(record, Evict):
+            self.note_eviction(record)
         refused = record if isinstance(record, Outcome) and not record.applied else None
         if refused is not None and self._preempted.get(refused.target) == refused.command_id:
             del self._preempted[refused.target]
@@ -95,7 +99,7 @@ class Accountant(Witness):
     def restore(self, record: StateRecord) -> None:
         super().restore(record)
         self._follow_queue(record)
-        # A snapshot does not keep the command, but the sink marks its victim.
+        # The command may have been trimmed, but the sink marks a victim that it deletes.
         if isinstance(record, PodState) and record.ending_id and record.pod.disruption == BY_PREEMPTION:
             self._preempted[record.pod.uid] = record.ending_id
 

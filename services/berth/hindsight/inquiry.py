@@ -1,13 +1,18 @@
 """The questions that are answered by reading a log once."""
 
+from contextlib import aclosing
 from functools import partial
+from itertools import pairwise
 from typing import cast
 
 from msgspec.structs import replace
 
+from berth.bus.cursor import Cursor
 from berth.bus.history import LATEST
 from berth.bus.log import Log, OnProgress
+from berth.bus.snapshots import list_snapshots
 from berth.bus.span import Span
+from berth.bus.topics import commands_topic
 from berth.explain.answers import Choice, Explanation, JobRow, JobStanding
 from berth.explain.jobs import JobList
 from berth.explain.queues import QueueUse, queue_uses
@@ -18,9 +23,9 @@ from berth.explain.wording import counted, printable, sentence
 from berth.hindsight.forecast import forecast
 from berth.hindsight.playback import open_playback, play_to, recorded_scheduler
 from berth.hindsight.recall import recall
-from berth.model.commands import Bind
+from berth.model.commands import Bind, Evict, PodOrder
 from berth.model.errors import InputError
-from berth.model.rounds import SHADOW
+from berth.model.rounds import SHADOW, Round
 from berth.scheduler.decider import Scheduler
 
 
@@ -118,5 +123,31 @@ async def ask_usage(
     # A snapshot of the period's first instant would hide what happened in that instant.
     start_ms = first_ms - 1 if first_ms > span.first_ms else None
     async with open_playback(log, start_ms, partial(Accountant, by=by, from_ms=first_ms)) as playback:
+        if playback.from_snapshot:
+            await _recall_evictions(log, playback.machine.round, cast(Accountant, playback.witness), progress)
         await play_to(playback, last_ms, progress)
     return cast(Accountant, playback.witness).report(last_ms)
+
+
+async def _recall_evictions(
+    log: Log, round: Round, accountant: Accountant, progress: OnProgress | None
+) -> None:
+    """A snapshot keeps only the ids of those under way, so the rounds before it are read, latest first."""
+    wanted = {state.ending_id for state in accountant.world.pods.by_uid.values()} - {""}
+    if not wanted:
+        return
+    topic, manifests = commands_topic(round.service), (await list_snapshots(log, round.service)).values()
+    start = (await log.bounds(topic)).start
+    cuts = {start, *(max(start, it.commands_offset) for it in manifests if it.round.number <= round.number)}
+    for end, begin in pairwise(sorted(cuts, reverse=True)):
+        async with aclosing(Cursor(log, topic, begin)) as cursor:
+            async for page in cursor.pages_before(end):
+                for _, record in page:
+                    if isinstance(record, PodOrder) and record.id in wanted:
+                        wanted.remove(record.id)
+                        if isinstance(record, Evict):
+                            accountant.note_eviction(record)
+                if progress:
+                    progress(len(page))
+        if not wanted:
+            return
