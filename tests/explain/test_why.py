@@ -85,6 +85,15 @@ def test_remedies(tmp_path, case):
     assert new_node.startswith("Add a node with")
 
 
+def test_many_labels_or_taints_are_one_change(tmp_path):
+    taints = [{"key": f"t{at}", "effect": "NoSchedule"} for at in range(40)]
+    selective = pod("p", nodeSelector={f"k{at}": "v" for at in range(300)})
+    assert remedies(why(record(tmp_path, node("n1", taints=taints), selective), "p"))[:2] == [
+        "Drop 300 labels from its nodeSelector and tolerate 40 taints: it then fits n1",
+        "Remove 40 taints from n1 and label n1 with the 300 labels that the pod selects: it then fits n1",
+    ]
+
+
 def test_no_node_is_suggested_where_none_would_help(tmp_path):
     volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "absent"}}]
     answer = why(record(tmp_path, node("n1"), pod("p", volumes=volumes)), "p")

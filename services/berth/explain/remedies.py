@@ -1,8 +1,8 @@
 """The smallest changes that would let a pod fit. Each is tried on an overlay, with the one fit function."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -18,6 +18,8 @@ from berth.model.quantities import PODS, in_bytes
 from berth.placement.rules.taints import HARD_EFFECTS, untolerated
 from berth.policy.applications import role_of, workload_key
 from berth.state.world import World
+
+T = TypeVar("T")
 
 # No real node can have this name.
 _NEW_NODE = "(new node)"
@@ -123,10 +125,10 @@ def _pod_changes(world: World, pod: Pod, node: Node) -> Iterator[Change]:
             )
     if spec.node_affinity is not None:
         yield Change("make its node affinity preferred", spec=lambda old: replace(old, node_affinity=None))
-    for key, value in missing_labels(spec, node).items():
-        yield Change(f"drop {key}={value} from its nodeSelector", spec=partial(_without_selector, key))
-    for taint in untolerated(spec, node.taints, HARD_EFFECTS):
-        yield Change(f"tolerate the taint {taint_text(taint)}", spec=partial(_tolerating, taint))
+    for text, labels in _in_lots(missing_labels(spec, node).items(), "=".join, "{} labels"):
+        yield Change(f"drop {text} from its nodeSelector", spec=partial(_without_selector, dict(labels)))
+    for text, taints in _taints(untolerated(spec, node.taints, HARD_EFFECTS)):
+        yield Change(f"tolerate {text}", spec=partial(_tolerating, taints))
     for resource, amount in spec.requests.items():
         room = free.get(resource, 0)
         if resource in (GPU_MEMORY, GPU_CORES) and (
@@ -143,15 +145,13 @@ def _pod_changes(world: World, pod: Pod, node: Node) -> Iterator[Change]:
 def _cluster_changes(world: World, pod: Pod, node: Node) -> Iterator[Change]:
     if node.unschedulable:
         yield Change(f"uncordon {node.name}", node=_uncordoned)
-    for taint in untolerated(pod.spec, node.taints, HARD_EFFECTS):
-        if taint != CORDON:
-            yield Change(
-                f"remove the taint {taint_text(taint)} from {node.name}", node=partial(_untainted, taint)
-            )
-    for key, value in missing_labels(pod.spec, node).items():
-        # A label that says something else of the node is a fact, not an oversight.
-        if key not in node.labels:
-            yield Change(f"label {node.name} {key}={value}", node=partial(_labelled, key, value))
+    blocking = [taint for taint in untolerated(pod.spec, node.taints, HARD_EFFECTS) if taint != CORDON]
+    for text, taints in _taints(blocking):
+        yield Change(f"remove {text} from {node.name}", node=partial(_untainted, set(taints)))
+    # A label that says something else of the node is a fact, not an oversight.
+    absent = [item for item in missing_labels(pod.spec, node).items() if item[0] not in node.labels]
+    for text, labels in _in_lots(absent, "=".join, "with the {} labels that the pod selects"):
+        yield Change(f"label {node.name} {text}", node=partial(_labelled, dict(labels)))
     occupants = (occupant.pod for occupant in world.cluster.nodes.hosts[node.name].occupants.values())
     movable = [other for other in occupants if other.uid in world.pods.by_uid and _may_end_for(other, pod)]
 
@@ -163,6 +163,17 @@ def _cluster_changes(world: World, pod: Pod, node: Node) -> Iterator[Change]:
     # Sparing the important and the small first leaves few pods, of low priority.
     for other in sorted(movable, key=lambda p: (p.terminating, -p.spec.priority, size(p), p.key)):
         yield Change(f"end or move {other.key}", ends=other)
+
+
+def _in_lots(items: Collection[T], name: Callable[[T], str], many: str) -> list[tuple[str, list[T]]]:
+    """Each with its name, or if they are many all under one."""
+    if len(items) > _MOST_NAMED:
+        return [(many.format(len(items)), list(items))]
+    return [(name(item), [item]) for item in items]
+
+
+def _taints(taints: Collection[Taint]) -> list[tuple[str, list[Taint]]]:
+    return _in_lots(taints, lambda taint: f"the taint {taint_text(taint)}", "{} taints")
 
 
 def _may_end_for(other: Pod, pod: Pod) -> bool:
@@ -193,13 +204,15 @@ def _without_any(field: str, spec: PodSpec) -> PodSpec:
     return replace(spec, **{field: ()})
 
 
-def _without_selector(key: str, spec: PodSpec) -> PodSpec:
-    return replace(spec, node_selector=Map(item for item in spec.node_selector.items() if item[0] != key))
+def _without_selector(keys: Container[str], spec: PodSpec) -> PodSpec:
+    return replace(
+        spec, node_selector=Map(item for item in spec.node_selector.items() if item[0] not in keys)
+    )
 
 
-def _tolerating(taint: Taint, spec: PodSpec) -> PodSpec:
-    toleration = Toleration(taint.key, "Equal", taint.value, taint.effect)
-    return replace(spec, tolerations=(*spec.tolerations, toleration))
+def _tolerating(taints: list[Taint], spec: PodSpec) -> PodSpec:
+    more = (Toleration(taint.key, "Equal", taint.value, taint.effect) for taint in taints)
+    return replace(spec, tolerations=(*spec.tolerations, *more))
 
 
 def _requesting(resource: str, amount: int, spec: PodSpec) -> PodSpec:
@@ -208,12 +221,12 @@ def _requesting(resource: str, amount: int, spec: PodSpec) -> PodSpec:
 
 def _uncordoned(node: Node) -> Node:
     """The taint that mirrors a cordon goes with it."""
-    return _untainted(CORDON, replace(node, unschedulable=False))
+    return _untainted({CORDON}, replace(node, unschedulable=False))
 
 
-def _untainted(taint: Taint, node: Node) -> Node:
-    return replace(node, taints=tuple(other for other in node.taints if other != taint))
+def _untainted(taints: Container[Taint], node: Node) -> Node:
+    return replace(node, taints=tuple(other for other in node.taints if other not in taints))
 
 
-def _labelled(key: str, value: str, node: Node) -> Node:
-    return replace(node, labels=Map({**node.labels, key: value}))
+def _labelled(labels: dict[str, str], node: Node) -> Node:
+    return replace(node, labels=Map({**node.labels, **labels}))
