@@ -16,7 +16,7 @@ from berth.model.state import Progress
 
 
 async def has_no_past(log: Log, name: str, end: int) -> bool:
-    if await snapshots.list_snapshots(log, name):
+    if await snapshots.newest(log, name):
         return False
     rounds = RoundCursor(log, name, (await log.bounds(commands_topic(name))).start, None)
     async with aclosing(rounds):
@@ -27,9 +27,7 @@ async def begin_from_scheduler(
     log: Log, committer: Committer, name: str, setup: Setup, follows_scheduler: bool
 ) -> Checkpoint | None:
     """None if the scheduler has no snapshot to start from."""
-    world = (
-        await find_start(log, SCHEDULER, LATEST) if await snapshots.list_snapshots(log, SCHEDULER) else None
-    )
+    world = await find_start(log, SCHEDULER, LATEST) if await snapshots.newest(log, SCHEDULER) else None
     if world is None:
         return None
     offset = (await log.bounds(commands_topic(name))).start

@@ -121,9 +121,8 @@ class Leader:
     async def _heed_newest_snapshot(self) -> None:
         """The next index begins where another leader's last one ended, so a standby's stays small."""
         self._heeded_at = self._since_snapshot
-        async with aclosing(snapshots.newest_first(self._log, self.name)) as manifests:
-            if self._indexer and (manifest := await anext(manifests, None)):
-                self._indexer.begin_after(manifest.round)
+        if self._indexer and (manifest := await snapshots.newest(self._log, self.name)):
+            self._indexer.begin_after(manifest.round)
 
     async def wait_for_rounds(self, seconds: float) -> None:
         if self._history is not None:

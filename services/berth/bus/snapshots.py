@@ -90,6 +90,11 @@ async def newest_first(log: Log, name: str) -> AsyncGenerator[Snapshot]:
         end, length = begin, length * _WIDER
 
 
+async def newest(log: Log, name: str) -> Snapshot | None:
+    async with aclosing(newest_first(log, name)) as manifests:
+        return await anext(manifests, None)
+
+
 async def read_chunks(log: Log, name: str, manifest: Snapshot) -> list[bytes] | None:
     """None, with a warning, if any is damaged or missing."""
     span = Span(manifest.first_chunk_offset, manifest.last_chunk_offset, manifest.checksums)

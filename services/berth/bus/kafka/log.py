@@ -20,6 +20,9 @@ from berth.bus.topics import DEAD_LETTERS, EVENTS, commands_topic, snapshots_top
 from berth.model.errors import InputError
 from berth.model.rounds import DECIDER_NAMES, DECIDERS, SCHEDULER, SHADOW
 
+# A snapshots topic holds every index, and its last few records mostly say enough.
+_LAST_RECORDS = 32
+
 
 class KafkaLog:
     def __init__(self, location: Location, *, writes: bool) -> None:
@@ -67,9 +70,21 @@ class KafkaLog:
 
     async def check_past(self, name: str) -> bool:
         """Fails if a decider's snapshots refer to a deleted topic. Returns whether any is stamped."""
-        topic, newest = snapshots_topic(name), None
+        topic = snapshots_topic(name)
         start, end = await self._broker.bounds(topic)
-        reader = self.reader(topic, start)
+        newest, stamped = await self._last_snapshot(topic, max(start, end - _LAST_RECORDS), end)
+        if not stamped and end - start > _LAST_RECORDS:
+            newest, stamped = await self._last_snapshot(topic, start, end)
+        if newest is not None and not stamped:
+            needed = {EVENTS: newest.round.events_offset, commands_topic(name): newest.commands_offset}
+            for topic, offset in needed.items():
+                if offset > (await self._broker.bounds(topic, committed=False)).end:
+                    raise DeletedTopicError(self._endpoint.named(topic))
+        return stamped
+
+    async def _last_snapshot(self, topic: str, start: int, end: int) -> tuple[Snapshot | None, bool]:
+        """Also returns whether any record there is stamped. The reader refuses an outdated stamp."""
+        reader, newest = self.reader(topic, start), None
         reader.end = end
         try:
             while reader.position < end:
@@ -77,12 +92,7 @@ class KafkaLog:
                     newest = record if isinstance(record, Snapshot) else newest
         finally:
             await reader.close()
-        if newest is not None and not reader.has_seen_stamp:
-            needed = {EVENTS: newest.round.events_offset, commands_topic(name): newest.commands_offset}
-            for topic, offset in needed.items():
-                if offset > (await self._broker.bounds(topic, committed=False)).end:
-                    raise DeletedTopicError(self._endpoint.named(topic))
-        return reader.has_seen_stamp
+        return newest, reader.has_seen_stamp
 
     def _must_write(self) -> None:
         if not self._writes:
