@@ -76,7 +76,7 @@ def test_no_cache_shows_in_a_long_backlog(seeds, tmp_path, monkeypatch):
     monkeypatch.setattr(budget.Budget, "end", counting_stops(seen))
     for seed in seeds:
         random = Random(seed)
-        monkeypatch.setattr(budget, "ROUND_STEPS", random.choice((10_000, 30_000, 250_000)))
+        monkeypatch.setattr(budget, "ROUND_STEPS", random.choice((10_000, 30_000, budget.ROUND_STEPS)))
         monkeypatch.setattr(review, "_FRONT", random.choice((2, 24)))
         run = Run(story(random), tmp_path, random, compares=True)
         run.scheduler.may_stop_early = True

@@ -19,6 +19,16 @@ from tests.support.steps import outgrown
         (backlogs.idle_victims, 60),
         (backlogs.waiting_groups, 60),
         (backlogs.arriving_gangs, 15),
+        (backlogs.gangs_waiting, 20),
+        (backlogs.under_guarantee, 100),
+        (backlogs.counted_applications, 150),
+        (backlogs.owed_in_vain, 60),
+        (backlogs.little_to_reclaim, 60),
+        (backlogs.active_users, 100),
+        (backlogs.timed_jobs, 40),
+        (backlogs.groups_with_affinity, 40),
+        (backlogs.group_gathers, 50),
+        (backlogs.group_disperses, 50),
     ],
 )
 def test_steps_grow_no_faster_than_the_work(tmp_path, workload, n):

@@ -24,6 +24,7 @@ def clear(cluster: Cluster, host: Host, fit: Fit, victims: Victims, constrained:
     """`constrained` says that guarantees or budgets may keep some candidates from going together."""
     blockers = {} if fit.only_needs_room else {each.pod.uid: None for each in fit.blockers(host.row)}
     uids = dict.fromkeys(host.occupants) | blockers
+    cluster.nodes.effort += 100 + 100 * len(uids)
     # Each of these must go, and nothing else about them matters. So none need be tried out.
     certain = blockers.keys() if fit.only_needs_room_and_distance else None
     found = (victims.rules.candidate(uid) for uid in uids)

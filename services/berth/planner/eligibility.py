@@ -68,6 +68,7 @@ class Eligibility:
 
     def resident(self, uid: str) -> Resident | None:
         if uid not in self._residents:
+            self._nodes.effort += 25
             self._residents[uid] = self._occupancy.resident(uid, self.now_ms)
         return self._residents[uid]
 
@@ -140,6 +141,7 @@ class Eligibility:
                 or leaf.priorities.lowest(job.priority + 1) < job.priority + self._daemon
             ):
                 uids += leaf.occupants
+        self._nodes.effort += 5 * len(queues) + len(uids)
         # A draft may have taken some off their nodes, and the answer outlasts it.
         taken = {uid: r.occupant for uid, r in self._residents.items() if r and uid not in occupants}
         found = (occupants.get(uid) or taken.get(uid) for uid in uids)

@@ -81,6 +81,7 @@ class Preemption:
 
     def plan(self) -> Plan | None:
         """Raises OutOfSteps only if it has found nothing by then."""
+        self._cluster.nodes.effort += 500 + 40 * self._cluster.nodes.pass_steps
         for fit in self._fits:
             partnered = not self._lone and counting.attracted_by(self._cluster, fit.pod, self._job.pod_sets)
             if not partnered and not fit.curable().any():
@@ -241,6 +242,7 @@ class Preemption:
         masks = [pod_set.within for pod_set in sets if pod_set.within is not None]
         if len(masks) < len(sets) or self._rules.ranked:
             return False
+        self._cluster.nodes.effort += 300 + 20 * self._cluster.nodes.pass_steps
         among, needs = self._suited & np.logical_or.reduce(masks), dict[str, int]()
         for fit, pod_set in zip(self._fits, self._job.pod_sets, strict=True):
             add_to(needs, dict(fit.needs), len(pod_set.pods))

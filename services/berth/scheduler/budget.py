@@ -15,7 +15,9 @@ from berth.state.decider import Outbox
 T = TypeVar("T")
 
 _BATCH = 500
-ROUND_STEPS = 250_000
+ROUND_STEPS = 200_000
+# A round with so many decisions has not merely done the last one's work again.
+_FRUITFUL = 100
 # A change to the cluster, or to an overlay on it.
 _STEPS_A_CHANGE = 15
 
@@ -53,11 +55,11 @@ class Budget:
                 self._owed = None
         return False
 
-    def end(self, owed: int | None) -> None:
+    def end(self, owed: int | None, decisions: int) -> None:
         """Work that every round begins again could keep those behind it waiting for ever, so it gets more."""
         if owed is None or self._owed is None:
             self._scale, self._owed = 1, owed
-        elif owed < self._owed:
+        elif owed < self._owed or decisions >= _FRUITFUL:
             self._scale, self._owed = max(1, self._scale // 2), owed
         else:
             self._scale *= 2

@@ -144,7 +144,7 @@ class Scheduler(WorldDecider):
                 outbox.about(state.pod, Notice, reason="PodMetadata", message="; ".join(warnings(state.pod)))
         self.passes.bookings.end_round(outbox)
         owed = self._queue.owed() + len(self._changes.workloads) if outbox.stopped_early else None
-        self._budget.end(owed)
+        self._budget.end(owed, len(outbox.decisions))
         unfinished = outbox.full or (bool(outbox.decisions) and bool(self._changes.workloads))
         self._next_round_ms = now_ms if unfinished else None
 

@@ -23,6 +23,8 @@ KEEP, CAUSES, COUNTS = range(3)
 REWRITE_EVERY_MS = 300_000
 # A long backlog is gone through so many entries at a time, and so far apart.
 _SLICE, _SLICE_EVERY_MS = 100, 10_000
+# So many are looked at for a change of nodes that comes in the same second as the last round.
+_SLICE_IN_A_RUSH = 10
 
 
 class Reporter:
@@ -69,7 +71,8 @@ class Reporter:
     def _rewrites(self, outbox: Outbox) -> dict[Entry, int]:
         """After a change of nodes the oldest are looked at, and all the others in their turn."""
         roster, first, last = self._queue.roster, _slot(outbox.since_ms), _slot(outbox.now_ms)
-        rewrites = dict.fromkeys(roster.slice(0, _SLICE), CAUSES) if self._world.nodes_changed else {}
+        oldest = _SLICE if outbox.since_ms // 1000 != outbox.now_ms // 1000 else _SLICE_IN_A_RUSH
+        rewrites = dict.fromkeys(roster.slice(0, oldest), CAUSES) if self._world.nodes_changed else {}
         if first != last:
             slices = -(-roster.count() // _SLICE)
             turn = last % max(slices, REWRITE_EVERY_MS // _SLICE_EVERY_MS)

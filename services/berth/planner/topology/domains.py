@@ -71,6 +71,7 @@ class Domains:
 
     def __init__(self, space: Space, cohort: Cohort, sets: Sets) -> None:
         nodes = space.fitter.cluster.nodes
+        nodes.effort += 300 + 30 * nodes.pass_steps
         self.tree = tree = tree_of(nodes, cohort.levels)
         self.depth = depth = tree.depth(cohort.level)
         self.pods = size_of(sets)

@@ -158,6 +158,7 @@ class _Placing:
 
     def _lay(self, cohort: Cohort, kind: Kind, slices: Cohort | None) -> bool:
         """Pods in order of rank go to nodes in order of path."""
+        self._nodes.effort += 600 + 30 * self._nodes.pass_steps
         tree, count = tree_of(self._nodes, cohort.levels), size_of(kind.sets)
         if cohort.mode is Mode.UNCONSTRAINED and slices is None:
             shares = fullest_first(kind.places, self._nodes.ranks(), count)
