@@ -10,7 +10,7 @@ from berth.planner import buying
 from berth.planner.steps import OutOfSteps
 from tests.scheduler.stories import binds, of_type
 from tests.support import groups
-from tests.support.manifests import ZONE, affinity, pod
+from tests.support.manifests import ZONE, affinity, pod, pods
 from tests.support.offline import simulate
 from tests.support.scaling import Rig, config, group, member, sizes
 
@@ -110,3 +110,14 @@ def test_nodes_whose_pods_cannot_move_keep_no_other_from_its_turn(monkeypatch):
         rig.see(member("n0", labels={"only": "0", "tick": str(at)}))
         rig.run(1)
     assert rig.autoscaler.gauges()["scale_down_nodes", "Unneeded"] == 1
+
+
+def test_nodes_with_a_pod_that_has_nowhere_to_go_leave_the_pass_to_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(unneeded, "_MOST_MOVES", 100)
+    story = [config(group(max=40), scaleDown={"afterSeconds": 60})]
+    for name in (f"n{at}" for at in range(30)):
+        story.append(member(name, labels={"only": name}))
+        story += pods(10, f"{name}-", cpu="10m", node=name, owner="web", nodeSelector={"only": name})
+    story += [member("free"), pod("movable", "1", node="free", owner="web")]
+    (eviction,) = of_type(simulate(tmp_path, *story), "Evict")
+    assert (eviction["uid"], eviction["at"]) == ("movable", 60)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
+from itertools import compress, count
 from typing import NamedTuple
 
 import numpy as np
@@ -72,9 +73,12 @@ def find_unneeded(
             row = nodes.hosts[candidate.node.name].row
             if staying[row] or (candidate.movers and left <= 0):
                 continue
-            left -= _work(candidate)
             elsewhere = usable.copy()
             elsewhere[row] = False
+            if looks := _looks_to_rule_out(world, candidate, elsewhere):
+                left -= looks + _NODE
+                continue
+            left -= _work(candidate)
             tiers = (elsewhere & staying, elsewhere & (staying | untimed), elsewhere)
             if (targets := _rehouse(world, stack, candidate, tiers)) is not None:
                 found[candidate.node.name], usable = candidate, elsewhere
@@ -84,6 +88,21 @@ def find_unneeded(
 
 def _work(candidate: Candidate) -> int:
     return len(candidate.movers) + _NODE if candidate.movers else 0
+
+
+def _looks_to_rule_out(world: World, candidate: Candidate, elsewhere: Mask) -> int:
+    """How many kinds of its pods it took to find one with no room elsewhere. Zero if each has some."""
+    kinds = {pod.spec: pod for pod in _largest_first(candidate)}.values()
+    stranded = (not (world.packer(pod).roomy() & elsewhere).any() for pod in kinds)
+    return next(compress(count(1), stranded), 0)
+
+
+def _largest_first(candidate: Candidate) -> list[Pod]:
+    """The pods that need another place."""
+    return sorted(
+        (pod for pod in candidate.movers if not is_expendable(pod)),
+        key=lambda pod: (-pod.spec.requests.get(CPU, 0), -pod.spec.requests.get(MEMORY, 0)),
+    )
 
 
 def _in_turn(candidates: list[Candidate], drains: Table[Drain], round: int) -> list[Candidate]:
@@ -149,11 +168,7 @@ def _out_of_budget(world: World, movers: list[Pod]) -> bool:
 
 def _rehouse(world: World, stack: ExitStack, candidate: Candidate, tiers: Sequence[Mask]) -> list[str] | None:
     """Moves the pods in an overlay left on the stack, and returns where to; or None, changing nothing."""
-    movers = sorted(
-        (pod for pod in candidate.movers if not is_expendable(pod)),
-        key=lambda pod: (-pod.spec.requests.get(CPU, 0), -pod.spec.requests.get(MEMORY, 0)),
-    )
-    if not movers:
+    if not (movers := _largest_first(candidate)):
         return []
     with ExitStack() as trial:
         trial.enter_context(world.cluster.overlay())
