@@ -1,11 +1,13 @@
 """Long random backlogs, in rounds that are ended early: no pool, share or budget shows in a decision."""
 
+import json
 from collections import Counter
 from random import Random
 
 import pytest
 
-from berth.model.commands import Bind
+from berth.model import keys
+from berth.model.commands import Bind, Unschedulable
 from berth.scheduler import budget
 from berth.scheduler.backfill import review
 from berth.scheduler.wakeups import Wakeups
@@ -76,7 +78,7 @@ def test_no_cache_shows_in_a_long_backlog(seeds, tmp_path, monkeypatch):
     monkeypatch.setattr(budget.Budget, "end", counting_stops(seen))
     for seed in seeds:
         random = Random(seed)
-        monkeypatch.setattr(budget, "ROUND_STEPS", random.choice((10_000, 30_000, budget.ROUND_STEPS)))
+        monkeypatch.setattr(budget, "ROUND_STEPS", random.choice((10_000, 30_000, 200_000)))
         monkeypatch.setattr(review, "_FRONT", random.choice((2, 24)))
         run = Run(story(random), tmp_path, random, compares=True)
         run.scheduler.may_stop_early = True
@@ -87,4 +89,36 @@ def test_no_cache_shows_in_a_long_backlog(seeds, tmp_path, monkeypatch):
 
 def counting_stops(seen):
     end = budget.Budget.end
-    return lambda self, owed: seen.update(["stopped"] * (owed is not None)) or end(self, owed)
+    return lambda self, owed, made: seen.update(["stopped"] * (owed is not None)) or end(self, owed, made)
+
+
+def dwindling(random):
+    """Gangs wait for nodes that are nearly full, and that shrink, change pools and go one by one."""
+
+    def some_node(at):
+        return node(f"n{at}", random.choice("2468"), labels={"pool": random.choice("ab")})
+
+    cluster = [some_node(at) for at in range(14)]
+    documents = [*cluster, *(pod(f"r{at}", "3", node=f"n{at}") for at in range(14))]
+    for number in range(8):
+        selector = random.choice(({}, {"pool": "a"}, {"pool": "b"}))
+        size, cpu = random.randint(2, 4), random.choice("246")
+        group = {"name": "w", "minMember": size, "minResource": {"cpu": cpu}, "nodeSelector": selector}
+        marks = {keys.TASK_GROUPS: json.dumps([group]), keys.TASK_GROUP_NAME: "w"}
+        fields = {"labels": {"applicationId": f"g{number}"}, "annotations": marks, "nodeSelector": selector}
+        documents += [pod(f"g{number}-{rank}", cpu, **fields) for rank in range(size)]
+    for turn, at in enumerate(random.sample(range(14), 14)):
+        documents.append(event(10 * turn + 5, "MODIFIED", some_node(at)))
+        documents.append(event(10 * turn + 42, "DELETED", cluster[at]))
+    return sorted(documents, key=lambda document: document.get("at", -1))
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(3), pytest.param(range(3, 40), marks=pytest.mark.long)], ids=["short", "long"]
+)
+def test_gangs_with_nodes_to_spare_miss_no_change_of_nodes(seeds, tmp_path):
+    for seed in seeds:
+        run = Run(dwindling(random := Random(seed)), tmp_path, random, compares=True)
+        run.play(200_000)
+        told = [what for at_ms, what in run.decisions if at_ms > 42_000 and isinstance(what, Unschedulable)]
+        assert any("can never run" in what.message for what in told), seed

@@ -15,5 +15,5 @@ LINGERING: Final = 256
 # A pod with anti-affinity has come to a node unchecked, as by another scheduler.
 INTRUDER: Final = 512
 ANY: Final = 1023
-# It comes with NODES, unless a node has only been added.
-NODES_ALTERED: Final = ANY + 1
+# It comes with NODES, unless the change is to single nodes.
+ALL_NODES: Final = ANY + 1

@@ -47,6 +47,8 @@ class Cluster:
         self.changes = 0
         self.freed: dict[str, None] = {}
         self.filled: dict[str, None] = {}
+        # How often one node, or what its daemons take of it, has changed or gone.
+        self.alterations = 0
         # Equal versions mean equal contents.
         self.version = 0
         # Counts every change, those in overlays too.
@@ -55,8 +57,13 @@ class Cluster:
         self._stamps_before: dict[str, int] = {}
 
     def note(self, change: int) -> None:
-        self.changes |= change | (changes.NODES_ALTERED if change & changes.NODES else 0)
+        self.changes |= change | (changes.ALL_NODES if change & changes.NODES else 0)
         self.version = self.clock = self.clock + 1
+
+    def note_altered(self, nodes: int) -> None:
+        self.alterations += nodes if self._undo is None else 0
+        self.changes |= changes.NODES
+        self.note(0)
 
     def watch_afresh(self) -> Watches:
         self.watches = Watches(self.census.namespaces)
@@ -66,7 +73,7 @@ class Cluster:
         host = self.nodes.host(name)
         if self._undo is not None:
             self._undo.append(partial(self.set_node, name, host.node))
-        self.changes |= changes.NODES_ALTERED if host.node else 0
+        self.alterations += host.node is not None and self._undo is None
         self.nodes.set_node(host, node and offering(node))
         self.hami.node_changed(host)
         self.devices.node_changed(host)
@@ -87,7 +94,7 @@ class Cluster:
                 del self.pressured[name]
             self.nodes.layout += 1
             self.watches.node_changed(self.nodes.node(name))
-            self.note(changes.NODES)
+            self.note_altered(1)
 
     def set_namespace(self, name: str, labels: Map[str] | None) -> None:
         if self.census.namespaces.get(name) != labels:

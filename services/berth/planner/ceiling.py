@@ -64,6 +64,21 @@ def could_ever_run(job: Job, world: World) -> bool:
         return True
 
 
+def nodes_to_spare(job: Job, world: World) -> int:
+    """So many nodes may change or go, whichever they are, and `could_ever_run` still says yes."""
+    nodes, growth, spare = world.cluster.nodes, world.growth(), []
+    room = cache(lambda resource: growth.emptied(nodes, resource, job.priority + job.daemon))
+    for pod_set in job.pod_sets:
+        fit = world.fit(pod_set.pods[0])
+        if pod_set.cohorts or not fit.only_needs_room:
+            return 0
+        among = fit.suited if pod_set.within is None else fit.suited & pod_set.within
+        places = counting.places(fit, among, room, job.size)
+        # With over twice the places that the whole job needs, for each set, the strain is under a half.
+        spare.append((int(places.sum()) - 2 * job.size - 1) // int(places.max(initial=1)))
+    return max(0, min(spare, default=0))
+
+
 def domains_can_grow(sets: Sequence[PodSet], world: World) -> bool:
     """Whether nodes might be bought in a domain of a level that these pods require."""
     hierarchies = {cohort.levels for cohort in required_in(sets)}

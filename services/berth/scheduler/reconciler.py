@@ -43,13 +43,16 @@ class Reconciler:
         # The gangs that such a change calls to be visited. It cannot matter to one that only runs.
         self._heeding: dict[int, Keys] = {
             changes.NODES: {},
-            changes.NODES_ALTERED: {},
+            changes.ALL_NODES: {},
             changes.NAMESPACES: {},
         }
+        # For a gang that could run, the count of altered nodes at which that is in doubt again.
+        self._margins = Timers()
 
     def reconcile(self, outbox: Outbox) -> None:
         due, cluster = self._changed.workloads, self._cluster
         due.update(dict.fromkeys(self.timers.expired(outbox.now_ms)))
+        due.update(dict.fromkeys(self._margins.expired(cluster.alterations)))
         for change, keys in self._heeding.items():
             due.update(keys if cluster.changes & change else {})
         for key in sorted(due.keys() | self._restless.keys()):
@@ -62,6 +65,7 @@ class Reconciler:
                 pending.pop(key, None)
             self._rivals.withdraw(key)
             self.timers.set(key, None)
+            self._margins.set(key, None)
             if (workload := self._workloads.by_key.get(key)) is not None:
                 self._visit(outbox, workload)
                 pods = len(workload.members) + len(workload.placeholders) + len(workload.requests)
@@ -88,8 +92,10 @@ class Reconciler:
             self._heeding[changes.NAMESPACES][workload.key] = None
         if workload.reservations or (workload.group is None and (reserving or workload.unplaced)):
             # One more node cannot make a gang hopeless.
-            could_run = workload.key in self._rivals.contenders and not workload.reservations
-            self._heeding[changes.NODES_ALTERED if could_run else changes.NODES][workload.key] = None
+            contender = None if workload.reservations else self._rivals.contenders.get(workload.key)
+            self._heeding[changes.ALL_NODES if contender else changes.NODES][workload.key] = None
+            if contender:
+                self._margins.set(workload.key, self._cluster.alterations + contender.spare_nodes + 1)
         members_wait = workload.placeholders and not workload.members.keys().isdisjoint(workload.unplaced)
         if members_wait and workload.gang is not None and workload.gang.phase == RUNNING:
             self._restless[workload.key] = self._cluster.version

@@ -418,7 +418,7 @@ class Pods:
         )
         if marked and before is not after and self.daemons.follow(before, after):
             # An emptied node now holds more, or less.
-            self._cluster.note(changes.NODES)
+            self._cluster.note_altered(len({pod.node for pod in (before, after) if pod}))
         if (new and new.reported_reason) or (old and old.reported_reason):
             waits = (
                 new is not None and new.reported_reason == UNSCHEDULABLE and not new.node and not new.leaving

@@ -1,6 +1,7 @@
 """Where pods without a time limit are in a job's way, it keeps the room that comes free while it waits."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
@@ -96,28 +97,30 @@ class Keeper:
         """Empties one node after another until the job fits, first those where room has come free."""
         # A job of one gains nothing from room on any other node, unless it is quota that it lacks.
         lone = outlook.job.size == 1 and outlook.has_quota and not outlook.job.has_cohorts
-        occupants = self._world.cluster.nodes.hosts
-        order = freeing if lone else [*freeing, *self._others(outlook, freeing, steps)]
-        next_try = 1
-        for count, node in enumerate(order, 1):
-            steps.spend(2 * len(uids := sorted(occupants[node].occupants)))
+        nodes = self._world.cluster.nodes
+        others = [] if lone else self._other_rows(outlook, freeing, steps)
+        emptied, next_try = list[str](), 1
+        for count, node in enumerate(chain(freeing, (nodes.at(row).name for row in others)), 1):
+            emptied.append(node)
+            steps.spend(2 * len(uids := sorted(nodes.hosts[node].occupants)))
             for uid in uids:
                 if will_end(self._world, uid, max(outlasted_ms, self._outlasted.get(node, 0))):
                     outlook.leave(uid)
-            if outlook.has_room and (count >= next_try or count == len(order)):
-                if (pods := outlook.place([*freeing, *order[len(freeing) : count]])) is not None:
+            if outlook.has_room and (count >= next_try or count == len(freeing) + len(others)):
+                if (pods := outlook.place([*freeing, *emptied[len(freeing) :]])) is not None:
                     return pods
                 next_try = count + 1 + count // 4
         return None
 
-    def _others(self, outlook: Outlook, freeing: list[str], steps: Steps) -> Iterator[str]:
+    def _other_rows(self, outlook: Outlook, freeing: list[str], steps: Steps) -> list[int]:
         nodes = self._world.cluster.nodes
         steps.spend(nodes.count)
         rows = np.flatnonzero(
             np.logical_or.reduce([fit.suited for fit in outlook.fits]) & ~nodes.mask(freeing)
         )
         busy = (nodes.allocatable(PODS) - nodes.free(PODS))[rows]
-        return (nodes.at(row).name for row in rows[np.lexsort((nodes.ranks()[rows], busy))].tolist())
+        order: list[int] = rows[np.lexsort((nodes.ranks()[rows], busy))].tolist()
+        return order
 
     def _could_admit(
         self, queue: Queue, demand: Amounts, outlasted_ms: int, ahead: Sequence[Claim], steps: Steps

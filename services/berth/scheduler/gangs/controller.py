@@ -2,7 +2,7 @@
 
 from berth.model.applications import FAILED, INVALID, PLACEHOLDERS_REFUSED, RESERVING, RUNNING, Gang
 from berth.model.commands import SCHEDULING_SKIPPED, Unschedulable
-from berth.planner.ceiling import could_ever_run
+from berth.planner.ceiling import could_ever_run, nodes_to_spare
 from berth.planner.jobs import Job
 from berth.planner.topology.domains import problem_of
 from berth.planner.wording import describe_quota
@@ -73,7 +73,8 @@ class GangController:
         if phase_of(workload) == RUNNING:
             self._handover.replace_placeholders(outbox, workload, kept)
         outline = self._jobs.outline(workload) if phase_of(workload) == RESERVING else None
-        hopeless = "" if outline is None else self._why_never(outline)
+        spare = 0 if outline is None else nodes_to_spare(outline, self._world)
+        hopeless = "" if outline is None else self._why_never(outline, spare)
         if hopeless:
             self._rivals.let_go(
                 outbox, workload, f"gang {workload.name} can never run", outbox.now_ms - STEADY_MS
@@ -82,13 +83,14 @@ class GangController:
         self._set_deadline(outbox, workload, kept, bool(hopeless))
         self._tell_members(outbox, workload, kept, hopeless)
         if outline is not None and not hopeless and not problem_of(outline.pod_sets):
-            self._contend(workload)
+            self._contend(workload, spare)
         return self._next_visit_ms(workload, kept if hopeless else {}, outbox.now_ms)
 
-    def _why_never(self, job: Job) -> str:
+    def _why_never(self, job: Job, spare_nodes: int) -> str:
         if over := job.queue and job.queue.never_admits(job.demand()):
             return describe_quota(over)
-        return "" if could_ever_run(job, self._world) else "it would not fit even if its nodes were empty"
+        could_run = spare_nodes or could_ever_run(job, self._world)
+        return "" if could_run else "it would not fit even if its nodes were empty"
 
     def _follow_members(self, outbox: Outbox, workload: Workload) -> None:
         gang = workload.gang
@@ -196,7 +198,7 @@ class GangController:
             ):
                 outbox.about(state.pod, Unschedulable, reason=SCHEDULING_SKIPPED, message=message)
 
-    def _contend(self, workload: Workload) -> None:
+    def _contend(self, workload: Workload, spare_nodes: int) -> None:
         record, held = workload.record, self._room_held(workload)
         if record is not None and workload.spec.roles:
             position = (
@@ -213,6 +215,8 @@ class GangController:
                     held > 0,
                     whole,
                     0 if plans_members(workload) else forming_until(workload),
+                    # The node that goes may be one on which it holds room.
+                    0 if held else spare_nodes,
                 )
             )
 

@@ -8,6 +8,7 @@ import numpy as np
 from sortedcontainers import SortedDict
 
 from berth.model.commands import DeletePlaceholder
+from berth.model.pods import PodSpec
 from berth.placement.columns import Mask
 from berth.planner.quota import Ledger, Queue
 from berth.scheduler.actions import end_nomination
@@ -28,12 +29,13 @@ class Contender:
     holds_some: bool
     holds_all: bool
     forming_until_ms: int
-    # The nodes that it could use, and the layout of the node table that the mask is for.
-    nodes: Mask | None = None
-    layout: int = -1
+    # So many nodes may change or go before it need be asked again whether it could run.
+    spare_nodes: int
 
 
 Standing = tuple[Position, str]
+# Gangs with the same specs can use the same nodes.
+Specs = tuple[PodSpec, ...]
 
 
 @dataclass(slots=True, eq=False)
@@ -43,6 +45,7 @@ class _Field:
     nodes: Mask
     queues: tuple[Queue, ...]
     all: "SortedDict[Standing, Contender]" = field(default_factory=SortedDict)
+    alike: dict[Specs, dict[str, Contender]] = field(default_factory=dict)
     # Those that stand in the way of the ones behind them.
     claimants: "SortedDict[Standing, Contender]" = field(default_factory=SortedDict)
     # The first claimant, here or in a field that overlaps this one. All behind it are outranked.
@@ -58,12 +61,11 @@ class Rivals:
         self._forming: dict[str, Contender] = {}
         self._visited: dict[str, None] = {}
         self._fields: dict[tuple[bytes, tuple[Queue, ...]], _Field] = {}
-        self._filed: dict[str, tuple[_Field, Standing]] = {}
+        self._filed: dict[str, tuple[_Field, Standing, Specs]] = {}
         # Those whose standing turns on how many applications run.
         self._counted: dict[str, None] = {}
         # What the fields rest on, and the first claimant of each at the last ranking.
-        self._basis: object = None
-        self._starts_version = -1
+        self._layout = self._limits_version = self._starts_version = -1
         self._leaders: dict[_Field, Standing | None] = {}
         self._world = world
         self._workloads = workloads
@@ -88,20 +90,26 @@ class Rivals:
     def rank(self, outbox: Outbox) -> list[Workload]:
         """Makes each outranked holder let go. Returns the gangs whose standing has changed."""
         doubted, self._visited = self._visited, {}
-        if self._basis != (basis := (self._world.cluster.nodes.layout, self._ledger.limits_version)):
-            self._basis, doubted = basis, doubted | dict.fromkeys(self.contenders)
+        if self._limits_version != self._ledger.limits_version:
+            self._limits_version, doubted = (
+                self._ledger.limits_version,
+                doubted | dict.fromkeys(self.contenders),
+            )
         if self._starts_version != self._ledger.starts_version:
             self._starts_version, doubted = self._ledger.starts_version, doubted | self._counted
-        if not doubted:
+        if not doubted and self._layout == self._world.cluster.nodes.layout:
             return []
         for key in doubted:
             self._unfile(key)
+        doubted |= self._follow_nodes()
         for key in filter(self.contenders.__contains__, doubted):
             self._file(self.contenders[key])
         doubted |= self._find_firsts()
         self.outranked -= {key for key in doubted if key not in self._filed}
         changed = []
-        for its, standing in sorted(filter(None, map(self._filed.get, doubted)), key=lambda filed: filed[1]):
+        for its, standing, _ in sorted(
+            filter(None, map(self._filed.get, doubted)), key=lambda filed: filed[1]
+        ):
             contender, outranked = its.all[standing], its.first is not None and its.first < standing
             workload = contender.workload
             if outranked != (workload.key in self.outranked):
@@ -111,13 +119,38 @@ class Rivals:
                 self.let_go(outbox, workload, f"a gang ahead of {workload.name} has first claim on the room")
         return changed
 
+    def _follow_nodes(self) -> dict[str, None]:
+        """Gives each field its nodes as they are now. Unfiles and returns the gangs that belong elsewhere."""
+        if self._layout == self._world.cluster.nodes.layout:
+            return {}
+        fields, strays = list(self._fields.values()), dict[str, None]()
+        self._layout, self._leaders = self._world.cluster.nodes.layout, {}
+        renewed: dict[tuple[bytes, tuple[Queue, ...]], tuple[_Field, Mask]] = {}
+        for its in fields:
+            placed = False
+            for gangs in its.alike.values():
+                nodes = self._nodes_of(next(iter(gangs.values())))
+                key = nodes.tobytes(), its.queues
+                if not placed and key not in renewed:
+                    renewed[key], placed = (its, nodes), True
+                elif key not in renewed or renewed[key][0] is not its:
+                    strays |= dict.fromkeys(gangs)
+        for stray in strays:
+            self._unfile(stray)
+        self._fields = {key: its for key, (its, _) in renewed.items()}
+        for its, nodes in renewed.values():
+            its.nodes = nodes
+        return strays
+
     def _file(self, contender: Contender) -> None:
         workload, nodes = contender.workload, self._nodes_of(contender)
         queue, standing = workload.queue, (contender.position, workload.key)
         queues = tuple(queue.capped()) if queue else ()
         key = nodes.tobytes(), queues
         its = self._fields.get(key) or self._fields.setdefault(key, _Field(nodes, queues))
-        its.all[standing], self._filed[workload.key] = contender, (its, standing)
+        specs = tuple(role.template.spec for role in workload.spec.roles)
+        its.all[standing], self._filed[workload.key] = contender, (its, standing, specs)
+        its.alike.setdefault(specs, {})[workload.key] = contender
         # A gang that may not even start blocks nobody, nor does one that has room held for the whole.
         if not contender.holds_all and not (queue and workload.starts and queue.over_max_applications()):
             its.claimants[standing] = contender
@@ -127,8 +160,10 @@ class Rivals:
     def _unfile(self, key: str) -> None:
         if key not in self._filed:
             return
-        its, standing = self._filed.pop(key)
-        del its.all[standing]
+        its, standing, specs = self._filed.pop(key)
+        del its.all[standing], its.alike[specs][key]
+        if not its.alike[specs]:
+            del its.alike[specs]
         its.claimants.pop(standing, None)
         self._counted.pop(key, None)
         if not its.all:
@@ -162,9 +197,7 @@ class Rivals:
         end_reservations(outbox, workload)
 
     def _nodes_of(self, contender: Contender) -> Mask:
-        nodes = self._world.cluster.nodes
-        if contender.nodes is None or contender.layout != nodes.layout:
-            contender.nodes, contender.layout = nodes.nowhere(), nodes.layout
-            for role in contender.workload.spec.roles:
-                contender.nodes |= self._world.fit(role.template).big_enough()
-        return contender.nodes
+        nodes = self._world.cluster.nodes.nowhere()
+        for role in contender.workload.spec.roles:
+            nodes |= self._world.fit(role.template).big_enough()
+        return nodes
