@@ -73,14 +73,14 @@ def capped_queue(n):
         queues({"name": "q", "resources": {"max": {"vcore": 10}}}),
         *nodes(1, 64),
         *pods,
-        *ending(pods[: n // 10]),
+        *ending(pods[: n // 10], start=70),
     ]
 
 
 def many_priorities(n):
     """n pods, each with a priority of its own, of which two in five fit. A tenth of them end."""
     pods = [pod(f"p{at}", priority=n - at) for at in range(n)]
-    return [*nodes(n // 20, 8), *pods, *ending(pods[: n // 10])]
+    return [*nodes(n // 20, 8), *pods, *ending(pods[: n // 10], start=70)]
 
 
 def busy(n, queue=None, **fields):
@@ -228,7 +228,7 @@ def active_users(n):
     """n users each run a pod and have another waiting, and their past use counts. A tenth of the pods end."""
     pods = [by_user(queued(f"p{at}", "q", f"p{at}"), f"u{at % n}") for at in range(2 * n)]
     settings = [queues({"name": "q"}), config(fairShare={"halfLifeSeconds": 3600})]
-    return [*settings, *nodes(n // 10, 10), *pods, *ending(pods[: n // 10])]
+    return [*settings, *nodes(n // 10, 10), *pods, *ending(pods[: n // 10], start=70)]
 
 
 def timed_jobs(n):

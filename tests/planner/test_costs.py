@@ -1,8 +1,11 @@
 """Making plans must cost in proportion to the work. No clock is read."""
 
+import re
+
 import pytest
 
 from benchmarks import plans
+from benchmarks.tenfold import simulator
 from tests.support.steps import outgrown, steps
 
 
@@ -65,3 +68,18 @@ def test_like_nodes_share_a_hopeless_search_for_devices(tmp_path, monkeypatch):
     monkeypatch.setattr("berth.placement.devices.prospects.LONG_STEPS", 3000)
     one, many = (calls(steps(plans.hopeless_claims(n), tmp_path), "_Search._allows") for n in (1, 8))
     assert many < 2 * one
+
+
+def test_the_first_look_at_every_nodes_devices_takes_several_rounds(tmp_path, monkeypatch):
+    monkeypatch.setattr("berth.placement.devices.prospects.LONG_STEPS", 300)
+    monkeypatch.setattr("berth.placement.devices.prospects._BATCH", 2)
+    at_once = simulator(plans.hopeless_claims(12), tmp_path)()
+    monkeypatch.setattr("berth.scheduler.budget.ROUND_STEPS", 1000)
+    counts = steps(plans.hopeless_claims(12), tmp_path)
+    assert calls(counts, "Scheduler.plan") >= 10
+    assert calls(counts, "Case.judge") == 2 * 12
+    said = [
+        re.sub(r'"id": ?"[^"]*"', "", out)
+        for out in (at_once, simulator(plans.hopeless_claims(12), tmp_path)())
+    ]
+    assert said[0] == said[1]

@@ -205,6 +205,9 @@ class Fit:
                 wake_on |= rule.wake_on
         return wake_on
 
+    def look_ahead(self) -> bool:
+        return any(rule.look_ahead() for rule in self._beyond_resources)
+
     def big_enough(self) -> Mask:
         """Suited nodes that would have room if they were empty."""
         big = self.suited.copy()

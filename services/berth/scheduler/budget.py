@@ -50,10 +50,14 @@ class Budget:
             self.spend(steps_each * (done := work(_BATCH)))
             if done < _BATCH:
                 return True
-            if self.ends(outbox):
-                # Such work is not begun again.
-                self._owed = None
+            self.pauses(outbox)
         return False
+
+    def pauses(self, outbox: Outbox) -> bool:
+        """As `ends`, amid work that the next round need not begin again."""
+        if ended := self.ends(outbox):
+            self._owed = None
+        return ended
 
     def end(self, owed: int | None, decisions: int) -> None:
         """Work that every round begins again could keep those behind it waiting for ever, so it gets more."""

@@ -41,6 +41,7 @@ class Entry:
         "key",
         "kind",
         "lone",
+        "pauses_left",
         "place",
         "queue",
         "rank",
@@ -77,6 +78,8 @@ class Entry:
         self.place: tuple[Any, ...] | None = None
         # The cluster's version when it was last blocked, if that is still to be trusted.
         self.tried_at = -1
+        # How many more rounds may end while nodes are judged for its first turn. They may keep changing.
+        self.pauses_left = 200
         # The booking that it was last blocked by, if it was one.
         self.reserved: Reserved | None = None
 

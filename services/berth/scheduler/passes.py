@@ -110,6 +110,8 @@ class Passes:
                 continue
             if not self._is_due(entry, barrier):
                 wakeups.pass_over(entry)
+            elif not self._is_ready(outbox, entry):
+                return False
             elif not self._take_turn(outbox, entry, shortest_first):
                 for pool in pools:
                     pool.doubted = True
@@ -130,6 +132,8 @@ class Passes:
         try:
             while not review.is_past_front and (entry := self._queue.roster.line().first()) is not None:
                 if review.may_start(entry) and self._is_due(entry, barrier):
+                    if not self._is_ready(outbox, entry):
+                        return False
                     moved = self._take_turn(outbox, entry, False)
                     wakeups.wake_watchers()
                 else:
@@ -166,6 +170,16 @@ class Passes:
     def _is_interrupted(self, outbox: Outbox) -> bool:
         # Freed room may suit an entry that this pass left out or has passed, so it starts over.
         return bool(self._world.cluster.changes & changes.ROOM_FREED) or self._must_stop(outbox)
+
+    def _is_ready(self, outbox: Outbox, entry: Entry) -> bool:
+        """False if the round ends during the search of each node's devices for a new kind of claim."""
+        for pod in self._pods_of(entry) if entry.pauses_left and self._world.cluster.devices.in_use else ():
+            while self._world.fit(pod).look_ahead():
+                if self._budget.pauses(outbox):
+                    entry.pauses_left -= 1
+                    return False
+        entry.pauses_left = 0
+        return True
 
     def _take_turn(self, outbox: Outbox, entry: Entry, shortest_first: bool) -> bool:
         """Returns whether the entry moved."""

@@ -21,8 +21,10 @@ SHORT_STEPS = 300
 STEPS_PER_CANDIDATE = 6
 LONG_STEPS = 40_000
 SHARED_STEPS = 100_000
-# So few nodes are searched without first asking which have any device, and each costs the round so much.
-_FEW_NODES, _STEPS_A_NODE = 8, 150
+# So few nodes are searched without first asking which have any device.
+_FEW_NODES = 8
+# What a node, and each of its candidates, costs the round. It may end after each batch of a first look.
+_STEPS_A_NODE, _STEPS_A_CANDIDATE, _BATCH = 100, 12, 50
 
 # FULL means that the node would do if its devices were free, and NEVER that it would not, as far as is known.
 UNKNOWN, FITS, FULL, NEVER, HARD, FAILED = range(6)
@@ -79,7 +81,6 @@ class Case:
             Problem(tuple(requests)), self._devices.inventory, self._devices.ledger.uses, self._budget
         )
 
-    @property
     def outline(self) -> int:
         if self._outline is None:
             self._outline = hash(self._twins.outline(self.problem, self._devices.ledger.uses))
@@ -159,12 +160,24 @@ class Prospects:
         if len(rows) > _FEW_NODES and self._classes and not self._extended:
             self._verdicts[bare := self._devices.without_any_of(self._classes)] = NEVER
             rows = rows[~bare[rows]]
-        self._nodes.effort += _STEPS_A_NODE * len(rows)
         for row in rows.tolist():
-            case = self.case(row)
-            verdict = judged.get(case) or judged.setdefault(case, case.judge())
-            self._verdicts[row] = verdict
+            if (case := self.case(row)) not in judged:
+                judged[case] = case.judge()
+                self._nodes.effort += _STEPS_A_CANDIDATE * len(case.candidates)
+            self._nodes.effort += _STEPS_A_NODE
+            self._verdicts[row] = judged[case]
         return self._verdicts
+
+    def look_ahead(self, among: Mask) -> bool:
+        """Judges a batch of these nodes if more than that are unknown, and says whether it did."""
+        self._catch_up()
+        rows = np.flatnonzero(among & (self._verdicts == UNKNOWN))
+        if len(rows) <= _BATCH:
+            return False
+        (batch := self._nodes.nowhere())[rows[:_BATCH]] = True
+        for row in np.flatnonzero(batch & (self.verdicts(batch) == HARD)).tolist():
+            self.case(row).outline()
+        return True
 
     def verdict(self, row: int) -> int:
         self._catch_up()
@@ -181,11 +194,11 @@ class Prospects:
         rows, steps, paid = np.flatnonzero(hard), SHARED_STEPS, set[Hashable]()
         for row in rows[np.argsort(self._nodes.ranks()[rows])].tolist():
             case = self.case(row)
-            if case not in paid and case.outline not in paid:
+            if case not in paid and case.outline() not in paid:
                 if steps <= 0:
                     return
                 # Where it fails it fails on every like node, and that costs nothing more.
-                paid.add(case.outline if case.search_long().picks is None else case)
+                paid.add(case.outline() if case.search_long().picks is None else case)
                 steps -= case.search_long().steps
             yield row, case.search_long()
 

@@ -71,6 +71,10 @@ class Rule:
         """The nodes of its rejections, for a caller that needs no reasons."""
         return (rejection.nodes for rejection in self.rejections())
 
+    def look_ahead(self) -> bool:
+        """Does a part of any long work that its first answer needs. False if there is none."""
+        return False
+
     def admits(self, row: int) -> bool:
         return not any(rejection.nodes[row] for rejection in self.rejections())
 

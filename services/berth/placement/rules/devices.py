@@ -68,6 +68,10 @@ class DynamicResources(Rule):
         if worst >= NEVER:
             yield Rejection(NO_ALLOCATION, verdicts == NEVER)
 
+    def look_ahead(self) -> bool:
+        wants = self._wants()
+        return not wants.fault and self._prospects(wants).look_ahead(self.suited)
+
     def admits(self, row: int) -> bool:
         wants = self._wants()
         if wants.fault or wants.allocated or self._devices.withheld:
