@@ -32,6 +32,7 @@ from berth.state.producers import Producers
 from berth.state.unconfirmed import Unconfirmed
 from berth.state.world import World
 from tests.support.offline import berth
+from tests.support.steps import forget_earlier_runs
 
 STEPS = 10
 
@@ -221,8 +222,10 @@ def promising_seeds(plant, first):
 def test_a_planted_bug_is_caught(monkeypatch, plant, check, first):
     with monkeypatch.context() as patch:
         plant(patch)
+        forget_earlier_runs()
         results = (run_seed(seed, STEPS) for seed in islice(promising_seeds(plant, first), 300))
         caught = next((r for r in results if r.failure and r.failure.check == check), None)
+    forget_earlier_runs()
     assert caught, f"no seed failed the {check} check"
     assert run_seed(caught.seed, STEPS).failure is None
 
