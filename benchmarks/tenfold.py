@@ -3,6 +3,7 @@
 A workload is a function from a size to a list of input documents.
 """
 
+import gc
 import json
 import tempfile
 import time
@@ -52,6 +53,8 @@ def seconds(story):
         rounds.append(time.process_time() - start)
         return step
 
+    # Or a round would pay for freeing the last run's cluster.
+    gc.collect()
     with tempfile.TemporaryDirectory() as directory, patch.object(Machine, "decide", timed):
         run, start = simulator(story, Path(directory)), time.process_time()
         run()
