@@ -81,9 +81,15 @@ def scale_up_seconds() -> float:
     closing_round = Round(service=SCHEDULER, number=1, now_ms=0, events_offset=0, limit=10**6)
     for record in (*events, *settle(Scheduler(config), events), closing_round):
         autoscaler.apply(record)
+    sizes = []
     with cpu_seconds() as spent:
-        decisions = autoscaler.decide(60_000, 2000)
-    expect("nodes", sum(d.size for d in decisions if isinstance(d, ScaleGroup)), 1000)
+        # A backlog this long takes more than one pass.
+        for number, now_ms in enumerate((60_000, 70_000, 80_000), 1):
+            decisions = autoscaler.decide(now_ms, 10**6)
+            sizes += [d.size for d in decisions if isinstance(d, ScaleGroup)]
+            own = replace(closing_round, service=autoscaler.service, number=number, now_ms=now_ms)
+            autoscaler.apply(replace(own, decisions=len(decisions)))
+    expect("nodes", max(sizes), 1000)
     return spent[0]
 
 
