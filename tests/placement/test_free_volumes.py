@@ -29,6 +29,14 @@ def random_volume(random):
     )
 
 
+def local_cluster():
+    cluster = Cluster()
+    for name in NODES:
+        cluster.set_node(name, Node(name, name, Map({"pods": 99}), labels=Map({"name": name})))
+    cluster.set_storage(StorageClass("fast", "fast", NO_PROVISIONER, wait_for_consumer=True), True)
+    return cluster
+
+
 def plainly(cluster, claims, node):
     taken = {binding.volume for occupant in cluster.occupants.values() for binding in occupant.volumes}
     volumes, chosen = sorted(cluster.storage.volumes.values(), key=lambda v: (v.size, v.name)), []
@@ -44,11 +52,8 @@ def plainly(cluster, claims, node):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_each_claim_gets_the_smallest_volume_that_is_free_and_in_reach(seed):
-    random, cluster, fitted = Random(seed), Cluster(), 0
+    random, cluster, fitted = Random(seed), local_cluster(), 0
     fitter = Fitter(cluster)
-    for name in NODES:
-        cluster.set_node(name, Node(name, name, Map({"pods": 99}), labels=Map({"name": name})))
-    cluster.set_storage(StorageClass("fast", "fast", NO_PROVISIONER, wait_for_consumer=True), True)
     for step in range(150):
         if random.random() < 0.3:
             cluster.set_storage(random_volume(random), True)
@@ -72,11 +77,8 @@ def test_each_claim_gets_the_smallest_volume_that_is_free_and_in_reach(seed):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_claims_with_different_selectors_never_get_one_volume(seed):
-    random, cluster, fitted = Random(seed), Cluster(), 0
+    random, cluster, fitted = Random(seed), local_cluster(), 0
     fitter = Fitter(cluster)
-    for name in NODES:
-        cluster.set_node(name, Node(name, name, Map({"pods": 99}), labels=Map({"name": name})))
-    cluster.set_storage(StorageClass("fast", "fast", NO_PROVISIONER, wait_for_consumer=True), True)
     selectors = [None, *(Selector((Requirement("tier", "In", tuple(some)),)) for some in ("1", "12", "23"))]
     for step in range(100):
         for _ in range(3):

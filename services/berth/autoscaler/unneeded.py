@@ -75,12 +75,13 @@ def find_unneeded(
                 continue
             elsewhere = usable.copy()
             elsewhere[row] = False
-            if looks := _looks_to_rule_out(world, candidate, elsewhere):
+            movers = _largest_first(candidate)
+            if looks := _looks_to_rule_out(world, movers, elsewhere):
                 left -= looks + _NODE
                 continue
             left -= _work(candidate)
             tiers = (elsewhere & staying, elsewhere & (staying | untimed), elsewhere)
-            if (targets := _rehouse(world, stack, candidate, tiers)) is not None:
+            if (targets := _rehouse(world, stack, candidate, movers, tiers)) is not None:
                 found[candidate.node.name], usable = candidate, elsewhere
                 staying |= nodes.mask(targets)
     return found
@@ -90,9 +91,9 @@ def _work(candidate: Candidate) -> int:
     return len(candidate.movers) + _NODE if candidate.movers else 0
 
 
-def _looks_to_rule_out(world: World, candidate: Candidate, elsewhere: Mask) -> int:
+def _looks_to_rule_out(world: World, movers: list[Pod], elsewhere: Mask) -> int:
     """How many kinds of its pods it took to find one with no room elsewhere. Zero if each has some."""
-    kinds = {pod.spec: pod for pod in _largest_first(candidate)}.values()
+    kinds = {pod.spec: pod for pod in movers}.values()
     stranded = (not (world.packer(pod).roomy() & elsewhere).any() for pod in kinds)
     return next(compress(count(1), stranded), 0)
 
@@ -166,9 +167,11 @@ def _out_of_budget(world: World, movers: list[Pod]) -> bool:
     return any(world.budgets.violators((pod,)) for pod in movers)
 
 
-def _rehouse(world: World, stack: ExitStack, candidate: Candidate, tiers: Sequence[Mask]) -> list[str] | None:
+def _rehouse(
+    world: World, stack: ExitStack, candidate: Candidate, movers: list[Pod], tiers: Sequence[Mask]
+) -> list[str] | None:
     """Moves the pods in an overlay left on the stack, and returns where to; or None, changing nothing."""
-    if not (movers := _largest_first(candidate)):
+    if not movers:
         return []
     with ExitStack() as trial:
         trial.enter_context(world.cluster.overlay())

@@ -10,11 +10,11 @@ from berth.explain.answers import JobReservation, JobRow, JobStanding
 from berth.explain.prospects import Prospects
 from berth.model.applications import RUNNING
 from berth.model.bookings import Booking
-from berth.model.state import PodState
+from berth.model.state import PodState, ticket_of
 from berth.planner.blocked import Reserved
 from berth.planner.wording import describe
 from berth.scheduler.decider import Scheduler
-from berth.scheduler.entries import Entry, EntryKind, ticket_of
+from berth.scheduler.entries import Entry, EntryKind
 from berth.scheduler.gangs.progress import phase_of
 from berth.scheduler.workloads import Workload
 

@@ -68,6 +68,11 @@ class PodState(Frozen, frozen=True, kw_only=True):
         return self.pod.terminating or bool(self.ending_id)
 
 
+def ticket_of(state: PodState) -> tuple[int, int, str]:
+    """Sorts pods in order of creation, then of appearance."""
+    return state.pod.created_ms, state.arrival, state.pod.uid
+
+
 class PromisedDevices(Frozen, frozen=True, kw_only=True):
     """Devices of a pod that has gone before its claim was seen with them. The claim may yet show them."""
 

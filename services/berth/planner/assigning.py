@@ -72,9 +72,7 @@ def _by_domain(draft: Draft, index: int, tied: set[int]) -> Iterator[Sequence[Po
     for code in sorted(codes, key=lambda at: (abs(free[at] - draft.left[index]), column.values[at - 1])):
         domain = column.codes == code
         yield [
-            pod_set._replace(within=domain if pod_set.within is None else domain & pod_set.within)
-            if at in tied
-            else pod_set
+            pod_set._replace(within=pod_set.among(domain)) if at in tied else pod_set
             for at, pod_set in enumerate(draft.sets)
         ]
 

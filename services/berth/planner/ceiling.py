@@ -28,7 +28,7 @@ def could_ever_run(job: Job, world: World) -> bool:
     cluster, nodes, growth = world.cluster, world.cluster.nodes, world.growth()
     if any(template is None for template in growth.templates):
         return True
-    room = cache(lambda resource: growth.emptied(nodes, resource, job.priority + job.daemon))
+    room = _emptied(job, world)
     if (
         job.has_cohorts
         and not domains_can_grow(job.pod_sets, world)
@@ -39,8 +39,7 @@ def could_ever_run(job: Job, world: World) -> bool:
     counts = tuple(len(pod_set.pods) for pod_set in job.pod_sets)
     places, new_places, strain = [], [], 0.0
     for fit, pod_set, count in zip(fits, job.pod_sets, counts, strict=True):
-        among = fit.suited if pod_set.within is None else fit.suited & pod_set.within
-        places.append(counting.places(fit, among, room, job.size))
+        places.append(counting.places(fit, pod_set.among(fit.suited), room, job.size))
         together, sample = counting.shared_keys(cluster, fit.pod, job.pod_sets), growth.fit(fit.pod)
         new_places.append(counting.places(sample, sample.suited, growth.samples.nodes.free, count))
         if new_places[-1].any():
@@ -66,14 +65,12 @@ def could_ever_run(job: Job, world: World) -> bool:
 
 def nodes_to_spare(job: Job, world: World) -> int:
     """So many nodes may change or go, whichever they are, and `could_ever_run` still says yes."""
-    nodes, growth, spare = world.cluster.nodes, world.growth(), []
-    room = cache(lambda resource: growth.emptied(nodes, resource, job.priority + job.daemon))
+    room, spare = _emptied(job, world), []
     for pod_set in job.pod_sets:
         fit = world.fit(pod_set.pods[0])
         if pod_set.cohorts or not fit.only_needs_room:
             return 0
-        among = fit.suited if pod_set.within is None else fit.suited & pod_set.within
-        places = counting.places(fit, among, room, job.size)
+        places = counting.places(fit, pod_set.among(fit.suited), room, job.size)
         # With over twice the places that the whole job needs, for each set, the strain is under a half.
         spare.append((int(places.sum()) - 2 * job.size - 1) // int(places.max(initial=1)))
     return max(0, min(spare, default=0))
@@ -87,6 +84,11 @@ def domains_can_grow(sets: Sequence[PodSet], world: World) -> bool:
         for levels in hierarchies
         for template in world.growth().templates
     )
+
+
+def _emptied(job: Job, world: World) -> counting.Room:
+    growth, priority = world.growth(), job.priority + job.daemon
+    return cache(lambda resource: growth.emptied(world.cluster.nodes, resource, priority))
 
 
 def _capacity(

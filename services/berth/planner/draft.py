@@ -51,7 +51,7 @@ class Draft:
         if self.slots is None:
             return pod_set.within
         free: Mask = self.slots[pod_set.role] > 0
-        return free if pod_set.within is None else free & pod_set.within
+        return pod_set.among(free)
 
     def put(self, index: int, node: str) -> None:
         pod, assignment = self.sets[index].pods[-self.left[index]], self.fits[index].assignment(node)
@@ -77,7 +77,7 @@ class Draft:
 
     def places(self, index: int) -> Numbers:
         fit, pod_set = self.fits[index], self.sets[index]
-        among = fit.attainable() if pod_set.within is None else fit.attainable() & pod_set.within
+        among = pod_set.among(fit.attainable())
         counts = counting.places(fit, among, self.cluster.nodes.free, self.left[index])
         return counts if self.slots is None else np.minimum(counts, self.slots[pod_set.role])
 

@@ -33,6 +33,10 @@ class PodSet(NamedTuple):
     # The placeholder whose suited nodes `within` is, so that it can be found again once nodes are added.
     stand_in: Pod | None = None
 
+    def among(self, nodes: Mask) -> Mask:
+        """Those of these nodes that they may go to. It may be the very mask that was given."""
+        return nodes if self.within is None else nodes & self.within
+
     def bounds(self, fitter: Fitter) -> Mask:
         """Where they may go in a cluster with new nodes. Do not write to the result."""
         return fitter.cluster.nodes.present if self.stand_in is None else fitter(self.stand_in).suited

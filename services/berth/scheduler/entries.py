@@ -7,7 +7,6 @@ from typing import Any
 
 from sortedcontainers import SortedList
 
-from berth.model.state import PodState
 from berth.planner.blocked import Reserved
 from berth.scheduler.workloads import Workload
 
@@ -27,10 +26,6 @@ class EntryKind(Enum):
     DAEMONS = "the same for daemon pods, which can run nowhere else and so go first"
     NOMINEE = "one pod that has room held for it"
     GANG = "a gang's pods, which are one job"
-
-
-def ticket_of(state: PodState) -> Ticket:
-    return (state.pod.created_ms, state.arrival, state.pod.uid)
 
 
 class Entry:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from berth.model.state import PodState
+from berth.model.state import PodState, ticket_of
 from berth.planner.blocked import Blocked, Reserved
 from berth.planner.jobs import Job
 from berth.planner.quota import default_limit_ms
@@ -10,7 +10,7 @@ from berth.policy.run_times import stay_ms
 from berth.scheduler.allowances import Allowances
 from berth.scheduler.budget import take
 from berth.scheduler.claims import ready_ms
-from berth.scheduler.entries import Entry, EntryKind, Rank, Report, Ticket, ticket_of
+from berth.scheduler.entries import Entry, EntryKind, Rank, Report, Ticket
 from berth.scheduler.gangs.progress import plans_members, waits_for_gang
 from berth.scheduler.order import Order
 from berth.scheduler.pools import Kind

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 from berth.model.commands import SCHEDULING_SKIPPED, UNSCHEDULABLE, Unschedulable
-from berth.model.state import PodState
+from berth.model.state import PodState, ticket_of
 from berth.placement.verdicts import causes_in, summary
 from berth.planner.wording import describe, describe_quota
 from berth.scheduler.budget import Budget
-from berth.scheduler.entries import AFTER_ALL, Entry, EntryKind, Ticket, ticket_of
+from berth.scheduler.entries import AFTER_ALL, Entry, EntryKind, Ticket
 from berth.scheduler.gangs.turn import GangTurns
 from berth.scheduler.passes import Passes
 from berth.scheduler.pods import quota_obstacle

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from berth.model.applications import WAITING, Application, Gang
 from berth.model.notes import Reservation, Submitter
-from berth.model.state import PlaceholderRequest, PodState
+from berth.model.state import PlaceholderRequest, PodState, ticket_of
 from berth.placement.changes import VICTIMS
 from berth.placement.hosts import Occupant
 from berth.placement.labels import Labelled
@@ -16,7 +16,7 @@ from berth.policy.membership import GroupRef, group_named
 from berth.policy.ownership import is_ours
 from berth.policy.topology import asks_for_topology
 from berth.policy.yunikorn import declares_gang, gang_spec
-from berth.scheduler.groups.members import Members, age
+from berth.scheduler.groups.members import Members
 from berth.state.reservations import ended, occupant_of
 from berth.state.world import World
 
@@ -124,7 +124,7 @@ class Workloads:
     def states(self, uids: Iterable[str]) -> list[PodState]:
         """In order of creation, then of appearance."""
         states = map(self._world.pods.by_uid.__getitem__, uids)
-        return sorted(states, key=age)
+        return sorted(states, key=ticket_of)
 
     def live(self, uids: Iterable[str]) -> list[PodState]:
         """Those of `states` that are not leaving."""

@@ -58,7 +58,7 @@ class Space(NamedTuple):
     def _places(self, one: PodSet) -> Numbers:
         cluster, fit = self.fitter.cluster, self.fitter(pod := one.pods[0])
         among = fit.attainable() if self.room is None else fit.suited
-        among = among if one.within is None else among & one.within
+        among = one.among(among)
         places = counting.places(fit, among, self.amounts, _MANY).astype(np.int64)
         for term in pod.spec.anti_affinity:
             if counting.matches(cluster, pod, (term,), pod):
@@ -87,7 +87,7 @@ class Domains:
         for one in sets:
             fit = space.fitter(one.pods[0])
             add_to(demand, dict(fit.needs), len(one.pods))
-            suited |= fit.suited if one.within is None else fit.suited & one.within
+            suited |= one.among(fit.suited)
         self.lacks = {
             resource: float(amount) - tree.sums(depth, space.amounts(resource).clip(0) * suited)
             for resource, amount in sorted(demand.items())

@@ -41,8 +41,7 @@ class Outlook(ExitStack):
         self._sets = job.pod_sets
         self._wanted = [len(pod_set.pods) for pod_set in job.pod_sets]
         self._among = [
-            fit.suited if pod_set.within is None else fit.suited & pod_set.within
-            for fit, pod_set in zip(self.fits, job.pod_sets, strict=True)
+            pod_set.among(fit.suited) for fit, pod_set in zip(self.fits, job.pod_sets, strict=True)
         ]
         steps.spend(len(self.fits) * (100 + nodes.count // 100))
         self._places_now = [self._count(index) for index in range(len(self.fits))]

@@ -180,6 +180,4 @@ _LOOSENS = changes.ANY & ~changes.POD_PLACED
 
 def _confined(job: Job, masks: Sequence[Mask]) -> Job:
     sets = zip(job.pod_sets, masks, strict=True)
-    return replace(
-        job, pod_sets=tuple(s._replace(within=m if s.within is None else m & s.within) for s, m in sets)
-    )
+    return replace(job, pod_sets=tuple(s._replace(within=s.among(m)) for s, m in sets))

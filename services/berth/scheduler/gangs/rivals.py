@@ -91,10 +91,8 @@ class Rivals:
         """Makes each outranked holder let go. Returns the gangs whose standing has changed."""
         doubted, self._visited = self._visited, {}
         if self._limits_version != self._ledger.limits_version:
-            self._limits_version, doubted = (
-                self._ledger.limits_version,
-                doubted | dict.fromkeys(self.contenders),
-            )
+            self._limits_version = self._ledger.limits_version
+            doubted |= dict.fromkeys(self.contenders)
         if self._starts_version != self._ledger.starts_version:
             self._starts_version, doubted = self._ledger.starts_version, doubted | self._counted
         if not doubted and self._layout == self._world.cluster.nodes.layout:

@@ -7,7 +7,7 @@ from berth.model.base import Map
 from berth.model.commands import GANG_INCOMPLETE, Evict, Notice
 from berth.model.errors import InputError
 from berth.model.groups import Job, PodGroup
-from berth.model.state import PodState
+from berth.model.state import PodState, ticket_of
 from berth.planner.quota import demand_of
 from berth.planner.wording import describe_quota
 from berth.policy.gangs import disruption_warnings
@@ -16,7 +16,7 @@ from berth.policy.membership import GroupRef, role_in_group, sizing_job
 from berth.scheduler.gangs.handover import Handover
 from berth.scheduler.gangs.lifecycle import Trigger, after
 from berth.scheduler.gangs.progress import end_reservations, is_suspect, phase_of, refusal_of
-from berth.scheduler.groups.members import Bunch, age, meets, roles_in
+from berth.scheduler.groups.members import Bunch, meets, roles_in
 from berth.scheduler.groups.quota import GroupQuotas
 from berth.scheduler.workloads import Workload, Workloads
 from berth.state.decider import Outbox
@@ -123,14 +123,14 @@ class GroupController:
             if group.min_resources[limit.resource] > asked.get(limit.resource, 0):
                 cause = f"with its minResources, {describe_quota(limit)}"
                 return replace(gang, message=f"gang {workload.name} is waiting for quota: {cause}")
-        workload.planned = dict.fromkeys(state.pod.uid for state in sorted(unplaced, key=age))
+        workload.planned = dict.fromkeys(state.pod.uid for state in sorted(unplaced, key=ticket_of))
         return _moved(gang, Trigger.GATHERED)
 
     def _core(self, quorum: Quorum, ready: list[Bunch]) -> list[Bunch]:
         """The members that make up the minimum, or as much of it as there is."""
         if core_size(quorum, roles := roles_in(ready)) == sum(roles.values()):
             return ready
-        states = sorted((state for bunch in ready for state in bunch.states[: quorum.minimum]), key=age)
+        states = sorted((state for bunch in ready for state in bunch.states[: quorum.minimum]), key=ticket_of)
         states.sort(key=lambda state: (not state.node, not state.held_node, -state.pod.spec.priority))
         uids = (pod.uid for pod in core_of(quorum, (state.pod for state in states)))
         return [Bunch([state]) for state in self._workloads.states(uids)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from berth.model import keys
 from berth.model.applications import Quorum
-from berth.model.state import PodState
+from berth.model.state import PodState, ticket_of
 from berth.policy.applications import controller_of
 from berth.policy.groups import core_size
 from berth.policy.membership import groups_of, role_in_group, sizing_job
@@ -32,24 +32,20 @@ class Members:
         key = _likeness(state)
         states = self._bunches.setdefault(key, Bunch([])).states
         if sign > 0:
-            insort(states, state, key=age)
+            insort(states, state, key=ticket_of)
             return
-        del states[bisect_left(states, age(state), key=age)]
+        del states[bisect_left(states, ticket_of(state), key=ticket_of)]
         if not states:
             del self._bunches[key]
 
     def bunches(self, test: Callable[[PodState], object] = bool) -> list[Bunch]:
         """Those whose oldest member passes the test, in the order of those members."""
         found = (bunch for bunch in self._bunches.values() if test(bunch.oldest))
-        return sorted(found, key=lambda bunch: age(bunch.oldest))
+        return sorted(found, key=lambda bunch: ticket_of(bunch.oldest))
 
     def samples(self) -> list[PodState]:
         """The oldest of each bunch. The first with any such trait is among them."""
         return [bunch.oldest for bunch in self.bunches()]
-
-
-def age(state: PodState) -> tuple[int, int, str]:
-    return state.pod.created_ms, state.arrival, state.pod.uid
 
 
 def roles_in(bunches: Iterable[Bunch]) -> dict[str, int]:

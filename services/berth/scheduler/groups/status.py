@@ -13,13 +13,13 @@ from berth.model.commands import (
 )
 from berth.model.groups import NativeGroup, PodGroup, VolcanoGroup
 from berth.model.objects import KINDS
-from berth.model.state import PodState
+from berth.model.state import PodState, ticket_of
 from berth.planner.wording import describe_quota
 from berth.policy.command_rules import BY_PREEMPTION
 from berth.policy.groups import quorum_of
 from berth.policy.membership import GroupRef, group_named, group_of
 from berth.scheduler.gangs.progress import waits_for_gang
-from berth.scheduler.groups.members import age, meets
+from berth.scheduler.groups.members import meets
 from berth.scheduler.groups.quota import GroupQuotas, is_admitted
 from berth.scheduler.timers import Timers
 from berth.scheduler.workloads import Changes, Workload, Workloads
@@ -75,7 +75,7 @@ class GroupReporter:
             return not (state.node or state.pod.spec.gates) and bool(state.held_node or not told)
 
         untold = (state for bunch in workload.present.bunches(is_untold) for state in bunch.states)
-        for state in sorted((each for each in untold if each.pod.uid not in workload.planned), key=age):
+        for state in sorted((each for each in untold if each.pod.uid not in workload.planned), key=ticket_of):
             if outbox.full or not waits_for_gang(workload, state, self._world):
                 return
             outbox.about(state.pod, Unschedulable, reason=SCHEDULING_SKIPPED, message=message)
