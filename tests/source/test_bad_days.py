@@ -114,7 +114,7 @@ async def test_a_forbidden_kind_is_named_and_its_list_is_never_declared_empty(tm
         return web.json_response({"message": "nodes is forbidden"}, status=403)
 
     async with mock_api(tmp_path, serving(nodes)) as kubeconfig, running_source(kubeconfig) as source:
-        await eventually(lambda: source.context.trouble and "Pod" in kinds(source, ListEnded))
+        await eventually(lambda: "Node" in source.context.trouble and "Pod" in kinds(source, ListEnded))
         await eventually(lambda: kinds(source, ListEnded) == kinds(source, ListStarted))
         assert (source.context.trouble, marks(source)) == (
             "cannot follow Node: HTTP 403: nodes is forbidden",
