@@ -17,7 +17,7 @@ import uvloop
 
 import berth
 from benchmarks.harness import hops, measure, report
-from benchmarks.harness.measure import BERTH, FLOOR, PEER, SIDES, Figures
+from benchmarks.harness.measure import BERTH, COURIERS, LOGGED, PEER, SIDES, Figures
 from benchmarks.harness.planes import fresh_plane, prepared
 from benchmarks.harness.report import LATENCY
 from benchmarks.harness.scratch import scratch
@@ -28,6 +28,7 @@ NAMES = (*WORKLOADS, LATENCY)
 _BRIEF = ("plain", "anti-affinity", "spread", "trace", "preemption", "gangs", LATENCY)
 # Blind binds are no yardstick for these, so kube-scheduler is.
 _NO_FLOOR = ("preemption", LATENCY)
+_WITH_KAFKA = (BERTH, LOGGED)
 RESULTS = Path(__file__).parent / "results" / "end_to_end.json"
 FILE = click.Path(dir_okay=False, path_type=Path)
 # So that the broker does not take its own pause for a failure.
@@ -81,7 +82,11 @@ def _schedule(names: tuple[str, ...], sides: tuple[str, ...], runs: int, brief: 
     for number in range(1, runs + 1):
         for name in names:
             for side in sides if number % 2 else reversed(sides):
-                if side != FLOOR if name in _NO_FLOOR else not (brief and side == PEER and number > 1):
+                if (
+                    side in (BERTH, PEER)
+                    if name in _NO_FLOOR
+                    else not (brief and side == PEER and number > 1)
+                ):
                     yield name, side, number
 
 
@@ -105,7 +110,13 @@ def _run(key: Key, workload: Workload, scale: float, kafka: Kafka | None, direct
 
 @click.command()
 @click.option("--workload", "-w", "names", type=click.Choice(NAMES), multiple=True, help="By default, all.")
-@click.option("--side", "sides", type=click.Choice(SIDES), multiple=True, help="By default, all.")
+@click.option(
+    "--side",
+    "sides",
+    type=click.Choice((*SIDES, *COURIERS)),
+    multiple=True,
+    help="By default, the first three.",
+)
 @click.option(
     "--runs", type=click.IntRange(0), default=3, show_default=True, help="0 only prepares and reports."
 )
@@ -155,14 +166,14 @@ def main(
             click.echo(f"Preparing {name}", err=True)
             prepared(workload)
         kafka = None
-        if any(side == BERTH for _, side, _ in todo):
+        if any(side in _WITH_KAFKA for _, side, _ in todo):
             kafka = stack.enter_context(Kafka(directory, benchmark=True, properties=_PATIENT))
             hops.warm_up(kafka, scale)
             kafka.process.pause()
         for index, key in enumerate(todo, 1):
             name, side, number = key
             figures = _run(
-                key, workloads[name], scale, kafka if side == BERTH else None, directory / str(index)
+                key, workloads[name], scale, kafka if side in _WITH_KAFKA else None, directory / str(index)
             )
             series.add(key, figures)
             click.echo(f"[{index}/{len(todo)}] {name}, {side}, run {number}: {json.dumps(figures)}", err=True)

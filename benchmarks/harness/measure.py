@@ -11,6 +11,7 @@ from typing import Any
 
 import aiohttp
 
+from benchmarks.harness import courier
 from benchmarks.harness.audit import audit
 from benchmarks.harness.client import open_session, post, post_all
 from benchmarks.harness.deployment import SPINE, Deployment
@@ -26,6 +27,8 @@ from berth.localstack.process import Process
 Figures = dict[str, Any]
 
 BERTH, PEER, FLOOR = SIDES = ("berth", "kube-scheduler", "floor")
+# Steps from the floor towards Berth, which run only when they are named.
+LEAN, WATCHED, LOGGED = COURIERS = ("lean", "watched", "logged")
 STEADY_PODS_PER_SECOND = 50
 _STEADY_SECONDS, _IDLE_SECONDS, _REST_SECONDS = 15, 10, 2
 _PODS = "/api/v1/namespaces/default/pods"
@@ -36,10 +39,10 @@ def _running(
     plane: ControlPlane, directory: Path, side: str, kafka: Kafka | None
 ) -> Iterator[tuple[float, Meter]]:
     """Starts a side's processes, and gives the time just before that."""
-    servers, processes = plane.processes, list[Process]()
-    if kafka is not None:
+    servers, processes = [*plane.processes, *([kafka.process] if kafka else ())], list[Process]()
+    if kafka is not None and side == BERTH:
         deployment = Deployment(directory, kafka.address, plane.kubeconfig)
-        servers, processes = [*servers, kafka.process], [deployment.process(service) for service in SPINE]
+        processes = [deployment.process(service) for service in SPINE]
     elif side == PEER:
         processes = [kube_scheduler(directory, plane.kubeconfig)]
     try:
@@ -53,13 +56,19 @@ def _running(
 async def throughput(
     plane: ControlPlane, directory: Path, side: str, kafka: Kafka | None, workload: Workload
 ) -> Figures:
+    async def bind_blindly() -> None:
+        if side == FLOOR:
+            await _post_binds(session, workload)
+        elif kafka is not None:
+            await courier.bind_through_log(plane, workload, kafka.address)
+        else:
+            await (courier.bind if side == LEAN else courier.bind_and_watch)(plane, workload)
+        await observer.until(lambda: len(observer.bound_at) == len(workload.pods), "the binds")
+
+    blind = side not in (BERTH, PEER)
     async with open_session(plane.api) as session, observing(session) as observer:
         with _running(plane, directory, side, kafka) as (started, meter):
-            work = (
-                _bind_blindly(session, observer, workload)
-                if side == FLOOR
-                else observer.until_finished(workload)
-            )
+            work = bind_blindly() if blind else observer.until_finished(workload)
             await first_of(work, meter.run())
             binds = list(observer.bound_at.values())
             # A preemptor's bind is the last step of its work, and a scheduler may leave all binds to the end.
@@ -86,7 +95,7 @@ async def throughput(
         "status_writes": observer.status_writes,
         "event_writes": observer.event_writes,
         **used,
-        **({"problems": []} if side == FLOOR else _audited(plane, workload, side)),
+        **({"problems": []} if blind else _audited(plane, workload, side)),
     }
 
 
@@ -97,14 +106,13 @@ def _audited(plane: ControlPlane, workload: Workload, side: str) -> Figures:
     return {"evicted": created - found.bound - found.pending, "problems": found.problems[:20]}
 
 
-async def _bind_blindly(session: aiohttp.ClientSession, observer: Observer, workload: Workload) -> None:
+async def _post_binds(session: aiohttp.ClientSession, workload: Workload) -> None:
     pods, nodes = ([item["metadata"]["name"] for item in items] for items in (workload.pods, workload.nodes))
     bindings = (
         (f"{_PODS}/{name}/binding", {"metadata": {"name": name}, "target": {"name": node}})
         for name, node in zip(pods, cycle(nodes))
     )
     await post_all(session, bindings)
-    await observer.until(lambda: len(observer.bound_at) == len(pods), "the binds")
 
 
 async def latency(

@@ -5,7 +5,18 @@ from operator import itemgetter
 from statistics import median
 
 from benchmarks.harness.deployment import SPINE
-from benchmarks.harness.measure import BERTH, FLOOR, PEER, SIDES, STEADY_PODS_PER_SECOND, Figures
+from benchmarks.harness.measure import (
+    BERTH,
+    COURIERS,
+    FLOOR,
+    LEAN,
+    LOGGED,
+    PEER,
+    SIDES,
+    STEADY_PODS_PER_SECOND,
+    WATCHED,
+    Figures,
+)
 
 LATENCY = "latency"
 TITLES = {
@@ -19,7 +30,14 @@ TITLES = {
     "claim-templates": "Claims from a template",
     "named-claims": "Named claims",
 }
-_NAMES = {BERTH: "Berth", PEER: "kube-scheduler", FLOOR: "Floor (blind binds)"}
+_NAMES = {
+    BERTH: "Berth",
+    PEER: "kube-scheduler",
+    FLOOR: "Floor (blind binds)",
+    LEAN: "The same with Berth's client",
+    WATCHED: "And a watch of whole pods",
+    LOGGED: "And their records through Kafka",
+}
 _OWN = {BERTH: SPINE, PEER: (PEER,)}
 _COLOURS = {BERTH: "#0b6bcb", PEER: "#e08a00", FLOOR: "#b4bac2"}
 _NONE = "-"
@@ -33,7 +51,7 @@ def _by_workload(runs: list[Figures]) -> dict[str, Sides]:
     valid = [run for run in runs if not run["problems"]]
     return {
         name: {
-            side: [run for run in valid if (run["workload"], run["side"]) == (name, side)] for side in SIDES
+            side: [run for run in valid if (run["workload"], run["side"]) == (name, side)] for side in _NAMES
         }
         for name in (*TITLES, LATENCY)
         if any(run["workload"] == name for run in valid)
@@ -57,6 +75,10 @@ def _ratio(above: list[Figures], below: list[Figures], key: str) -> str:
     return f"{median(_values(above, key)) / median(_values(below, key)):.2f}\N{MULTIPLICATION SIGN}"
 
 
+def _share(runs: list[Figures], floor: list[Figures]) -> str:
+    return f"{median(_values(runs, _RATE)) / median(_values(floor, _RATE)):.0%}" if runs and floor else _NONE
+
+
 def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     lines = [list(header), *map(list, rows)]
     lines.insert(1, ["---"] * len(lines[0]))
@@ -76,13 +98,10 @@ def _own_and_kafka(
 def _speed_row(name: str, sides: Sides) -> dict[str, str]:
     berth, peer, floor = (sides[side] for side in SIDES)
     slowest = sorted(berth, key=itemgetter(_RATE))[:1]
-    share = (
-        f"{median(_values(berth, _RATE)) / median(_values(floor, _RATE)):.0%}" if berth and floor else _NONE
-    )
     return {
         "Workload": TITLES[name],
         **{f"{_NAMES[side]}, pods/s": _with_range(_values(sides[side], _RATE)) for side in SIDES},
-        "Share of the floor": share,
+        "Share of the floor": _share(berth, floor),
         "Ratio": _ratio(berth, peer, _RATE),
         "In Berth's slowest run": _ratio(slowest, peer, _RATE),
         "Start to last bind": _ratio(peer, berth, "to_last_bind"),
@@ -117,15 +136,19 @@ def _cost_row(name: str, sides: Sides) -> dict[str, str]:
     }
 
 
-def _budget_row(side: str, runs: list[Figures]) -> dict[str, str]:
+def _budget_row(side: str, sides: Sides) -> dict[str, str]:
+    runs = sides[side]
+
     def spent(process: str) -> str:
         used = [1000 * run["cpu_seconds_while_binding"].get(process, 0) / run["bound"] for run in runs]
         return f"{median(used):.2f}" if any(used) else _NONE
 
     processes = ("kube-apiserver", "etcd", *SPINE, "kafka", "harness")
-    return {"CPU a plain pod, first to last bind, ms": _NAMES[side]} | {
-        name: spent(name) for name in processes
-    }
+    return {
+        "Plain pods, with CPU in ms from first to last bind": _NAMES[side],
+        "Pods/s": _with_range(_values(runs, _RATE)),
+        "Share of the floor": _share(runs, sides[FLOOR]),
+    } | {name: spent(name) for name in processes}
 
 
 def _latency_row(side: str, sides: Sides) -> dict[str, str]:
@@ -141,12 +164,12 @@ def _latency_row(side: str, sides: Sides) -> dict[str, str]:
 
 def markdown(runs: list[Figures]) -> str:
     workloads = _by_workload(runs)
-    steady = workloads.pop(LATENCY, {})
+    steady, plain = workloads.pop(LATENCY, {}), workloads.get("plain", {})
     tables = [
         [_speed_row(name, sides) for name, sides in workloads.items()],
-        [_gang_row(side, of) for side, of in workloads.get("gangs", {}).items() if of and side != FLOOR],
+        [_gang_row(side, of) for side, of in workloads.get("gangs", {}).items() if of and side in _OWN],
         [_cost_row(name, sides) for name, sides in workloads.items()],
-        [_budget_row(side, of) for side, of in workloads.get("plain", {}).items() if of and side != PEER],
+        [_budget_row(side, plain) for side in (FLOOR, *COURIERS, BERTH) if plain.get(side)],
         [_latency_row(side, steady) for side in _OWN if steady.get(side)],
     ]
     parts = ["Medians, with ranges in brackets. A ratio of rates above 1 means that Berth is faster."]
