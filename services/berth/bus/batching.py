@@ -12,6 +12,8 @@ _MAX_BATCH = 2000
 _URGENT_PER_SECOND = 100
 _LONGEST_PAUSE_SECONDS = 0.05
 _PATIENCE_SECONDS = 0.25
+# So many in that time are a flood, which is gathered for longer. The sink has two seconds of binds queued.
+_FLOOD, _FLOOD_SECONDS = 100, 0.75
 
 
 class Batcher:
@@ -27,7 +29,7 @@ class Batcher:
         self._progressed = asyncio.Event()
 
     def put(self, event: Event, urgent: bool = True) -> None:
-        """An event that is not urgent goes with the next that is, or after a quarter of a second."""
+        """An event that is not urgent goes with the next that is, or within a second."""
         self._events.append(event)
         self._urgent += urgent
         self._filled.set()
@@ -44,9 +46,9 @@ class Batcher:
     async def run(self) -> None:
         while True:
             await self._filled.wait()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE_SECONDS):
-                    await self._pressing.wait()
+            await self._gather(_PATIENCE_SECONDS)
+            if len(self._events) >= _FLOOD:
+                await self._gather(_FLOOD_SECONDS)
             batch, urgent, self._urgent = self._events[:_MAX_BATCH], self._urgent, 0
             if len(batch) == len(self._events):
                 self._pressing.clear()
@@ -59,3 +61,8 @@ class Batcher:
             pause = self._pace.pause_after(urgent, asyncio.get_running_loop().time())
             if pause and len(self._events) < _MAX_BATCH:
                 await asyncio.sleep(pause)
+
+    async def _gather(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._pressing.wait()

@@ -1,6 +1,7 @@
 """The leading scheduler's metrics by queue, and of its GPUs."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 from prometheus_client.core import GaugeMetricFamily
 
@@ -32,7 +33,7 @@ class QueueMetrics:
         )
 
     def count(self, scheduler: Scheduler, decisions: Iterable[Decision]) -> None:
-        pods = scheduler.world.pods.by_uid
+        pods, waits = scheduler.world.pods.by_uid, cache(self._waits.labels)
         for decision in decisions:
             if not isinstance(decision, Bind | Evict) or (state := pods.get(decision.uid)) is None:
                 continue
@@ -41,7 +42,7 @@ class QueueMetrics:
             queue = _queue_of(scheduler, decision.uid)
             if isinstance(decision, Bind):
                 created_ms = state.pod.created_ms or decision.at_ms
-                self._waits.labels(queue).observe(max(0, decision.at_ms - created_ms) / 1000)
+                waits(queue).observe(max(0, decision.at_ms - created_ms) / 1000)
             elif decision.reason == PREEMPTION:
                 self._preemptions.labels(queue, _queue_of(scheduler, decision.preemptor_uid)).inc()
 

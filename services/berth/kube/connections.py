@@ -36,13 +36,20 @@ class _Connection(asyncio.Protocol):
     def __init__(self, tls: ssl.SSLContext | None) -> None:
         self.tls = tls
         self.used_at = 0.0
-        self._parser = httptools.HttpResponseParser(self)
+        self._loop = asyncio.get_running_loop()
         self._answer: asyncio.Future[Response] | None = None
         self._headers: dict[bytes, bytes] = {}
         self._body: list[bytes] = []
+        self.on_header, self.on_body = self._headers.__setitem__, self._body.append
+        self._parser = httptools.HttpResponseParser(self)
+        # One timer serves many requests, and is put off only when it rings.
+        self._timer: asyncio.TimerHandle | None = None
+        self._deadline = self._rings_at = 0.0
 
-    def ask(self, request: bytes) -> asyncio.Future[Response]:
-        self._answer = asyncio.get_running_loop().create_future()
+    def ask(self, request: bytes, deadline: float) -> asyncio.Future[Response]:
+        self._answer, self._deadline = self._loop.create_future(), deadline
+        if self._timer is None or deadline < self._rings_at:
+            self._set_timer()
         self.transport.write(request)
         return self._answer
 
@@ -53,11 +60,13 @@ class _Connection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._body = []
+            self._body.clear()
             self.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        framed = b"content-length" in self._headers or b"transfer-encoding" in self._headers
+        if self._timer is not None:
+            self._timer.cancel()
+        framed = self._header(b"content-length") or self._header(b"transfer-encoding")
         if self._body and not framed and exc is None:
             self.on_message_complete()
         else:
@@ -67,16 +76,27 @@ class _Connection(asyncio.Protocol):
         if self._answer is not None and not self._answer.done():
             self._answer.set_exception(error)
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.lower()] = value
+    def _set_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer, self._rings_at = self._loop.call_at(self._deadline, self._ring), self._deadline
 
-    def on_body(self, body: bytes) -> None:
-        self._body.append(body)
+    def _ring(self) -> None:
+        self._timer = None
+        if self._deadline > self._rings_at:
+            self._set_timer()
+        else:
+            self.fail(TimeoutError)
+
+    def _header(self, name: bytes) -> bytes:
+        return next((value for each, value in self._headers.items() if each.lower() == name), b"")
 
     def on_message_complete(self) -> None:
-        retry_after = self._headers.get(b"retry-after", b"").decode("latin-1")
-        response = Response(self._parser.get_status_code(), b"".join(self._body), retry_after)
-        self._headers, self._body = {}, []
+        status = self._parser.get_status_code()
+        retry_after = self._header(b"retry-after").decode("latin-1") if status >= 300 else ""
+        response = Response(status, b"".join(self._body), retry_after)
+        self._headers.clear()
+        self._body.clear()
         if response.status < 200:
             return
         expected = self._answer is not None and not self._answer.done()
@@ -114,15 +134,12 @@ class Connections:
         head = f"{start}{lines}Content-Length: {len(body)}\r\n\r\n"
         deadline = self._loop.time() + seconds
         connection = self._reuse(tls) or await self._connect(tls, min(seconds, self._connect_seconds))
-        timer = self._loop.call_at(deadline, connection.fail, TimeoutError)
         try:
-            response = await connection.ask(head.encode() + body)
+            response = await connection.ask(head.encode() + body, deadline)
         except BaseException:
             # Its reply could still come, and be taken for the next request's.
             connection.transport.abort()
             raise
-        finally:
-            timer.cancel()
         connection.used_at = self._loop.time()
         self._idle.append(connection)
         if self._closed:

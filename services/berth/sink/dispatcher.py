@@ -43,6 +43,11 @@ class Dispatcher:
         self._due = dict.fromkeys(Lane, 0.0)
         self._clock = 0.0
         self._limited_until = 0.0
+        self._noting: asyncio.Handle | None = None
+        # The calls that hold a slot, oldest first, each with the time at which it gives that up.
+        self._patient: dict[int, tuple[float, Lane]] = {}
+        self._patience: asyncio.TimerHandle | None = None
+        self._calls = 0
 
     def ask(self, flow: Flow, ticket: Ticket, first: bool = False) -> None:
         """A ticket that goes first passes only those of its own flow."""
@@ -61,21 +66,26 @@ class Dispatcher:
                 del flows[flow]
 
     async def send(self, lane: Lane, call: Call) -> Reply:
-        stuck = False
-
-        def lose_patience() -> None:
-            nonlocal stuck
-            stuck = True
-            self._holding_slots[lane] -= 1
-            self._changed.set()
-
-        timer = self._loop.call_later(_PATIENCE_SECONDS, lose_patience)
+        self._calls += 1
+        self._patient[number := self._calls] = self._loop.time() + _PATIENCE_SECONDS, lane
+        if self._patience is None:
+            self._lose_patience()
         try:
             return await self._cluster.send(call)
         finally:
-            timer.cancel()
-            self._holding_slots[lane] += stuck
+            self._holding_slots[lane] += self._patient.pop(number, None) is None
             self.forfeit(lane)
+
+    def _lose_patience(self, now: float = 0) -> None:
+        """One timer serves all calls, as one for each is a large part of a call's cost."""
+        self._patience = None
+        for number, (until, lane) in list(self._patient.items()):
+            if until > now:
+                self._patience = self._loop.call_at(until, self._lose_patience, until)
+                return
+            del self._patient[number]
+            self._holding_slots[lane] -= 1
+            self._changed.set()
 
     def forfeit(self, lane: Lane) -> None:
         self._unanswered[lane] -= 1
@@ -84,18 +94,20 @@ class Dispatcher:
 
     async def run(self) -> None:
         while True:
-            while not self._ready():
-                self._changed.clear()
-                await self._changed.wait()
-            # This runs only if the limiter makes us wait. A clock would also count a busy processor.
-            noting = self._loop.call_soon(self._note_limit)
-            await self._limiter.acquire()
-            noting.cancel()
-            if ready := self._ready():
-                self._give_turn(min(ready, key=lambda lane: max(self._due[lane], self._clock)))
+            await self._changed.wait()
+            while self._ready():
+                # This runs only if the limiter makes us wait. A clock would also count a busy processor.
+                self._noting = self._noting or self._loop.call_soon(self._note_limit)
+                await self._limiter.acquire()
+                if ready := self._ready():
+                    self._give_turn(ready)
+            if self._noting is not None:
+                self._noting.cancel()
+                self._noting = None
+            self._changed.clear()
 
     def _note_limit(self) -> None:
-        self._limited_until = self._loop.time() + _LIMITED_MEMORY_SECONDS
+        self._limited_until, self._noting = self._loop.time() + _LIMITED_MEMORY_SECONDS, None
 
     def _ready(self) -> list[Lane]:
         holding, unanswered = sum(self._holding_slots), sum(self._unanswered)
@@ -108,7 +120,8 @@ class Dispatcher:
         )
         return [lane for lane, flows in self._lanes.items() if flows and (others_may or lane is Lane.BINDS)]
 
-    def _give_turn(self, lane: Lane) -> None:
+    def _give_turn(self, ready: list[Lane]) -> None:
+        lane = min(ready, key=lambda lane: max(self._due[lane], self._clock))
         saturated = self._loop.time() >= self._limited_until
         cost = _ROUTINE_COST_WHEN_SATURATED if saturated and lane in ROUTINE else 1
         self._clock = max(self._due[lane], self._clock)
