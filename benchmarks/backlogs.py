@@ -270,6 +270,41 @@ def group_awaits_room(n):
     return [*nodes(n // 10, 10), *running, *large_group(n), *ending(running)]
 
 
+def _drained_for(gang, n, **fields):
+    running = [pod(f"r{at}", node=f"n{at}", **fields) for at in range(n)]
+    return [*nodes(n, 1), *running, *gang, *ending(running, start=61)]
+
+
+def group_awaits_nodes(n):
+    """The same on n nodes of one pod each, for half of them."""
+    return _drained_for(large_group(n), 2 * n)
+
+
+def group_awaits_limits(n):
+    """A PodGroup of n waits for n pods with a time limit, which end early one by one."""
+    return _drained_for(large_group(n), n, activeDeadlineSeconds=100_000)
+
+
+def group_keeps_room(n):
+    """A PodGroup of n keeps the room of n pods that end one by one from n small pods."""
+    return _drained_for([*large_group(n), *(pod(f"p{at}") for at in range(n))], n)
+
+
+def group_awaits_in_vain(n):
+    """A PodGroup of n waits while n pods end one by one, but a service is in its way."""
+    return [node("kept", "1"), pod("service", node="kept", owner="app"), *_drained_for(large_group(n + 1), n)]
+
+
+def task_group_awaits_limits(n):
+    """A task group of n waits for n pods with a time limit, which end early one by one."""
+    return _drained_for(gang("g", n, cpu="1", timeout=100_000), n, activeDeadlineSeconds=10_000)
+
+
+def task_group_awaits_room(n):
+    """A task group of n takes the room of n pods that end one by one."""
+    return _drained_for(gang("g", n, cpu="1", timeout=100_000), n)
+
+
 SIZES = {
     gang_preempts: 100,
     gangs_waiting: 300,
@@ -302,6 +337,12 @@ SIZES = {
     group_gathers: 100,
     group_disperses: 100,
     group_awaits_room: 100,
+    group_awaits_nodes: 100,
+    group_awaits_limits: 100,
+    group_keeps_room: 100,
+    group_awaits_in_vain: 100,
+    task_group_awaits_limits: 100,
+    task_group_awaits_room: 100,
 }
 
 

@@ -46,6 +46,19 @@ class Booking(Frozen, frozen=True):
     """Pods that were bound by this time have outlasted one booking, and the job waits for them no more."""
     outlasted_in: tuple[str, ...] = ()
     """The nodes and queues where that booking kept room. There no other job waits for those pods either."""
+    in_vain: bool = False
+    """Whether it is a large job for which the last search found no room to book."""
+
+
+class MoreKept(Frozen, frozen=True):
+    """A change to a large job's booking, which is not written again whole for each pod that ends."""
+
+    job: str
+    """That of the booking."""
+    kept_nodes: tuple[Kept, ...]
+    """What now stands idle on these nodes. The other nodes stay as they are."""
+    kept_quota: tuple[Kept, ...]
+    """What now stands idle in all its queues."""
 
 
 class Vacated(Frozen, frozen=True):

@@ -4,7 +4,7 @@ A release that knows no notes may lead at any time, so a decider must be able to
 """
 
 from berth.model.base import Frozen, Map
-from berth.model.bookings import Booking, Vacated
+from berth.model.bookings import Booking, MoreKept, Vacated
 from berth.model.commands import GroupProgress
 from berth.model.devices import AllocatedDevice
 from berth.model.pods import Pod
@@ -118,4 +118,15 @@ class PodMix(Frozen, frozen=True):
     """After this many more pods the counts become the weights."""
 
 
-Note = PodMix | Timer | Reservation | EndedMember | WrittenStatus | Submitter | PastUse | Booking | Vacated
+Note = (
+    PodMix
+    | Timer
+    | Reservation
+    | EndedMember
+    | WrittenStatus
+    | Submitter
+    | PastUse
+    | Booking
+    | MoreKept
+    | Vacated
+)

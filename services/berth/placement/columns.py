@@ -69,6 +69,13 @@ class Column(Generic[V]):
         sums[0] = 0
         return sums
 
+    def inhabited(self, nodes: Mask) -> Mask:
+        """For each code, whether any of these nodes has it."""
+        found = np.zeros(self.size, np.bool_)
+        found[self.codes[nodes]] = True
+        found[0] = False
+        return found
+
     def shared(self, per_node: Numbers) -> Numbers:
         """For each node, the sum over its domain."""
         if self.all_distinct():

@@ -34,7 +34,7 @@ from berth.placement.rules.volume_limits import VolumeLimits
 from berth.placement.rules.volume_zones import VolumeZones
 from berth.placement.scores.alternatives import EarlierAlternatives
 from berth.placement.scores.preferences import PREFERENCES, DefaultSpread
-from berth.placement.scores.resources import FULL
+from berth.placement.scores.resources import FULL, ask_of
 from berth.placement.scores.scarcity import Contention, scarcity
 from berth.placement.shares.packing import Packing
 from berth.placement.sizes import excess, length_of
@@ -106,7 +106,7 @@ class Fitter:
         self._layout = -1
         self._fits: Lru[Hashable, Fit] = Lru(_CACHED_SHAPES)
         self._suited: Lru[Hashable, Mask] = Lru(_CACHED_SHAPES)
-        self._room_scores: Lru[PodSpec, RoomScores] = Lru(_CACHED_SHAPES)
+        self._room_scores: Lru[Hashable, RoomScores] = Lru(_CACHED_SHAPES)
 
     def __call__(self, pod: Pod) -> "Fit":
         """The result follows pods as they come and go, but ask again once a node has changed."""
@@ -126,10 +126,11 @@ class Fitter:
         return shape_of(pod) if self.plugins is NO_PLUGINS else (shape_of(pod), pod.annotations)
 
     def standing(self, spec: PodSpec, suited: Mask) -> RoomScores:
-        scores = self._room_scores.get(spec)
+        """Shared by all pods that ask for the same and suit the same nodes, whatever their other rules."""
+        scores = self._room_scores.get(key := (needs_of(spec), ask_of(spec), node_rules_key(spec)))
         if scores is None:
             scores = RoomScores(self.cluster.nodes, spec, suited, self.strategy)
-            self._room_scores.put(spec, scores)
+            self._room_scores.put(key, scores)
         return scores
 
     def _suited_to(self, pod: Pod) -> Mask:
@@ -177,6 +178,12 @@ class Fit:
     def only_needs_room_and_distance(self) -> bool:
         """Whether free resources alone decide, once the `blockers` of a node have all gone."""
         return all(isinstance(rule, PodAntiAffinity | OthersAntiAffinity) for rule in self._beyond_resources)
+
+    @property
+    def only_needs_room_and_spread(self) -> bool:
+        others = (rule for rule in self._beyond_resources if not isinstance(rule, OthersAntiAffinity))
+        spreads = [type(rule) for rule in others] == [TopologySpread]
+        return spreads and not self._cluster.census.is_subject_to(self.pod, hard=True)
 
     @property
     def is_local(self) -> bool:

@@ -3,15 +3,17 @@
 from bisect import bisect_left
 from collections import Counter
 from contextlib import suppress
-from functools import cache
+from functools import cache, reduce
 from zlib import crc32
 
+import numpy as np
 from msgspec.structs import replace
 
 from berth.model.quantities import MAX_QUANTITY, PODS
 from berth.placement import changes
 from berth.placement.fit import Fit
 from berth.placement.hosts import Host
+from berth.placement.rules.resources import has_room
 from berth.planner import counting
 from berth.planner.blocked import (
     AwaitingVictims,
@@ -31,6 +33,7 @@ from berth.planner.defragmentation import Defragmentation
 from berth.planner.eligibility import Eligibility
 from berth.planner.guarantees import has_borrower, reclaim_at
 from berth.planner.jobs import Job, LaterPreemption, Means, Placed, Plan
+from berth.planner.leads import SLACK
 from berth.planner.market import Market
 from berth.planner.preemption import Preemption
 from berth.planner.quota import Amounts, Brim, Ledger, Queue, Relief, add_to, with_pod_slot
@@ -99,6 +102,20 @@ class Planner:
         """False only if neither it nor any larger job could take a victim, now or later."""
         owed = self._ledger.guarantees and reclaim_at(job.queue, job.demand(), 0) is not None
         return self._may_preempt(job, None, bool(owed), {})
+
+    def could_clear(self, job: Job, fit: Fit, pods: int, now_ms: int) -> bool:
+        """False only if no victims would leave room for so many more of these pods of the job."""
+        if not self.could_preempt(job):
+            return False
+        if fit.uses_devices or not self._takes_by_rank(job):
+            return True
+        resources, nodes = [resource for resource, _ in fit.needs], self._cluster.nodes
+        freed = self._occupancy.stakes.of(fit.suited, resources, job.priority, now_ms).amounts.total
+        places = (
+            (nodes.free(resource)[fit.suited] + more) * (1 + SLACK) // amount
+            for (resource, amount), more in zip(fit.needs, freed, strict=True)
+        )
+        return bool(reduce(np.minimum, places).clip(0).sum() >= pods)
 
     def _delay_ends_ms(self, job: Job) -> int | None:
         delay = self._world.config.preemption.delay_seconds
@@ -217,6 +234,15 @@ class Planner:
         near = [uid for host in hosts for uid in host.occupants if uid in leaving]
         if over and not self._quota_is_coming(job, own_use, means.now_ms):
             return False
+        if _only_lacks_room(job, fits):
+            host = cluster.nodes.hosts.get(job.held[0].node)
+            if host is None or not fits[0].suited[host.row]:
+                return False
+            going = filter(None, (self._occupancy.resident(uid, means.now_ms) for uid in near))
+            free = dict(host.free)
+            for resident in going:
+                add_to(free, with_pod_slot(resident.occupant.requests))
+            return has_room(fits[0].needs, free)
         if self._fits_without(near, job, means, fits):
             return True
         local = len(near) == len(leaving) or all(fit.is_local for fit in fits)
@@ -262,7 +288,8 @@ class Planner:
 
     def _awaiting(self, job: Job, fits: list[Fit], own_use: Relief, now_ms: int) -> Blocked:
         capped = job.queue.capped() if job.queue else []
-        if (job.has_cohorts and job.size == 1) or not all(fit.is_local for fit in fits):
+        local = all(fit.is_local for fit in fits) or _only_lacks_room(job, fits)
+        if (job.has_cohorts and job.size == 1) or not local:
             return Blocked(AwaitingVictims(), changes.ANY)
         full = {queue for queue, _ in job.queue.passed_limits(job.demand(), own_use)} if job.queue else set()
         # A queue's brim says nothing to a job that is charged for less than it needs, or beside stuck pods.
@@ -356,6 +383,16 @@ class Planner:
 def _is_lone(job: Job) -> bool:
     confined = job.has_cohorts or job.pod_sets[0].within is not None
     return job.size == 1 and not (job.gang or job.held or job.daemon or confined)
+
+
+def _only_lacks_room(job: Job, fits: list[Fit]) -> bool:
+    """Whether it is a nominee that spreads, for which no node has room.
+
+    As in kube-scheduler, its skew is judged again only once there is room: each of its fellows changes it.
+    """
+    if job.size > 1 or job.has_cohorts or not (fit := fits[0]).only_needs_room_and_spread:
+        return False
+    return not fit.roomy().any()
 
 
 def _beyond(job: Job, own_use: Relief) -> Amounts:

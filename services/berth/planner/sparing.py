@@ -63,6 +63,8 @@ class Sparing:
         """As it was before it was chosen. Budgets that are broken are mended first."""
         victims = self._victims
         broke = not victims.within_budgets
+        if not broke and resident.gang is None:
+            return (False, *victims.importance(resident))
         victims.drop((resident,))
         key = (broke and victims.cost_of((resident,)).broken_budgets, *victims.importance(resident))
         victims.add((resident,))

@@ -1,6 +1,6 @@
 """Visits the workloads that need something other than a node: a queue, placeholders, a verdict."""
 
-from berth.model.applications import RESERVING, RUNNING
+from berth.model.applications import RESERVING, RUNNING, WAITING
 from berth.placement import changes
 from berth.placement.cluster import Cluster
 from berth.scheduler.admission import Admission
@@ -11,7 +11,7 @@ from berth.scheduler.gangs.rivals import Rivals
 from berth.scheduler.groups.controller import GroupController
 from berth.scheduler.queue import SchedulingQueue
 from berth.scheduler.timers import Timers
-from berth.scheduler.workloads import Changes, Keys, Workload, Workloads, is_gathering
+from berth.scheduler.workloads import Changes, Keys, Workload, Workloads
 from berth.state.decider import Outbox
 
 
@@ -84,7 +84,8 @@ class Reconciler:
             if workload.gang is None and not workload.placeholders and not workload.reservations:
                 return
             self.timers.set(workload.key, self._gangs.visit(outbox, workload))
-        if planned or not is_gathering(workload.record):
+        # Until a gang starts, only a change to its record or its plan moves its pods in the queue.
+        if planned != workload.planned or phase_of(workload) not in (WAITING, RESERVING):
             self._changed.pods.update(workload.unplaced)
         self._queue.wake_gang(workload)
         reserving = phase_of(workload) == RESERVING or workload.placeholders or workload.reservations

@@ -8,6 +8,7 @@ from berth.model.state import PlaceholderRequest, PodState, ticket_of
 from berth.placement.changes import VICTIMS
 from berth.placement.hosts import Occupant
 from berth.placement.labels import Labelled
+from berth.planner.jobs import Job
 from berth.planner.quota import Amounts, Ledger, Queue, add_to, with_pod_slot
 from berth.policy.applications import reserves_room, role_of, workload_key
 from berth.policy.gangs import GangSpec
@@ -50,6 +51,8 @@ class Workload:
         self.present = Members() if self.group else _NO_MEMBERS
         # Members and placeholders that have no node.
         self.unplaced: Keys = {}
+        # Its gang as a job, until anything of its own changes: what else that rests on, and since when.
+        self.known_job: tuple[object, int, Job | None] | None = None
         # By role, the members that have a node and are not leaving.
         self.running: dict[str, Keys] = {}
         # The members that declare a gang.
@@ -64,6 +67,10 @@ class Workload:
         # Kept only when there are queues: what takes room, whether it is leaving, and the sum.
         self.charges: dict[str, tuple[Occupant, bool]] = {}
         self.used: Amounts = {}
+
+    def plan_for(self, uids: Iterable[str]) -> None:
+        self.planned = dict.fromkeys(uids)
+        self.known_job = None
 
     @property
     def gang(self) -> Gang | None:
@@ -138,6 +145,7 @@ class Workloads:
         if workload is None:
             return
         old, workload.record = workload.record, record
+        workload.known_job = None
         self._world.journal.remember(self.put_record, key, old)
         self._changes.workloads[key] = None
         if workload.group is not None:
@@ -155,7 +163,7 @@ class Workloads:
                 self._grouped.discard(workload.group)
                 if gang is not None:
                     self._grouped.add(workload.group, [(workload.group.object_key, None)])
-            if not is_gathering(old) or not is_gathering(record):
+            if not _is_gathering(old) or not _is_gathering(record):
                 self._changes.pods.update(workload.unplaced)
         if _membership(old) != _membership(record):
             self._move(workload, old)
@@ -228,6 +236,7 @@ class Workloads:
         if (either := new or old) is None:
             return
         workload, pod = self._workload(either.workload), either.pod
+        workload.known_job = None
         self._changes.workloads[workload.key] = None
         if workload.group is not None:
             self._changes.promises.add(workload.group)
@@ -282,6 +291,7 @@ class Workloads:
 
     def _count(self, workload: Workload, state: PodState, sign: int) -> None:
         pod = state.pod
+        workload.known_job = None
         if not state.node or state.retry_ms:
             self._changes.pods[pod.uid] = None
         if not state.node:
@@ -349,7 +359,7 @@ class Workloads:
             self._changes.started.pop(workload, None)
 
 
-def is_gathering(record: Application | None) -> bool:
+def _is_gathering(record: Application | None) -> bool:
     """Whether it is a group of which no member is tried, whatever else changes about it."""
     return record is not None and record.gang is not None and record.gang.phase == WAITING
 

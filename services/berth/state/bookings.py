@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from berth.model.bookings import Booking, Vacated
+from msgspec.structs import replace
+
+from berth.model.bookings import Booking, MoreKept, Vacated
 from berth.state.journal import Journal, Table
 
 
@@ -20,11 +22,16 @@ class Bookings:
     def get(self, job: str) -> Booking | None:
         return self._table.get(job)
 
-    def restore(self, record: Booking | Vacated) -> None:
+    def restore(self, record: Booking | MoreKept | Vacated) -> None:
         if isinstance(record, Vacated):
             self.vacated.append(record)
-        else:
-            self._table.put(record.job, record if record.pods or record.outlasted_ms else None)
+        elif isinstance(record, Booking):
+            says_anything = record.pods or record.outlasted_ms or record.in_vain
+            self._table.put(record.job, record if says_anything else None)
+        elif booking := self._table.get(record.job):
+            kept = {each.place: each for each in (*booking.kept_nodes, *record.kept_nodes)}
+            nodes = tuple(map(kept.__getitem__, sorted(kept)))
+            self._table.put(record.job, replace(booking, kept_nodes=nodes, kept_quota=record.kept_quota))
 
     def records(self) -> Iterator[Booking | Vacated]:
         yield from self._table

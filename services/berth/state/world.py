@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from berth.config.settings import Config
 from berth.model import markers
-from berth.model.bookings import Booking, Vacated
+from berth.model.bookings import Booking, MoreKept, Vacated
 from berth.model.commands import UNSCHEDULABLE, PodOrder, SetGroupStatus
 from berth.model.devices import (
     CLASS_RESOURCE,
@@ -297,7 +297,7 @@ class World:
                 self.timers.put(record.key, None if record.due_ms is None else record)
             case Reservation():
                 self.reservations.put(record)
-            case Booking() | Vacated():
+            case Booking() | MoreKept() | Vacated():
                 self.bookings.restore(record)
             case EndedMember() | WrittenStatus():
                 self.groups.restore(record)

@@ -31,7 +31,7 @@ class Spread:
         self.pods = term_query(pod.namespace, PodTerm("", counted))
         self.query = count_of(self.pods)
         self.all_eligible = np.array_equal(self.eligible, self.column.present())
-        self.domains: Mask = self.column.by_domain(self.eligible) > 0
+        self.domains: Mask = self.column.inhabited(self.eligible)
 
 
 def spreads_of(

@@ -34,9 +34,7 @@ class Book:
                 stale.append(booking)
             elif booking.pods:
                 old = known.get(booking.job)
-                claims.append(
-                    old if old and old.booking is booking and old.entry is entry else Claim(booking, entry)
-                )
+                claims.append(old.renewed(booking, entry) if old else Claim(booking, entry))
         self.claims[:] = sorted(claims, key=lambda claim: claim.booking.turn)
         return stale
 

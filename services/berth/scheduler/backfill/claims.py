@@ -18,6 +18,8 @@ from berth.policy.run_times import stay_ms
 from berth.scheduler.entries import Entry
 from berth.state.world import World
 
+LARGE = 100
+
 
 class Claim:
     def __init__(self, booking: Booking, entry: Entry) -> None:
@@ -26,6 +28,14 @@ class Claim:
         self.entry = entry
         self.kept_nodes = {kept.place: kept.amounts for kept in booking.kept_nodes}
         self.kept_quota = {kept.place: kept.amounts for kept in booking.kept_quota}
+
+    def renewed(self, booking: Booking, entry: Entry) -> "Claim":
+        if booking is self.booking and entry is self.entry:
+            return self
+        claim = Claim(booking, entry)
+        if booking.pods is self.booking.pods:
+            claim.nodes, claim.demand = self.nodes, self.demand
+        return claim
 
     @cached_property
     def nodes(self) -> dict[str, Amounts]:
@@ -69,6 +79,11 @@ class Claim:
         """Whether amounts say all about what its pods take, as they do not of ports or devices."""
         states = filter(None, (world.pods.by_uid.get(pods.like) for pods in self.booking.pods))
         return all(world.fit(state.pod).only_needs_room for state in states)
+
+
+def is_large(job: Job) -> bool:
+    """Whether a look at each of its pods is too much to do for every pod that ends."""
+    return job.size > LARGE
 
 
 def exceeds(demand: Mapping[str, int], other: Mapping[str, int]) -> bool:

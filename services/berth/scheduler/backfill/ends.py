@@ -40,6 +40,9 @@ class Ends:
     def by(self, uid: str, time_ms: int) -> bool:
         return self._at_ms.get(uid, time_ms + 1) <= time_ms
 
+    def any_at(self, time_ms: int) -> bool:
+        return next(self._order.irange((time_ms, ""), (time_ms + 1, "")), None) is not None
+
     def pod_changed(self, before: Occupant | None, after: Occupant | None) -> None:
         if after is not None:
             pod = after.pod

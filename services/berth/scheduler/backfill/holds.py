@@ -1,7 +1,7 @@
 """What a job may not take because of others' bookings: room and quota that they will need before it ends."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 
 import numpy as np
@@ -31,16 +31,21 @@ class Holds:
         self._ending: dict[tuple[Queue, int], tuple[Amounts, int]] = {}
         self._ending_version = -1
 
-    def spare(self, claim: Claim, node: str, gone: Collection[str] = ()) -> Amounts:
-        """What others may take on one of the claim's nodes for good, once those that are `gone` have left."""
-        host, start_ms = self._world.cluster.nodes.hosts[node], claim.booking.start_ms
-        spare = dict(host.free)
-        for uid, occupant in host.occupants.items():
-            if uid in gone or (start_ms is not None and self._ends.by(uid, start_ms)):
-                add_to(spare, with_pod_slot(self._world.cluster.devices.freed_by(occupant)))
-        for each in self._up_to(claim):
-            add_to(spare, (each.kept_nodes if start_ms is None else each.nodes).get(node, {}), -1)
-        return spare
+    def spare(
+        self, claim: Claim, nodes: Iterable[str], gone: Collection[str]
+    ) -> Iterator[tuple[str, Amounts]]:
+        """What others may take on these nodes of the claim for good, once those that are `gone` have left."""
+        cluster, start_ms = self._world.cluster, claim.booking.start_ms
+        taken = [each.kept_nodes if start_ms is None else each.nodes for each in self._up_to(claim)]
+        for node in nodes:
+            host = cluster.nodes.hosts[node]
+            spare = host.free.copy()
+            for uid, occupant in host.occupants.items():
+                if uid in gone or (start_ms is not None and self._ends.by(uid, start_ms)):
+                    add_to(spare, with_pod_slot(cluster.devices.freed_by(occupant)))
+            for amounts in taken:
+                add_to(spare, amounts.get(node, {}), -1)
+            yield node, spare
 
     def spoiled(self, claim: Claim, placed: Iterable[Placed], gone: Collection[str]) -> list[str]:
         """Nodes on which these pods would be in the claim's way."""
@@ -103,7 +108,7 @@ class Holds:
         )
 
     def _spoils(self, claim: Claim, node: str, placed: list[Placed], gone: Collection[str]) -> bool:
-        world, spare = self._world, self.spare(claim, node, gone)
+        world, (_, spare) = self._world, next(self.spare(claim, (node,), gone))
         taken = total(dict(needs_of(pod.spec)) for pod, _ in placed)
         if any(amount > max(0, spare.get(resource, 0)) for resource, amount in taken.items()):
             return True

@@ -7,13 +7,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from berth.model.base import Map
-from berth.model.bookings import BookedPods, Booking, Kept
-from berth.model.quantities import PODS
+from berth.model.bookings import BookedPods, Booking, Kept, MoreKept
+from berth.model.quantities import MAX_QUANTITY, PODS
+from berth.placement.fit import Fit
+from berth.placement.rules.resources import has_room
+from berth.planner.jobs import Job, PodSet
 from berth.planner.quota import Amounts, Queue, add_to, with_pod_slot
 from berth.planner.residents import Occupancy
 from berth.planner.steps import Steps
 from berth.policy.run_times import is_service
-from berth.scheduler.backfill.claims import Claim, total
+from berth.scheduler.backfill.claims import Claim, is_large, total
 from berth.scheduler.backfill.ends import Ends, started_ms
 from berth.scheduler.backfill.outlook import Outlook
 from berth.state.world import World
@@ -32,6 +35,8 @@ class Keeper:
     """Shares out one round's vacated room, to the jobs in the order in which they ask."""
 
     def __init__(self, world: World, occupancy: Occupancy, ends: Ends) -> None:
+        # The jobs that would not fit even once all the pods that are worth waiting for have ended.
+        self.in_vain: set[str] = set()
         self._world = world
         self._occupancy = occupancy
         self._ends = ends
@@ -59,8 +64,7 @@ class Keeper:
         """The booking with nodes and kept room. None if nothing can be kept, or it would be in vain."""
         job, outlasted_ms = outlook.job, old.booking.outlasted_ms
         capped = job.queue.capped() if job.queue else []
-        short = job.queue is not None and job.queue.over_max(old.demand or job.demand()) is not None
-        quotas = [queue for queue in capped if queue.name in old.kept_quota or short]
+        quotas = _quotas(job, old)
         nodes = self._nearest_first([n for n in old.kept_nodes | self._on_nodes if outlook.suits(n)])
         # Jobs that may pass it can use up what was kept. It then stays, so that no later one may.
         emptied = (
@@ -70,22 +74,49 @@ class Keeper:
         )
         if not nodes and not any(queue.name in old.kept_quota | self._in_queues for queue in quotas):
             return emptied
-        if not all(self._could_admit(queue, job.demand(), outlasted_ms, ahead, steps) for queue in capped):
-            return None
-        if (pods := self._choose(outlook, nodes, outlasted_ms, steps)) is None:
+        admitted = all(self._could_admit(queue, job.demand(), outlasted_ms, ahead, steps) for queue in capped)
+        if not admitted or (pods := self._choose(outlook, nodes, outlasted_ms, steps)) is None:
+            self.in_vain.add(job.key)
             return None
         # What is really free shows only once the pods are back.
         outlook.close()
         new = Claim(replace(old.booking, pods=pods, start_ms=None), old.entry)
-        on_nodes = [self._on_node(node, old, new, ahead) for node in sorted(new.nodes.keys() & set(nodes))]
+        on_nodes = [
+            self._on_node(node, old, new.nodes[node], ahead) for node in sorted(new.nodes.keys() & set(nodes))
+        ]
         in_queues = [self._in_queue(queue, old, new, ahead) for queue in quotas]
         kept_nodes = tuple(
             k for k in on_nodes if k.amounts.keys() - {PODS} or (k.amounts and not outlook.plain)
         )
         kept_quota = tuple(kept for kept in in_queues if kept.amounts)
-        if not kept_nodes and not kept_quota:
+        # A large gang that has just taken the room with placeholders leaves the next to its booking.
+        if not (kept_nodes or kept_quota or (job.held and is_large(job))):
             return emptied
         return replace(new.booking, kept_nodes=kept_nodes, kept_quota=kept_quota)
+
+    def keep_more(self, job: Job, old: Claim, ahead: Sequence[Claim]) -> MoreKept | None:
+        """With no search: it keeps what has been vacated on any node where one of its pods could run."""
+        fits, kept = [(self._world.fit(one.pods[0]), one) for one in job.pod_sets], []
+        anything = {resource: MAX_QUANTITY for fit, _ in fits for resource, _ in fit.needs}
+        for node in sorted(self._on_nodes.keys() & self._world.cluster.nodes.hosts.keys()):
+            if node in old.nodes or self._could_take(node, fits, old.booking.outlasted_ms):
+                more = self._on_node(node, old, old.nodes.get(node, anything), ahead)
+                kept += [more] * (more.amounts != old.kept_nodes.get(node, {}))
+        in_queues = (self._in_queue(queue, old, old, ahead) for queue in _quotas(job, old))
+        quota = tuple(each for each in in_queues if each.amounts)
+        return MoreKept(job.key, tuple(kept), quota) if kept or quota != old.booking.kept_quota else None
+
+    def _could_take(self, node: str, fits: Sequence[tuple[Fit, PodSet]], outlasted_ms: int) -> bool:
+        """Once the pods that are worth waiting for have ended."""
+        host = self._world.cluster.nodes.hosts[node]
+        outlasted_ms = max(outlasted_ms, self._outlasted.get(node, 0))
+        ending = (
+            with_pod_slot(occupant.requests)
+            for uid, occupant in host.occupants.items()
+            if uid in self._ends or will_end(self._world, uid, outlasted_ms)
+        )
+        free = total([host.free, *ending])
+        return any(one.among(fit.suited)[host.row] and has_room(fit.needs, free) for fit, one in fits)
 
     def _nearest_first(self, names: list[str]) -> list[str]:
         hosts = self._world.cluster.nodes.hosts
@@ -142,12 +173,10 @@ class Keeper:
             queue, self._lasting[queue, outlasted_ms], booked, demand
         )
 
-    def _on_node(self, node: str, old: Claim, new: Claim, ahead: Sequence[Claim]) -> Kept:
+    def _on_node(self, node: str, old: Claim, wanted: Amounts, ahead: Sequence[Claim]) -> Kept:
         free = dict(self._world.cluster.nodes.hosts[node].free)
         add_to(free, total(claim.kept_nodes.get(node, {}) for claim in ahead), -1)
-        return Kept(
-            node, _take(old.kept_nodes.get(node, {}), self._on_nodes.get(node, {}), new.nodes[node], free)
-        )
+        return Kept(node, _take(old.kept_nodes.get(node, {}), self._on_nodes.get(node, {}), wanted, free))
 
     def _in_queue(self, queue: Queue, old: Claim, new: Claim, ahead: Sequence[Claim]) -> Kept:
         name, free = queue.name, dict(queue.spec.max)
@@ -155,6 +184,14 @@ class Keeper:
         return Kept(
             name, _take(old.kept_quota.get(name, {}), self._in_queues.get(name, {}), new.demand, free)
         )
+
+
+def _quotas(job: Job, old: Claim) -> list[Queue]:
+    """Those in which it keeps what comes free."""
+    if job.queue is None:
+        return []
+    short = job.queue.over_max(old.demand or job.demand()) is not None
+    return [queue for queue in job.queue.capped() if queue.name in old.kept_quota or short]
 
 
 def _within(queue: Queue, used: Amounts, more: Amounts, demand: Amounts) -> bool:

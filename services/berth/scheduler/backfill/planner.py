@@ -139,7 +139,9 @@ class BackfillPlanner(Planner):
         if not all(mask.any() for mask in opened):
             return Blocked(reason, _LOOSENS)
         # Several pods could overfill a node that each of them may use.
-        partly = [n for n in spare if job.size > 1 and any(mask[nodes.hosts[n].row] for mask in opened)]
+        partly = (
+            [n for n in spare if any(mask[nodes.hosts[n].row] for mask in opened)] if job.size > 1 else []
+        )
         for attempt in range(_TRIES + 1):
             with cluster.overlay():
                 for node in partly:
@@ -167,10 +169,10 @@ class BackfillPlanner(Planner):
         spare: dict[str, Amounts] = {}
         own, hosts = {room.uid for room in job.held}, self._cluster.nodes.hosts
         for claim in claims:
-            for node in filter(hosts.__contains__, claim.held_nodes):
-                room = self._book.holds.spare(claim, node, own)
-                least = spare.setdefault(node, room)
-                spare[node] = {resource: min(left, least.get(resource, 0)) for resource, left in room.items()}
+            nodes = filter(hosts.__contains__, claim.held_nodes)
+            for node, room in self._book.holds.spare(claim, nodes, own):
+                if (least := spare.setdefault(node, room)) is not room:
+                    spare[node] = {name: min(left, least.get(name, 0)) for name, left in room.items()}
         return spare
 
 

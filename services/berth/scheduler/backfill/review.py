@@ -1,6 +1,7 @@
 """One pass over the jobs that have waited, in the order of turns, which books each one that is blocked."""
 
 from collections.abc import Callable, Hashable, Mapping
+from zlib import crc32
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from berth.planner.jobs import Job
 from berth.planner.residents import Occupancy
 from berth.planner.steps import OutOfSteps, Steps
 from berth.scheduler.backfill.book import Book
-from berth.scheduler.backfill.claims import Claim, exceeds, stay_of
+from berth.scheduler.backfill.claims import Claim, exceeds, is_large, stay_of
 from berth.scheduler.backfill.keeping import Keeper
 from berth.scheduler.backfill.outlook import Outlook
 from berth.scheduler.backfill.starts import earliest_start
@@ -31,6 +32,8 @@ MAX_BOOKINGS = 16
 _FRONT, _OLDEST, _KINDS = 24, 8, 16
 # Once a review has spent so many steps, it leaves the other bookings as they are, and grants no more.
 REVIEW_STEPS = 100_000
+# A large job is searched for about so many times while as many pods end as it has.
+_SEARCHES = 16
 
 
 class Review:
@@ -65,6 +68,8 @@ class Review:
         self._picked = dict(self._elders)
         self._front = 0
         self._granted: list[Claim] = []
+        # Whether any of those has other nodes or another time now, or any booking has just ended.
+        self._rebooked = any(type(each) is Booking and not each.pods for each in outbox.decisions)
         self.spent = 0
         # For jobs that may use the same nodes and queue, the sizes for which no booking was found.
         self._refused: dict[Hashable, list[Size]] = {}
@@ -119,8 +124,13 @@ class Review:
             return
         self._book.ends.catch_up(now_ms)
         old = standing or Claim(self._world.bookings.get(key) or Booking(key), entry)
-        if (booking := self._search(job, old)) is not None and booking.pods:
-            self._grant(booking, old)
+        if self._may_stand(job, old.booking):
+            if standing is not None:
+                self._let_stand(job, standing)
+        elif (booking := self._search(job, old)) is not None and booking.pods:
+            self._grant(replace(booking, in_vain=False), old)
+        elif is_large(job) and key in self._keeper.in_vain and not (standing or old.booking.in_vain):
+            self._outbox.add(replace(old.booking, in_vain=True))
 
     def finish(self) -> None:
         """Ends the bookings that this pass has not confirmed."""
@@ -161,6 +171,26 @@ class Review:
             if entry.lone
             else {name: amount * len(entry.tickets) for name, amount in requests.items()}
         )
+
+    def _may_stand(self, job: Job, booking: Booking) -> bool:
+        """A search costs what the job's size does, so a large job has one only now and then."""
+        world, now_ms = self._world, self._outbox.now_ms
+        if not is_large(job) or world.nodes_changed or self._rebooked:
+            return False
+        if not (_is_for(booking, job) if booking.pods else booking.in_vain):
+            return False
+        if booking.start_ms is not None and not self._book.ends.any_at(booking.start_ms):
+            return False
+        # Drawn by lot, which needs no memory of the last search.
+        lot = crc32(f"{job.key} {now_ms}".encode()) % job.size
+        return lot >= _SEARCHES * max(1, len(world.bookings.vacated))
+
+    def _let_stand(self, job: Job, claim: Claim) -> None:
+        if claim.booking.start_ms is None and (more := self._keeper.keep_more(job, claim, self._granted)):
+            self._outbox.add(more)
+            self._book.read()
+            claim = self._book.claim_of(job.key) or claim
+        self._grant(claim.booking, claim)
 
     def _search(self, job: Job, old: Claim) -> Booking | None:
         kind = self._kind_of(job)
@@ -214,13 +244,24 @@ class Review:
         before, last = old.booking, self._granted[-1].booking.turn if self._granted else 0
         # The time for which room may stand idle counts from when it began to.
         same = before.pods and (booking.start_ms is not None or before.start_ms is None)
+        # Placeholders have taken all that was kept, so none does.
+        taken = booking.start_ms is None and not (booking.kept_nodes or booking.kept_quota)
+        same = same and not (taken and booking.pods != before.pods)
         turn = max(before.turn, last + 1)
         booking = replace(booking, turn=turn, since_ms=before.since_ms if same else self._outbox.now_ms)
         if booking != before:
+            self._rebooked |= (booking.pods, booking.start_ms) != (before.pods, before.start_ms)
             self._outbox.add(booking)
             self._book.read()
         self._granted.append(self._book.claim_of(booking.job) or old)
         self.backfilling = True
+
+
+def _is_for(booking: Booking, job: Job) -> bool:
+    """Whether the job's pods are still those that were booked."""
+    booked = sum(sum(pods.nodes.values()) for pods in booking.pods)
+    likes = {pod_set.pods[0].uid for pod_set in job.pod_sets}
+    return booked + len(job.held) == job.size and all(pods.like in likes for pods in booking.pods)
 
 
 def _covers(size: Size, other: Size) -> bool:

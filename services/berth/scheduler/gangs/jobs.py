@@ -18,7 +18,7 @@ from berth.policy.applications import role_of
 from berth.policy.gangs import Role
 from berth.policy.groups import core_of
 from berth.policy.topology import topology_marks
-from berth.scheduler.gangs.progress import plans_members
+from berth.scheduler.gangs.progress import places_left, plans_members
 from berth.scheduler.topology import has_topology, with_cohorts
 from berth.scheduler.workloads import Workload, Workloads
 from berth.state.world import World
@@ -72,6 +72,32 @@ class GangJobs:
                 within = None if plans_members(workload) else self._world.fit(role.template).suited
                 sets.append(PodSet((pod,) * len(pods), role.name, within))
         return self._job(workload, sets, [])
+
+    def whole(self, workload: Workload, now_ms: int) -> Job | None:
+        """None while it is not all there, or a command about a placeholder has just failed."""
+        # It is asked for whenever room is freed, which must not cost a look at each of its pods.
+        cluster = self._world.cluster
+        nodes = None if workload.group else cluster.nodes.layout
+        basis = (workload.queue, workload.starts, cluster.census.terms_version, nodes)
+        if (known := workload.known_job) and known[0] == basis and known[1] <= now_ms:
+            return known[2]
+        job = self._whole(workload, now_ms)
+        states = map(self._world.pods.by_uid.__getitem__, workload.placeholders | workload.unplaced)
+        ready_ms = max((state.retry_ms for state in states), default=0)
+        lasts = ready_ms <= now_ms and not has_topology(workload)
+        workload.known_job = (basis, ready_ms, job) if lasts else None
+        return job
+
+    def _whole(self, workload: Workload, now_ms: int) -> Job | None:
+        if plans_members(workload):
+            return self.of_members(workload, now_ms)
+        placeholders = by_role(self._workloads.live(workload.placeholders))
+        counts = Counter({role: len(states) for role, states in placeholders.items()})
+        if not counts or counts != Counter(places_left(workload)):
+            return None
+        if any(state.retry_ms > now_ms for states in placeholders.values() for state in states):
+            return None
+        return self.of_placeholders(workload, placeholders)
 
     def of_placeholders(self, workload: Workload, placeholders: ByRole) -> Job:
         """A placeholder goes where a member that is waiting could follow it."""

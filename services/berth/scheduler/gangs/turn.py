@@ -1,6 +1,6 @@
 """A gang's turn: all its room if there is a plan, and part of it only if no rival is ahead."""
 
-from collections import Counter, deque
+from collections import deque
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ from berth.planner.wording import describe
 from berth.scheduler.actions import clear_way, end_nomination, nominate
 from berth.scheduler.backfill.planner import BackfillPlanner
 from berth.scheduler.claims import kept_for, untie
+from berth.scheduler.gangs.batches import awaits_batch, waits_until
 from berth.scheduler.gangs.jobs import ByRole, GangJobs, by_role
 from berth.scheduler.gangs.lifecycle import Trigger
 from berth.scheduler.gangs.progress import (
@@ -62,18 +63,20 @@ class GangTurns:
 
     def take_turn(self, outbox: Outbox, workload: Workload) -> Blocked | None:
         """None if it has decided something, and so is worth another turn."""
-        decided, placeholders = len(outbox.decisions), by_role(self._workloads.live(workload.placeholders))
-        job = self._job(workload, placeholders, outbox.now_ms)
+        decided, job = len(outbox.decisions), self._jobs.whole(workload, outbox.now_ms)
+        if job is not None and awaits_batch(self._world, self._planner, workload, job, outbox.now_ms):
+            return Blocked(NoRoom(job.size), changes.ANY)
         if job is None:
             # Its own pods wake it as they change.
             blocked = Blocked(NoRoom(0), 0)
         elif isinstance(plan := self._plan(outbox, workload, job), Plan):
-            self._carry_out(outbox, workload, job, plan, placeholders)
+            self._carry_out(outbox, workload, job, plan)
             blocked = Blocked(AwaitingVictims(), changes.ANY)
         else:
             blocked = plan
             if not isinstance(plan.reason, AwaitingVictims):
-                self._give_up_plan(outbox, workload)
+                if job.held:
+                    self._give_up_plan(outbox, workload)
                 untie(outbox, self._world, map(self._world.pods.by_uid.__getitem__, workload.unplaced), plan)
                 blocked = self._try_other_members(outbox, workload, blocked)
         if (job is not None or phase_of(workload) != RESERVING) and not isinstance(
@@ -87,14 +90,14 @@ class GangTurns:
             return blocked
         plan = self._planner.plan(job, Means(outbox.now_ms, self._world.fit, preempt=False, search=False))
         if isinstance(plan, Plan):
-            self._carry_out(outbox, workload, job, plan, {})
+            self._carry_out(outbox, workload, job, plan)
         return blocked._replace(wake_on=changes.ANY)
 
     def fits_now(self, workload: Workload, now_ms: int) -> bool:
         """False while any job has a booking, which might keep the room from it for long."""
         if any(booking.pods for booking in self._world.bookings):
             return False
-        job = self._job(workload, by_role(self._workloads.live(workload.placeholders)), now_ms)
+        job = self._jobs.whole(workload, now_ms)
         means = Means(now_ms, self._world.fit, preempt=False)
         return job is not None and isinstance(self._planner.plan(job, means), Plan)
 
@@ -104,18 +107,14 @@ class GangTurns:
             return None
         if workload.gang and workload.gang.quorum and not workload.planned:
             return self._jobs.of_oldest(workload, workload.gang.quorum, now_ms)
-        return self._job(workload, by_role(self._workloads.live(workload.placeholders)), now_ms)
+        return self._jobs.whole(workload, now_ms)
 
     def awaits_its_turn(self, workload: Workload, now_ms: int) -> bool:
         """Whether all that keeps it waiting is bookings, pods' time limits, or its time to preempt."""
         job = self.waiting_job(workload, now_ms)
         if job is None:
             return False
-        start_ms = self._planner.sure_start_ms(job, now_ms)
-        # A Soft gang would rather go one by one than wait beyond its timeout.
-        if start_ms is not None and (
-            workload.spec.hard or start_ms <= job.created_ms + workload.spec.timeout_ms
-        ):
+        if waits_until(workload, job, self._planner.sure_start_ms(job, now_ms)):
             return True
         return self._planner.later_preemption(job, now_ms) is not None
 
@@ -130,7 +129,7 @@ class GangTurns:
     def why_waiting(self, workload: Workload, now_ms: int) -> str:
         """For a pod of the gang that would fit alone."""
         fitter, name = self._world.fit, workload.name
-        job = self._job(workload, by_role(self._workloads.live(workload.placeholders)), now_ms)
+        job = self._jobs.whole(workload, now_ms)
         if job is not None and job.has_cohorts:
             return describe(self._planner.why_no_room(job), fitter, name)
         if workload.group is not None:
@@ -145,22 +144,12 @@ class GangTurns:
             return f"gang {name} is waiting for its other placeholders."
         return describe(self._planner.why_no_room(job), fitter, name)
 
-    def _job(self, workload: Workload, placeholders: ByRole, now_ms: int) -> Job | None:
-        """None while it is not all there, or a command about a placeholder has just failed."""
-        if plans_members(workload):
-            return self._jobs.of_members(workload, now_ms)
-        counts = Counter({role: len(states) for role, states in placeholders.items()})
-        if not counts or counts != Counter(places_left(workload)):
-            return None
-        if any(state.retry_ms > now_ms for states in placeholders.values() for state in states):
-            return None
-        return self._jobs.of_placeholders(workload, placeholders)
-
     def _plan(self, outbox: Outbox, workload: Workload, job: Job) -> Plan | Blocked:
         timer = self._world.timers.get(job.key)
         paused_until = timer.due_ms if timer is not None and (timer.due_ms or 0) > outbox.now_ms else None
-        waiting = [self._world.pods.by_uid[uid] for uid in workload.unplaced]
-        move_ms = next_search_ms(outbox, self._world, job, waiting)
+        waiting = map(self._world.pods.by_uid.__getitem__, workload.unplaced)
+        moves = self._world.config.defragment is not None
+        move_ms = next_search_ms(outbox, self._world, job, list(waiting)) if moves else None
         means = Means(
             outbox.now_ms,
             self._fitter(self._workloads.by_key[job.key]),
@@ -180,9 +169,7 @@ class GangTurns:
         fitters = (world.fitter_for(world.pods.by_uid[uid]) for uid in workload.unplaced)
         return world.packer if world.buys_nodes and world.packer in fitters else world.fit
 
-    def _carry_out(
-        self, outbox: Outbox, workload: Workload, job: Job, plan: Plan, placeholders: ByRole
-    ) -> None:
+    def _carry_out(self, outbox: Outbox, workload: Workload, job: Job, plan: Plan) -> None:
         roles = {pod.uid: pod_set.role for pod_set in job.pod_sets for pod in pod_set.pods}
         pods = self._world.pods.by_uid
         seats = [
@@ -190,6 +177,7 @@ class GangTurns:
         ]
         in_the_way: list[PodState] = []
         if not plans_members(workload):
+            placeholders = by_role(self._workloads.live(workload.placeholders))
             seats, in_the_way = _seat_placeholders(seats, placeholders)
         first = next((seat.state.pod for seat in seats if seat.state), seats[0].like)
         preemptors = {"": first} | {seat.assignment.node: seat.state.pod for seat in seats if seat.state}
@@ -247,6 +235,8 @@ class GangTurns:
     def _hold_part(self, outbox: Outbox, workload: Workload, blocked: Blocked) -> Blocked:
         """Binds the placeholders that fit. Returns what is worth waiting for, with the rest in mind."""
         reserving, rivals = phase_of(workload) == RESERVING, self._rivals
+        if not workload.placeholders or plans_members(workload):
+            return blocked
         if reserving and (workload.key not in rivals.contenders or workload.key in rivals.outranked):
             return blocked
         waiting = [
@@ -256,7 +246,7 @@ class GangTurns:
             and not state.held_node
             and state.retry_ms <= outbox.now_ms
         ]
-        if not waiting or plans_members(workload):
+        if not waiting:
             return blocked
         pods = {role: [state.pod for state in states] for role, states in by_role(waiting).items()}
         sets = self._jobs.of_some(workload, pods)
@@ -288,7 +278,7 @@ def _start_group(outbox: Outbox, workload: Workload, seats: list[Seat]) -> None:
         update(outbox, workload, deadline_ms=outbox.now_ms + workload.spec.timeout_ms)
     for state, assignment in suspects or members:
         outbox.bind(state.pod, assignment, GANG_PLAN)
-    workload.planned = {}
+    workload.plan_for(())
     if 0 < len(suspects) < len(members):
         update(outbox, workload, Trigger.INCOMPLETE, message=refusal_of(workload, suspects[0][0]))
     else:

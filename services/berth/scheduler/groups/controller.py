@@ -36,7 +36,7 @@ class GroupController:
 
     def visit(self, outbox: Outbox, workload: Workload, ref: GroupRef) -> int | None:
         """Returns when time alone calls for the next visit."""
-        workload.planned = {}
+        workload.plan_for(())
         if not any(workload.running.values()):
             end_reservations(outbox, workload)
         self._handover.tend_reservations(outbox, workload)
@@ -55,7 +55,8 @@ class GroupController:
         overdue = gang.deadline_ms is not None and gang.deadline_ms <= outbox.now_ms
         if overdue and gang.quorum and not meets(gang.quorum, workload.present.bunches(lambda s: s.node)):
             self._undo_half_start(outbox, workload)
-            gang, workload.planned = replace(_waiting(gang), message=gang.message or _UNDONE), {}
+            gang = replace(_waiting(gang), message=gang.message or _UNDONE)
+            workload.plan_for(())
         if not any(state.node for state in members):
             gang = replace(gang, deadline_ms=None)
         if (new := replace(record, queue=placement.queue, gang=gang)) != workload.record:
@@ -123,7 +124,7 @@ class GroupController:
             if group.min_resources[limit.resource] > asked.get(limit.resource, 0):
                 cause = f"with its minResources, {describe_quota(limit)}"
                 return replace(gang, message=f"gang {workload.name} is waiting for quota: {cause}")
-        workload.planned = dict.fromkeys(state.pod.uid for state in sorted(unplaced, key=ticket_of))
+        workload.plan_for(state.pod.uid for state in sorted(unplaced, key=ticket_of))
         return _moved(gang, Trigger.GATHERED)
 
     def _core(self, quorum: Quorum, ready: list[Bunch]) -> list[Bunch]:
