@@ -4,7 +4,7 @@ import json
 
 from benchmarks.tenfold import AT_ONCE, command, ending, nodes
 from berth.model import keys
-from tests.scheduler.stories import by_user, config, gang, queued, queues
+from tests.scheduler.stories import by_user, config, gang, member, queued, queues
 from tests.support import scaling
 from tests.support.manifests import HOST, affinity, event, node, pod
 
@@ -250,8 +250,8 @@ def groups_with_affinity(n):
     return [*cluster, *waiting, *ends]
 
 
-def large_group(n):
-    return [pod(f"g{at}", annotations={keys.GANG: "g", keys.GANG_SIZE: str(n)}) for at in range(n)]
+def large_group(n, cpu="1"):
+    return [pod(f"g{at}", cpu, annotations={keys.GANG: "g", keys.GANG_SIZE: str(n)}) for at in range(n)]
 
 
 def group_gathers(n):
@@ -293,6 +293,34 @@ def group_keeps_room(n):
 def group_awaits_in_vain(n):
     """A PodGroup of n waits while n pods end one by one, but a service is in its way."""
     return [node("kept", "1"), pod("service", node="kept", owner="app"), *_drained_for(large_group(n + 1), n)]
+
+
+def _taking_turns(members):
+    return [*nodes(3, 1), *members, *ending(members[2:])]
+
+
+def group_has_surplus(n):
+    """A PodGroup that needs two members has n more, which take turns on one node."""
+    marks = {keys.GANG: "g", keys.GANG_SIZE: "2"}
+    return _taking_turns([pod(f"g{at}", annotations=marks) for at in range(n + 2)])
+
+
+def task_group_has_surplus(n):
+    """The same for a task group."""
+    return _taking_turns([member(f"g{at}", 2, cpu="1") for at in range(n + 2)])
+
+
+def bound_applications(n):
+    """n pods of new applications come already bound, while n unlike pods wait."""
+    bound = [queued(f"b{at}", "a", f"b{at}", cpu="1m", node="n0") for at in range(n)]
+    waiting = [queued(f"p{at}", "a", cpu="2", memory=f"{100 + at}Mi") for at in range(n)]
+    settings = queues({"name": "a", "resources": {"max": {"vcore": 10 * n}}})
+    return [
+        settings,
+        *nodes(1, 1),
+        *waiting,
+        *(event(1 + at / 10, "ADDED", each) for at, each in enumerate(bound)),
+    ]
 
 
 def task_group_awaits_limits(n):
@@ -341,6 +369,9 @@ SIZES = {
     group_awaits_limits: 100,
     group_keeps_room: 100,
     group_awaits_in_vain: 100,
+    group_has_surplus: 200,
+    task_group_has_surplus: 200,
+    bound_applications: 100,
     task_group_awaits_limits: 100,
     task_group_awaits_room: 100,
 }

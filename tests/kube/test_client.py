@@ -152,3 +152,21 @@ async def test_older_ways_to_log_in(tmp_path, user, header):
 
     async with mock_api(tmp_path, handler, user) as kubeconfig, connect(kubeconfig) as client:
         assert await client.check() == header
+
+
+async def test_each_call_on_a_connection_has_its_own_deadline(tmp_path, monkeypatch):
+    delays = [0, 1.5, 60]
+
+    async def serve(reader, writer):
+        while await reader.read(2**16):
+            await asyncio.sleep(delays.pop(0))
+            writer.write(OK)
+
+    server = await asyncio.start_server(serve, "127.0.0.1", 0)
+    address, replies = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", []
+    async with connect(write_kubeconfig(tmp_path / "config", address)) as client:
+        for seconds in (1, 600, 0.1):
+            monkeypatch.setattr(client_module, "REQUEST_SECONDS", seconds)
+            replies.append(await client.send(Call("get", PODS, "default", "a")))
+    server.close()
+    assert [reply.body for reply in replies] == [b"ok", b"ok", b"timed out"]

@@ -18,6 +18,8 @@ from tests.support.steps import outgrown, steps
         (plans.preemptors_and_budgets, 8),
         (plans.preemptors_in_a_queue, 6),
         (plans.preemptors_apart, 8),
+        (plans.preemptors_spread, 9),
+        (plans.victims_end_in_turn, 70),
         (plans.shielded_victims, 10),
         (plans.gangs_as_victims, 6),
         (plans.unlike_members, 5),

@@ -9,9 +9,11 @@ import pytest
 from berth.cli.files import load_files
 from berth.hindsight.inquiry import job_rows
 from berth.model import keys
-from berth.model.bookings import Booking
+from berth.model.bookings import Booking, MoreKept
 from berth.model.commands import Bind, Command
+from berth.scheduler.backfill import claims, review
 from berth.scheduler.decider import Scheduler
+from berth.scheduler.gangs import batches
 from berth.simulation.cluster import SimulatedCluster
 from tests.scheduler.stories import config, queues
 from tests.support import rounds
@@ -120,6 +122,26 @@ def test_no_cache_shows_and_no_reservation_outlives_its_job(seeds, tmp_path):
     assert kinds == {True, False}
 
 
+@pytest.fixture
+def every_gang_is_large(monkeypatch):
+    monkeypatch.setattr(claims, "LARGE", 1)
+    monkeypatch.setattr(review, "_SEARCHES", 0.5)
+    monkeypatch.setattr(batches, "_PARTS", 1)
+
+
+@SEEDS
+def test_no_cache_shows_in_what_large_gangs_put_off(seeds, tmp_path, every_gang_is_large):
+    more = 0
+    for seed in (*seeds, *range(1000, 1010)):
+        random = Random(seed)
+        run = Run(story(random, true_limits=False), tmp_path, random, compares=True)
+        run.limit = random.choice((3, 2000, 2000))
+        run.play()
+        assert not [booking for booking in run.scheduler.world.bookings if booking.pods], seed
+        more += sum(isinstance(what, MoreKept) for _, what in run.decisions)
+    assert more
+
+
 @SEEDS
 def test_with_true_limits_the_announced_starts_are_the_ones_that_happen(seeds, tmp_path):
     announced = 0
@@ -139,7 +161,10 @@ def test_with_true_limits_the_announced_starts_are_the_ones_that_happen(seeds, t
 
 
 @SEEDS
-def test_the_first_reservation_is_never_late(seeds, tmp_path):
+@pytest.mark.parametrize("large", [False, True])
+def test_the_first_reservation_is_never_late(seeds, tmp_path, request, large):
+    if large:
+        request.getfixturevalue("every_gang_is_large")
     kept = Counter()
     for seed in seeds:
         random = Random(seed)

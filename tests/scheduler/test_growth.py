@@ -30,7 +30,26 @@ from tests.support.steps import outgrown
         (backlogs.groups_with_affinity, 40),
         (backlogs.group_gathers, 50),
         (backlogs.group_disperses, 50),
+        (backlogs.bound_applications, 40),
     ],
 )
 def test_steps_grow_no_faster_than_the_work(tmp_path, workload, n):
     assert outgrown(workload, n, tmp_path) == {}
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        backlogs.group_awaits_nodes,
+        backlogs.group_awaits_limits,
+        backlogs.group_awaits_in_vain,
+        backlogs.task_group_awaits_room,
+        backlogs.task_group_awaits_limits,
+        backlogs.group_has_surplus,
+        backlogs.task_group_has_surplus,
+    ],
+)
+def test_a_pod_that_ends_costs_no_look_at_each_pod_of_a_large_gang(tmp_path, monkeypatch, workload):
+    monkeypatch.setattr("berth.scheduler.backfill.claims.LARGE", 10)
+    monkeypatch.setattr("berth.scheduler.gangs.batches._PARTS", 2)
+    assert outgrown(workload, 50, tmp_path) == {}

@@ -109,6 +109,13 @@ class SchedulingQueue:
             self.wakeups.activate(entry)
             self.unreported[entry] = None
 
+    def doubt_pods_of(self, workload: Workload) -> None:
+        """A member that takes a placeholder's place has one filing, from when that has gone."""
+        states = self._world.pods.by_uid
+        for uid in workload.unplaced:
+            if not (partner := states[uid].partner_uid) or not (partner in states or uid in self._filed):
+                self._changes.pods[uid] = None
+
     def wake_all(self) -> None:
         for entry in self.entries.values():
             self.wakeups.activate(entry)

@@ -6,11 +6,12 @@ from berth.placement.cluster import Cluster
 from berth.scheduler.admission import Admission
 from berth.scheduler.budget import Budget
 from berth.scheduler.gangs.controller import GangController
-from berth.scheduler.gangs.progress import phase_of
+from berth.scheduler.gangs.progress import phase_of, places_left
 from berth.scheduler.gangs.rivals import Rivals
 from berth.scheduler.groups.controller import GroupController
 from berth.scheduler.queue import SchedulingQueue
 from berth.scheduler.timers import Timers
+from berth.scheduler.topology import has_topology
 from berth.scheduler.workloads import Changes, Keys, Workload, Workloads
 from berth.state.decider import Outbox
 
@@ -84,9 +85,10 @@ class Reconciler:
             if workload.gang is None and not workload.placeholders and not workload.reservations:
                 return
             self.timers.set(workload.key, self._gangs.visit(outbox, workload))
-        # Until a gang starts, only a change to its record or its plan moves its pods in the queue.
-        if planned != workload.planned or phase_of(workload) not in (WAITING, RESERVING):
-            self._changed.pods.update(workload.unplaced)
+        # Besides its record, only these can move its pods in the queue, however many wait.
+        held_back, workload.holds_back = workload.holds_back, _holds_back(workload)
+        if planned != workload.planned or held_back or workload.holds_back:
+            self._queue.doubt_pods_of(workload)
         self._queue.wake_gang(workload)
         reserving = phase_of(workload) == RESERVING or workload.placeholders or workload.reservations
         if reserving or workload.unplaced:
@@ -100,3 +102,10 @@ class Reconciler:
         members_wait = workload.placeholders and not workload.members.keys().isdisjoint(workload.unplaced)
         if members_wait and workload.gang is not None and workload.gang.phase == RUNNING:
             self._restless[workload.key] = self._cluster.version
+
+
+def _holds_back(workload: Workload) -> bool:
+    """Whether it has started, and where its members wait still turns on its placeholders or fellows."""
+    if phase_of(workload) in (WAITING, RESERVING):
+        return False
+    return bool(workload.placeholders or any(places_left(workload).values()) or has_topology(workload))

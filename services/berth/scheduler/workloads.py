@@ -1,6 +1,6 @@
 """Berth's pods by workload, each charged to its workload's queue. All of it follows from the state."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from berth.model.applications import WAITING, Application, Gang
 from berth.model.notes import Reservation, Submitter
@@ -38,6 +38,8 @@ class Workload:
         self.group = group_named(key)
         # The waiting members that complete such a gang's minimum, as its last visit found.
         self.planned: Keys = {}
+        # Whether that visit found that a later one may move its members in the queue.
+        self.holds_back = False
         self.record: Application | None = None
         # It has roles only while the gang is reserving or running.
         self.spec = _NO_GANG
@@ -116,6 +118,8 @@ class Workloads:
         self.changed_gangs: dict[Workload, None] = {}
         # Changes when pods that take room move to another queue, or become a gang or cease to be one.
         self.records_version = 0
+        # Told the UIDs of such pods.
+        self.on_requeued: Callable[[Iterable[str]], None] = lambda uids: None
         self.tracks_users = ledger.tracks_users
         self._submitted: Keys = {}
         self._grouped: Labelled[GroupRef] = Labelled()
@@ -339,7 +343,10 @@ class Workloads:
                 self._ledger.charge(workload.queue, *charge, sign)
             self._ledger.count_running(workload.queue, sign)
             self.changed_gangs[workload] = None
-            self._ledger.limits_version += 1
+            # They may be victims for other jobs now, and have another time limit.
+            self._ledger.relieved.update(dict.fromkeys(workload.queue.lineage))
+            self._world.cluster.note(VICTIMS)
+            self.on_requeued(workload.charges)
             self.records_version += 1
 
     def _end_run(self, workload: Workload) -> None:

@@ -1,6 +1,6 @@
 """When the pods that take room will have left it, where that is known. It follows from the state."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from sortedcontainers import SortedList
 
@@ -26,6 +26,7 @@ class Ends:
         # Room is held for these, so their time has not begun, and their ends move with the clock.
         self._unstarted: Keys = {}
         self._limits_version = -1
+        workloads.on_requeued = self._requeued
 
     def __len__(self) -> int:
         return len(self._at_ms)
@@ -54,6 +55,9 @@ class Ends:
             self._changed.pop(uid, None)
             self._unstarted.pop(uid, None)
             self._set(uid, None)
+
+    def _requeued(self, uids: Iterable[str]) -> None:
+        self._changed.update(dict.fromkeys(filter(self._world.pods.by_uid.__contains__, uids)))
 
     def pass_time(self, now_ms: int) -> None:
         self._changed.update(self._unstarted)

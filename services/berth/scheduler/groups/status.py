@@ -72,11 +72,12 @@ class GroupReporter:
 
         def is_untold(state: PodState) -> bool:
             told = (state.reported_reason, state.reported_message) == (SCHEDULING_SKIPPED, message)
-            return not (state.node or state.pod.spec.gates) and bool(state.held_node or not told)
+            waits = not (state.node or state.pod.spec.gates) and waits_for_gang(workload, state, self._world)
+            return waits and bool(state.held_node or not told)
 
         untold = (state for bunch in workload.present.bunches(is_untold) for state in bunch.states)
         for state in sorted((each for each in untold if each.pod.uid not in workload.planned), key=ticket_of):
-            if outbox.full or not waits_for_gang(workload, state, self._world):
+            if outbox.full:
                 return
             outbox.about(state.pod, Unschedulable, reason=SCHEDULING_SKIPPED, message=message)
 
