@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from berth.config.settings import Backfill
 from berth.model.bookings import Booking
+from berth.model.commands import Bind
 from berth.planner.jobs import Job
 from berth.planner.residents import Occupancy
 from berth.planner.steps import OutOfSteps, Steps
@@ -124,7 +125,7 @@ class Review:
             return
         self._book.ends.catch_up(now_ms)
         old = standing or Claim(self._world.bookings.get(key) or Booking(key), entry)
-        if self._may_stand(job, old.booking):
+        if self._may_stand(job, old):
             if standing is not None:
                 self._let_stand(job, standing)
         elif (booking := self._search(job, old)) is not None and booking.pods:
@@ -172,15 +173,17 @@ class Review:
             else {name: amount * len(entry.tickets) for name, amount in requests.items()}
         )
 
-    def _may_stand(self, job: Job, booking: Booking) -> bool:
+    def _may_stand(self, job: Job, claim: Claim) -> bool:
         """A search costs what the job's size does, so a large job has one only now and then."""
-        world, now_ms = self._world, self._outbox.now_ms
+        world, now_ms, booking = self._world, self._outbox.now_ms, claim.booking
         if not is_large(job) or world.nodes_changed or self._rebooked:
             return False
         if not (_is_for(booking, job) if booking.pods else booking.in_vain):
             return False
-        if booking.start_ms is not None and not self._book.ends.any_at(booking.start_ms):
-            return False
+        if booking.start_ms is not None:
+            passed = any(type(each) is Bind and each.node in claim.nodes for each in self._outbox.decisions)
+            if passed or not self._book.ends.any_at(booking.start_ms):
+                return False
         # Drawn by lot, which needs no memory of the last search.
         lot = crc32(f"{job.key} {now_ms}".encode()) % job.size
         return lot >= _SEARCHES * max(1, len(world.bookings.vacated))
