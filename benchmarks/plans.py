@@ -122,6 +122,14 @@ def victims_end_in_turn(n):
     return [*nodes(n, 8), *low, *pod_group("g", n, "8", **URGENT)]
 
 
+def group_awaits_block(n):
+    """One PodGroup needs a whole block of n nodes, whose pods end one by one."""
+    cluster = [node(f"n{at}", "8", labels={"block": "b", "rack": f"r{at // 10}"}) for at in range(n)]
+    running = [pod(f"r{at}", "8", node=f"n{at}") for at in range(n)]
+    members = pod_group("g", n, "8", {REQUIRED: "block"})
+    return [config(topology=LEVELS), *cluster, *running, *members, *ending(running, 61)]
+
+
 def members_come_in_turn(n):
     """The n members of one gang of task groups come one by one."""
     members = task_group("g", n, cpu="8")
@@ -308,6 +316,7 @@ SIZES = {
     large_gang_preempts: 100,
     large_group_preempts: 100,
     victims_end_in_turn: 100,
+    group_awaits_block: 100,
     members_come_in_turn: 50,
     many_task_groups: 10,
     unlike_members: 30,

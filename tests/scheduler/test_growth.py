@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import backlogs
+from benchmarks import backlogs, plans
 from tests.support.steps import outgrown
 
 
@@ -45,6 +45,7 @@ def test_steps_grow_no_faster_than_the_work(tmp_path, workload, n):
         backlogs.group_awaits_in_vain,
         backlogs.task_group_awaits_room,
         backlogs.task_group_awaits_limits,
+        plans.group_awaits_block,
         backlogs.group_has_surplus,
         backlogs.task_group_has_surplus,
     ],

@@ -21,6 +21,7 @@ from berth.policy.topology import topology_marks
 from berth.scheduler.gangs.progress import places_left, plans_members
 from berth.scheduler.topology import has_topology, with_cohorts
 from berth.scheduler.workloads import Workload, Workloads
+from berth.state.topology import hierarchies
 from berth.state.world import World
 
 ByRole = dict[str, list[PodState]]
@@ -77,15 +78,15 @@ class GangJobs:
         """None while it is not all there, or a command about a placeholder has just failed."""
         # It is asked for whenever room is freed, which must not cost a look at each of its pods.
         cluster = self._world.cluster
-        nodes = None if workload.group else cluster.nodes.layout
-        basis = (workload.queue, workload.starts, cluster.census.terms_version, nodes)
+        levels = hierarchies(self._world) if has_topology(workload) else None
+        nodes = None if workload.group and levels is None else cluster.nodes.layout
+        basis = (workload.queue, workload.starts, cluster.census.terms_version, nodes, levels)
         if (known := workload.known_job) and known[0] == basis and known[1] <= now_ms:
             return known[2]
         job = self._whole(workload, now_ms)
         states = map(self._world.pods.by_uid.__getitem__, workload.placeholders | workload.unplaced)
         ready_ms = max((state.retry_ms for state in states), default=0)
-        lasts = ready_ms <= now_ms and not has_topology(workload)
-        workload.known_job = (basis, ready_ms, job) if lasts else None
+        workload.known_job = (basis, ready_ms, job) if ready_ms <= now_ms else None
         return job
 
     def _whole(self, workload: Workload, now_ms: int) -> Job | None:
