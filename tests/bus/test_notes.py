@@ -85,6 +85,23 @@ async def test_notes_outlive_restarts_snapshots_trims_and_imports_in_released_sc
     assert noted(await start(on=imported)) == ["a", "b", "c"]
 
 
+async def test_a_trim_keeps_the_notes_that_a_follower_has_yet_to_read(log, start):
+    leader, follower = await start(), await start("autoscaler")
+    for name in "abcde":
+        await note(log, leader, name)
+        await leader.snapshot()
+        if name in "ab":
+            await run_dry(log, follower)
+            await follower.snapshot()
+    for topic in TOPICS:
+        await settled_bounds(log, topic)
+    for cut in await plan_trim(log, 0):
+        await log.trim(cut.topic, cut.offset)
+    assert (await log.bounds(chunks_topic("scheduler"))).start
+    await run_dry(log, follower := await start("autoscaler"))
+    assert noted(follower) == [*"abcde"]
+
+
 async def test_a_round_of_the_first_release_ends_every_note(log, start, monkeypatch):
     leader = await start()
     await note(log, leader, "a")

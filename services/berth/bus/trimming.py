@@ -5,9 +5,11 @@ from contextlib import aclosing
 from typing import NamedTuple, cast
 
 from berth.bus import snapshots
+from berth.bus.chunks import Span
 from berth.bus.cursor import Cursor
 from berth.bus.history import recorded_deciders
 from berth.bus.log import Entry, Log
+from berth.bus.notes import notes_span
 from berth.bus.records import DeadLetter, Snapshot
 from berth.bus.span import span_of
 from berth.bus.topics import (
@@ -106,7 +108,15 @@ async def _decider_holds(log: Log, name: str, horizon_ms: int) -> list[tuple[str
     # One that has read events but none of the scheduler's rounds does not follow them.
     if round.scheduler_offset or not round.events_offset:
         holds.append((commands_topic(SCHEDULER), round.scheduler_offset, why))
+        # Those rounds' notes lie among the scheduler's chunks.
+        noted = await _first(log, commands_topic(SCHEDULER), round.scheduler_offset, _notes_of)
+        if span := noted and _notes_of(noted.record):
+            holds.append((chunks_topic(SCHEDULER), span.first, why))
     return holds
+
+
+def _notes_of(record: object) -> Span | None:
+    return notes_span(record) if isinstance(record, Round) else None
 
 
 async def _oldest_needed(log: Log, name: str, horizon_ms: int) -> tuple[int, Snapshot] | str:
@@ -130,7 +140,7 @@ async def _first_letter_from(log: Log, events_offset: int) -> int:
     return kept.offset if kept else end
 
 
-async def _first(log: Log, topic: str, offset: int, wanted: Callable[[object], bool]) -> Entry | None:
+async def _first(log: Log, topic: str, offset: int, wanted: Callable[[object], object]) -> Entry | None:
     start, end = await log.bounds(topic)
     async with aclosing(Cursor(log, topic, max(start, offset))) as cursor:
         async for page in cursor.pages_before(end):
