@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 # In units of what one more like pod costs: the head of the backlog, and the turns behind it.
 HEAD = 4_500
-BEHIND = 2_000
+BEHIND = 3_000
 # What a pod of another shape costs, a job, and a node.
 _SHAPE, _JOB, _NODE = 10, 10, 4
 # So much more may be spent rather than part a pod from its like, which would take another purchase.

@@ -210,7 +210,7 @@ class Cluster:
                 step()
             for name, stamp in self._stamps_before.items():
                 if host := self.nodes.hosts.get(name):
-                    host.stamp = stamp
+                    host.stamp = self.nodes.stamps[host.row] = stamp
             self._undo, self._stamps_before, self.changes, self.version = outer
 
     def _count(self, host: Host, occupant: Occupant, sign: int, change: int) -> None:
@@ -250,7 +250,7 @@ class Cluster:
         if self._undo is not None:
             self._stamps_before.setdefault(host.name, host.stamp)
         self.changes |= change
-        host.stamp = self.version = self.clock = self.clock + 1
+        host.stamp = self.nodes.stamps[host.row] = self.version = self.clock = self.clock + 1
 
 
 def _same_room(old: Occupant, new: Occupant) -> bool:

@@ -42,11 +42,14 @@ class NodeTable:
         self.replacements = 0
         self._touched: list[int] = []
         self._forgotten = 0
+        # By row, the stamp of its host.
+        self.stamps: Numbers = np.zeros(0, np.int64)
         self._grow()
 
     def _grow(self) -> None:
         old, more = len(self.rows), len(self.rows) // 8 + 16
         self.rows += [None] * more
+        self.stamps = np.pad(self.stamps, (0, more))
         self._vacant += reversed(range(old, old + more))
         self._rebuild()
 
@@ -89,7 +92,7 @@ class NodeTable:
     def discard_if_unused(self, host: Host) -> None:
         if host.node is None and not host.occupants:
             del self.hosts[host.name]
-            self.rows[host.row] = None
+            self.rows[host.row], self.stamps[host.row] = None, 0
             self._vacant.append(host.row)
             for resource in self._free.keys() & host.free.keys():
                 self._free[resource][host.row] = 0

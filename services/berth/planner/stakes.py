@@ -77,7 +77,7 @@ class Stakes:
     def of(self, among: Mask, resources: Sequence[str], below: int, now_ms: int) -> Stake:
         """For these nodes in order of row, of the residents with a priority below this."""
         table, rows = self._table(resources, below), np.flatnonzero(among)
-        stamps = np.array([host.stamp if host else 0 for host in self._nodes.rows], np.int64)
+        stamps = self._nodes.stamps
         stamp, over, up_to, since, until = table.terms
         holds = (stamp == stamps) & (over < below) & (below <= up_to) & (since <= now_ms) & (now_ms < until)
         if len(stale := np.flatnonzero(among & ~holds)):

@@ -55,6 +55,8 @@ class Workload:
         self.unplaced: Keys = {}
         # Its gang as a job, until anything of its own changes: what else that rests on, and since when.
         self.known_job: tuple[object, int, Job | None] | None = None
+        # What its placeholders were last judged by, and those by role, until one comes or changes.
+        self.known_placeholders: tuple[object, dict[str, list[PodState]]] | None = None
         # By role, the members that have a node and are not leaving.
         self.running: dict[str, Keys] = {}
         # The members that declare a gang.
@@ -296,6 +298,8 @@ class Workloads:
     def _count(self, workload: Workload, state: PodState, sign: int) -> None:
         pod = state.pod
         workload.known_job = None
+        if sign > 0 and not state.leaving and pod.uid in workload.placeholders:
+            workload.known_placeholders = None
         if not state.node or state.retry_ms:
             self._changes.pods[pod.uid] = None
         if not state.node:

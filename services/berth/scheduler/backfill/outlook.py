@@ -146,7 +146,7 @@ class Outlook(ExitStack):
         self._later = []
 
     def _subtract(self, claim: Claim) -> None:
-        if not claim.only_needs_room(self._world) and not self.plain:
+        if not self.plain and not claim.only_needs_room(self._world):
             self._close(claim.nodes)
         for node, amounts in claim.nodes.items():
             if self.suits(node):

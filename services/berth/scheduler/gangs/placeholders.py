@@ -45,8 +45,15 @@ class Placeholders:
     def prune(self, outbox: Outbox, workload: Workload, reason: str) -> Kept:
         """Deletes the placeholders that nothing wants, and returns the rest."""
         nodes, left = self._world.cluster.nodes, places_left(workload)
-        kept: Kept = {role: [] for role in left}
-        for state in sorted(self._workloads.live(workload.placeholders), key=lambda state: not state.node):
+        basis = (nodes.layout, workload.gang and workload.gang.task_groups, left.keys())
+        if (known := workload.known_placeholders) and known[0] == basis:
+            # None has come or changed since all were last found wanted, but for leaving.
+            now = self._world.pods.by_uid.get
+            kept = {role: [each for each in known[1][role] if now(each.pod.uid) is each] for role in left}
+            if all(len(kept[role]) <= left[role] for role in left):
+                return kept
+        kept, live = {role: [] for role in left}, self._workloads.live(workload.placeholders)
+        for state in sorted(live, key=lambda state: not state.node):
             role, lost = role_of(state.pod), bool(state.node) and nodes.node(state.node) is None
             if (
                 not lost
@@ -56,6 +63,8 @@ class Placeholders:
                 kept[role].append(state)
             elif state.retry_ms <= outbox.now_ms:
                 outbox.about(state.pod, DeletePlaceholder, reason="NodeLost" if lost else reason)
+        all_wanted = sum(map(len, kept.values())) == len(live)
+        workload.known_placeholders = (basis, {role: [*kept[role]] for role in kept}) if all_wanted else None
         return kept
 
     def top_up(self, outbox: Outbox, workload: Workload, kept: Kept) -> None:
