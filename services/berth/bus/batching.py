@@ -10,7 +10,7 @@ from berth.model.events import Event
 
 _MAX_BATCH = 2000
 _URGENT_PER_SECOND = 100
-_LONGEST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 0.1
 _PATIENCE_SECONDS = 0.25
 # So many in that time are a flood, which is gathered for longer. The sink has two seconds of binds queued.
 _FLOOD, _FLOOD_SECONDS = 100, 0.75

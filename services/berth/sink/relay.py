@@ -25,6 +25,7 @@ from berth.model.events import (
     REFUSED,
     SINK_FORMAT,
     STALE,
+    SUPERSEDED,
     CommandDeferred,
     Event,
     Outcome,
@@ -111,8 +112,8 @@ class Relay:
             raise out_of_place(topic, offset, record, "a record that the sink can read")
 
     def report(self, event: Outcome | CommandDeferred) -> None:
-        # Deciders have assumed success, so only a failure is news.
-        urgent = isinstance(event, Outcome) and not event.applied
+        # Deciders have assumed success, so only a failure is news, unless they have moved on already.
+        urgent = isinstance(event, Outcome) and not event.applied and event.reason != SUPERSEDED
         self._batcher.put(replace(event, epoch=self._format), urgent)
 
     def announce(self, failure: Outcome, then: Callable[[], None]) -> None:
